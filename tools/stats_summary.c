@@ -16,8 +16,6 @@
 /* By so much, an error between two hosts' clocks may put an end before the start that caused it. */
 #define CLOCK_SLACK (500 * MICROSECOND)
 
-#define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
-
 /* One member's part in a collective. */
 struct attendance {
     const struct member *member;

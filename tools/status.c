@@ -28,8 +28,6 @@ static bool share_job(const struct contact *one, const struct contact *other)
            !strcmp(one->access->token, other->access->token);
 }
 
-#define COMPARE(left, right) (((left) > (right)) - ((left) < (right)))
-
 /* The order of a roll. */
 static int compare_contacts(const void *left, const void *right)
 {

@@ -175,6 +175,7 @@ static vb_status read_part(struct connection *connection, uint8_t *part, size_t 
     return VB_OK;
 }
 
+/* Not through heap.h, which would count heartbeats among a steady step's allocations. */
 static vb_status read_body(struct connection *connection, uint32_t length)
 {
     if (!connection->body && !(connection->body = malloc(length)))

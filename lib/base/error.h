@@ -15,6 +15,12 @@ __attribute__((cold)) void error_prefix(const char *format, ...) PRINTF_LIKE(1);
 #define FAIL(status, ...) (error_set(__VA_ARGS__), (status))
 /* Puts "context: " before the last error. */
 #define FAIL_WITHIN(status, ...) (error_prefix(__VA_ARGS__), (status))
+/* The same, only if the call fails: return WITHIN(reform(comm), "vb_reform"); */
+#define WITHIN(call, ...)                                                                          \
+    ({                                                                                             \
+        vb_status within_status = (call);                                                          \
+        likely(within_status == VB_OK) ? VB_OK : FAIL_WITHIN(within_status, __VA_ARGS__);          \
+    })
 
 /* The error that another process's number stands for; one that is none counts as VB_ERR_PEER. */
 static inline vb_status error_from_peer(int64_t status)

@@ -12,6 +12,8 @@
 #define CACHE_LINE 64
 
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
+/* For qsort: -1, 0 or 1. */
+#define COMPARE(one, other) (((one) > (other)) - ((one) < (other)))
 #define container_of(pointer, type, member) ((type *)((char *)(pointer)-offsetof(type, member)))
 #define likely(condition) __builtin_expect(!!(condition), 1)
 #define unlikely(condition) __builtin_expect(!!(condition), 0)

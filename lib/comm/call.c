@@ -38,7 +38,7 @@ static void describe_arguments(const struct call *call, char text[CALL_TEXT_MAX]
         text_append(text, CALL_TEXT_MAX, ", asynchronous with fusion");
     if (call_has_root(call))
         text_append(text, CALL_TEXT_MAX, ", root %d", call->peer);
-    if (call->kind < COLLECTIVE_COUNT)
+    if (call_is_collective(call))
         text_append(text, CALL_TEXT_MAX, ", %s", algo_names[call->algo]);
     else if (call->peer == VB_ANY_SOURCE)
         text_append(text, CALL_TEXT_MAX, ", from any rank, tag %" PRId64, call->tag);

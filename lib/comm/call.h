@@ -19,6 +19,11 @@ struct call {
     int64_t tag;
 };
 
+static inline bool call_is_collective(const struct call *call)
+{
+    return call->kind < COLLECTIVE_COUNT;
+}
+
 static inline bool call_reduces(const struct call *call)
 {
     return call->kind <= COLLECTIVE_REDUCE_SCATTER;

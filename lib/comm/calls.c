@@ -18,8 +18,7 @@ static vb_status check_types(struct operation *operation, vb_dtype dtype, vb_op 
     return reduce_check(dtype, op);
 }
 
-/* Gives each buffer its number of blocks, which the macros above leave open for the group's size.
- */
+/* Gives each buffer its number of blocks, where that depends on the group or the root. */
 static void shape_buffers(const vb_comm *comm, struct operation *operation)
 {
     struct buffer *in = &operation->in, *out = &operation->out;
@@ -44,8 +43,7 @@ static void shape_buffers(const vb_comm *comm, struct operation *operation)
     }
 }
 
-/* The buffer of one block has this rank's count, and the call has the largest or, for a list that
- * is one allreduce, the sum. */
+/* Gives the buffer of one block this rank's count. */
 static vb_status spread_counts(const vb_comm *comm, struct operation *operation)
 {
     struct call *call = &operation->call;
@@ -66,7 +64,8 @@ static vb_status spread_counts(const vb_comm *comm, struct operation *operation)
     return VB_OK;
 }
 
-/* Uneven counts that are all alike make the same call as the even form. */
+/* The call gets the largest count or, for a list that is one allreduce, the sum. Uneven counts that
+ * are all alike make the same call as the even form. */
 static void summarize_counts(const vb_comm *comm, struct operation *operation)
 {
     struct call *call = &operation->call;
@@ -105,9 +104,7 @@ static vb_status prepare(const vb_comm *comm, struct operation *operation, vb_dt
 static vb_status start(vb_comm *comm, struct operation *operation, vb_dtype dtype, vb_op op,
                        const vb_opts *opts, vb_work **work)
 {
-    vb_status status = prepare(comm, operation, dtype, op, opts);
-    if (unlikely(status != VB_OK))
-        return FAIL_WITHIN(status, "%s", call_kind_name(&operation->call));
+    TRY(WITHIN(prepare(comm, operation, dtype, op, opts), "%s", call_kind_name(&operation->call)));
     return work_submit(comm, operation, work);
 }
 

@@ -13,11 +13,10 @@ void collective_init(vb_comm *comm)
         rdma &= strcmp(session->roster.cards[comm->members[rank]]->fabric, fabric) == 0;
     comm->choices.chooser = chooser_for(&session->tuning, &comm->layout, rdma);
 
-    size_t chunk = sched_default_chunk_bytes(&comm->layout);
     comm->run.plan = (struct plan){
         .layout = &comm->layout,
         .chunk_bytes =
-            session->settings.chunk_bytes ? (size_t)session->settings.chunk_bytes : chunk,
+            (size_t)session->settings.chunk_bytes ?: sched_default_chunk_bytes(&comm->layout),
         .deterministic = session->settings.deterministic,
         .rank = comm->rank,
     };
@@ -94,7 +93,7 @@ void collective_time(vb_comm *comm, vb_work *work)
 
 bool collective_advance(vb_comm *comm)
 {
-    vb_work *work = container_of(comm->collectives.next, vb_work, node);
+    vb_work *work = group_first_collective(comm);
     const struct operation *operation = work->operation;
     if (unlikely(operation->call.form == CALL_FUSIBLE))
         return fusion_advance(comm);

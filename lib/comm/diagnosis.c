@@ -11,7 +11,7 @@
 
 static bool is_collective(const vb_work *work)
 {
-    return work->operation->call.kind < COLLECTIVE_COUNT;
+    return call_is_collective(&work->operation->call);
 }
 
 /* A last inquiry starts this long before the deadline, so that the error can name names on time. */
@@ -52,15 +52,10 @@ static void inquire(vb_comm *comm, int64_t now, int64_t patience_ms, bool urgent
 
 /* ---- Mismatches ---- */
 
-static vb_work *running_work(vb_comm *comm)
-{
-    return list_first(&comm->collectives, vb_work, node);
-}
-
 /* For when the hub finds no two calls that differ. */
 static void report_mismatch(vb_comm *comm)
 {
-    const struct operation *operation = running_work(comm)->operation;
+    const struct operation *operation = group_first_collective(comm)->operation;
     int peer = comm->diagnosis.stranger;
     char call[CALL_TEXT_MAX];
     call_describe(&operation->call, operation->name, call);
@@ -87,7 +82,7 @@ void diagnosis_mismatch(vb_comm *comm, int peer)
     comm->diagnosis.stranger = peer;
     int64_t now = clock_now();
     inquire(comm, now, INQUIRY_PATIENCE_MS, true);
-    set_alarm(running_work(comm), now + INQUIRY_INTERVAL);
+    set_alarm(group_first_collective(comm), now + INQUIRY_INTERVAL);
 }
 
 void diagnosis_take_finding(vb_comm *comm, uint64_t sequence, const char *absentees)
@@ -108,15 +103,17 @@ static void explain_wait(vb_work *work, char *text, size_t capacity)
     const struct call *call = &work->operation->call;
     const struct diagnosis *diagnosis = &comm->diagnosis;
     if (!is_collective(work)) {
-        text_append(text, capacity,
-                    call->kind == CALL_SEND ? "%s has not received it" : "%s has not sent it",
-                    call->peer == VB_ANY_SOURCE ? "any rank" : member_name(comm, call->peer).text);
+        if (call->peer == VB_ANY_SOURCE)
+            text_append(text, capacity, "no rank has sent it");
+        else
+            text_append(text, capacity, "%s has not %s it", member_name(comm, call->peer).text,
+                        call->kind == CALL_SEND ? "received" : "sent");
         return;
     }
-    if (work != running_work(comm)) {
+    const struct operation *running = group_first_collective(comm)->operation;
+    if (work->operation != running) {
         char earlier[CALL_TEXT_MAX];
-        call_describe(&running_work(comm)->operation->call, running_work(comm)->operation->name,
-                      earlier);
+        call_describe(&running->call, running->name, earlier);
         text_append(text, capacity, "it is queued behind %s; ", earlier);
     }
     bool found = diagnosis->finding_sequence == comm->history.sequence;
@@ -147,7 +144,7 @@ static void report_timeout(vb_work *work)
 void diagnosis_sound_alarm(vb_work *work, int64_t now)
 {
     vb_comm *comm = work->comm;
-    if (comm->diagnosis.mismatched && work == running_work(comm)) {
+    if (comm->diagnosis.mismatched && is_collective(work) && work == group_first_collective(comm)) {
         report_mismatch(comm);
     } else if (is_collective(work) && now >= last_inquiry_time(work) && !work->inquired) {
         int64_t patience = MAX((work->deadline - now) / 2, INQUIRY_PATIENCE_MIN);

@@ -119,7 +119,7 @@ static inline bool is_eligible(const vb_comm *comm, const struct operation *oper
 {
     const struct engine *engine = &comm->session->engine;
     return operation->call.count * operation->element_size <= STEP_BUFFERED_BYTES &&
-           likely(operation->call.kind < COLLECTIVE_COUNT && !operation->in.counts &&
+           likely(call_is_collective(&operation->call) && !operation->in.counts &&
                   !operation->out.counts && operation->call.op != VB_PREMUL_SUM &&
                   !engine->driven && list_empty(&engine->busy_groups) &&
                   !list_empty(&comm->run.spares) && session_sound(comm->session));

@@ -30,10 +30,9 @@ static void start_piece(struct freight *freight, struct channel *channel)
     vb_work *work = freight->starting;
     const struct operation *operation = work->operation;
     bool sending = operation->call.kind == CALL_SEND;
-    size_t limit = work->session->settings.chunk_bytes ? (size_t)work->session->settings.chunk_bytes
-                                                       : PIECE_BYTES;
+    size_t limit = (size_t)work->session->settings.chunk_bytes ?: PIECE_BYTES;
 
-    typeof(&freight->pieces[0]) piece = &freight->pieces[freight->started++ % FREIGHT_PIECES];
+    struct freight_piece *piece = &freight->pieces[freight->started++ % FREIGHT_PIECES];
     piece->at = work->bytes
                     ? (sending ? operation->in.base : operation->out.base) + work->bytes_started
                     : NULL;
@@ -53,7 +52,7 @@ static void start_piece(struct freight *freight, struct channel *channel)
 
 static bool finish_piece(struct freight *freight, struct channel *channel, int peer)
 {
-    typeof(&freight->pieces[0]) piece = &freight->pieces[freight->finished % FREIGHT_PIECES];
+    struct freight_piece *piece = &freight->pieces[freight->finished % FREIGHT_PIECES];
     struct request *request = &piece->request;
     if (freight->finished == freight->started || !request->done)
         return false;

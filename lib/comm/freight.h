@@ -5,16 +5,18 @@
 
 #define FREIGHT_PIECES 4
 
+struct freight_piece {
+    struct request request;
+    char *at;
+    bool last;
+    uint64_t posted; /* in ticks, if its Work is recorded */
+};
+
 struct freight {
     struct list queue; /* Work, of `bytes` each; it leaves when its last piece has finished */
     vb_work *starting; /* the first that has pieces left to start, or NULL */
     unsigned started, finished;
-    struct {
-        struct request request;
-        char *at;
-        bool last;
-        uint64_t posted; /* in ticks, if its Work is recorded */
-    } pieces[FREIGHT_PIECES];
+    struct freight_piece pieces[FREIGHT_PIECES];
 };
 
 void freight_init(struct freight *freight);

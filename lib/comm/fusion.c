@@ -65,8 +65,7 @@ static struct range widen(struct range bounds, struct range by)
     return (struct range){MIN(bounds.start, by.start), MAX(bounds.end, by.end)};
 }
 
-/* Collectives take effect in order, so one that uses what an earlier one writes cannot run with it.
- */
+/* Collectives take effect in order, so one that shares a written buffer must run later. */
 static bool depends_on_batch(const struct fusion *fusion, struct range in, struct range out,
                              size_t element_size)
 {
@@ -140,7 +139,7 @@ static void start_vote(vb_comm *comm, const struct operation *first)
     fusion->state = FUSION_VOTING;
     fusion->holding = false;
     history_add(&comm->history, &first->call, first->name);
-    collective_time(comm, container_of(comm->collectives.next, vb_work, node));
+    collective_time(comm, group_first_collective(comm));
     collective_resolve(comm, &fusion->operation);
     collective_start(comm, &fusion->operation);
 }
@@ -156,7 +155,7 @@ static void time_batch(vb_comm *comm)
             break;
         if (!timing_is_on(timing))
             continue;
-        timing->started = timing->started ? timing->started : now;
+        timing->started = timing->started ?: now;
         timing->arrived = now;
         timing->sequence = sequence;
         timing->batch = fusion->batch;
@@ -196,7 +195,7 @@ static void start_batch(vb_comm *comm, const struct operation *first)
 bool fusion_advance(vb_comm *comm)
 {
     struct fusion *fusion = &comm->fusion;
-    const struct operation *first = container_of(comm->collectives.next, vb_work, node)->operation;
+    const struct operation *first = group_first_collective(comm)->operation;
     bool moved = fusion->state == FUSION_IDLE;
     if (moved && propose(comm, first) && hold(comm))
         return false;
@@ -210,7 +209,7 @@ bool fusion_advance(vb_comm *comm)
         start_batch(comm, first);
     } else {
         for (int i = 0; i < fusion->batch; i++)
-            work_end(container_of(comm->collectives.next, vb_work, node), VB_OK);
+            work_end(group_first_collective(comm), VB_OK);
         fusion->state = FUSION_IDLE;
     }
     return true;

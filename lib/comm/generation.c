@@ -18,12 +18,6 @@ static struct session *session_of(struct control *control)
     return container_of(control, struct session, control);
 }
 
-void session_fail(struct session *session, vb_status status)
-{
-    error_prefix("%s", roster_name(&session->roster, session->roster.rank).text);
-    control_report(&session->control, status);
-}
-
 void generation_on_fault(struct transport_context *context, vb_status status, int peer)
 {
     struct session *session = container_of(context, struct session, context);

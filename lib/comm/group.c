@@ -125,8 +125,8 @@ struct channel *group_open_channel(vb_comm *comm, int rank, enum lane lane)
 
 vb_status vb_finalize(vb_comm *comm)
 {
-    if (group_check(comm) != VB_OK || work_may_block() != VB_OK)
-        return FAIL_WITHIN(VB_ERR_INVALID, "vb_finalize");
+    TRY(WITHIN(group_check(comm), "vb_finalize"));
+    TRY(WITHIN(work_may_block(), "vb_finalize"));
     struct session *session = comm->session;
     lock_acquire(&session->lock);
     engine_wait(&session->engine, &comm->unfinished, NEVER, NULL);
@@ -134,8 +134,7 @@ vb_status vb_finalize(vb_comm *comm)
     if (--session->handles == 0) {
         /* A rank that still waits for this one in a collective learns of it as a mismatch. */
         history_add(&comm->history, &(struct call){.kind = CALL_FINALIZE}, NULL);
-        vb_status status = session_close(session);
-        return status == VB_OK ? VB_OK : FAIL_WITHIN(status, "vb_finalize");
+        return WITHIN(session_close(session), "vb_finalize");
     }
     comm->finalized = true;
     if (comm == session->world)
@@ -151,8 +150,7 @@ vb_status vb_finalize(vb_comm *comm)
 
 vb_status vb_abort(vb_comm *comm, const char *reason)
 {
-    if (group_check(comm) != VB_OK)
-        return FAIL_WITHIN(VB_ERR_INVALID, "vb_abort");
+    TRY(WITHIN(group_check(comm), "vb_abort"));
     struct session *session = comm->session;
     lock_acquire(&session->lock);
     error_set("%s called vb_abort%s%s", roster_name(&session->roster, session->roster.rank).text,

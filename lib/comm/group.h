@@ -62,6 +62,20 @@ static inline vb_status group_check_current(const vb_comm *comm)
                : FAIL(VB_ERR_INVALID, "the group is of a generation that has ended; finalize it");
 }
 
+static inline vb_status group_check_rank(const vb_comm *comm, const char *role, int rank)
+{
+    return likely(rank >= 0 && rank < comm->size)
+               ? VB_OK
+               : FAIL(VB_ERR_INVALID, "%s%d is not a rank of this group of %d", role, rank,
+                      comm->size);
+}
+
+/* The one that is running, or about to. There must be one. */
+static inline vb_work *group_first_collective(const vb_comm *comm)
+{
+    return container_of(comm->collectives.next, vb_work, node);
+}
+
 struct channel *group_open_channel(vb_comm *comm, int rank, enum lane lane);
 
 /* NULL while the link is being made, or after a fault. */

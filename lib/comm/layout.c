@@ -10,15 +10,10 @@ struct seating {
     int host_leader; /* the host's lowest rank */
 };
 
-static int compare(uint64_t one, uint64_t other)
-{
-    return (one > other) - (one < other);
-}
-
 static int by_machine_and_host(const void *one, const void *other)
 {
     const struct seating *a = one, *b = other;
-    return compare(a->card->machine, b->card->machine) ?: compare(a->card->host, b->card->host) ?: a->rank - b->rank;
+    return COMPARE(a->card->machine, b->card->machine) ?: COMPARE(a->card->host, b->card->host) ?: a->rank - b->rank;
 }
 
 static bool maps_memory(const struct seating *seat)
@@ -32,7 +27,7 @@ static int by_place_in_ring(const void *one, const void *other)
 {
     const struct seating *a = one, *b = other;
     return a->host_leader - b->host_leader ?: maps_memory(b) - maps_memory(a) ?:
-           compare(a->card->ring_key, b->card->ring_key) ?: a->rank - b->rank;
+           COMPARE(a->card->ring_key, b->card->ring_key) ?: a->rank - b->rank;
 }
 
 static void seat_members(const struct roster *roster, struct seating *seats, struct layout *layout)

@@ -63,12 +63,10 @@ static vb_status apply_limit(struct owner *owner, size_t limit, size_t share)
     pool_set_limit(pool, limit, fraction > 0 ? MAX(split_cap, 1) : 0);
     if (!settings->pool_preallocate || !limit)
         return VB_OK;
-    vb_status status = pool_preallocate(pool);
-    if (status != VB_OK)
-        return FAIL_WITHIN(status,
-                           "cannot take the pool's whole limit of %s at the start, as "
-                           "VERBENA_POOL_PREALLOCATE asks",
-                           text_bytes(limit).text);
+    TRY(WITHIN(pool_preallocate(pool),
+               "cannot take the pool's whole limit of %s at the start, as "
+               "VERBENA_POOL_PREALLOCATE asks",
+               text_bytes(limit).text));
     owner->preallocated = true;
     return VB_OK;
 }
@@ -144,61 +142,56 @@ void memory_close(struct session *session)
     pool_retire(session->pool);
 }
 
-static vb_status within(const char *function, vb_status status)
-{
-    return status == VB_OK ? VB_OK : FAIL_WITHIN(status, "%s", function);
-}
-
 vb_status vb_alloc(vb_comm *comm, size_t bytes, void **ptr)
 {
-    TRY(within("vb_alloc", group_check(comm)));
-    return within("vb_alloc", vb_pool_alloc(comm->session->pool, bytes, ptr));
+    TRY(WITHIN(group_check(comm), "vb_alloc"));
+    return WITHIN(vb_pool_alloc(comm->session->pool, bytes, ptr), "vb_alloc");
 }
 
 vb_status vb_alloc_named(vb_comm *comm, size_t bytes, const char *name, void **ptr)
 {
-    TRY(within("vb_alloc_named", group_check(comm)));
-    return within("vb_alloc_named", vb_pool_alloc_named(comm->session->pool, bytes, name, ptr));
+    TRY(WITHIN(group_check(comm), "vb_alloc_named"));
+    return WITHIN(vb_pool_alloc_named(comm->session->pool, bytes, name, ptr), "vb_alloc_named");
 }
 
 vb_status vb_free(vb_comm *comm, void *ptr)
 {
-    TRY(within("vb_free", group_check(comm)));
-    return within("vb_free", vb_pool_free(comm->session->pool, ptr));
+    TRY(WITHIN(group_check(comm), "vb_free"));
+    return WITHIN(vb_pool_free(comm->session->pool, ptr), "vb_free");
 }
 
 vb_status vb_register(vb_comm *comm, void *ptr, size_t bytes)
 {
-    TRY(within("vb_register", group_check(comm)));
-    return within("vb_register", pool_register(comm->session->pool, ptr, bytes));
+    TRY(WITHIN(group_check(comm), "vb_register"));
+    return WITHIN(pool_register(comm->session->pool, ptr, bytes), "vb_register");
 }
 
 vb_status vb_deregister(vb_comm *comm, void *ptr)
 {
-    TRY(within("vb_deregister", group_check(comm)));
-    return within("vb_deregister", pool_deregister(comm->session->pool, ptr));
+    TRY(WITHIN(group_check(comm), "vb_deregister"));
+    return WITHIN(pool_deregister(comm->session->pool, ptr), "vb_deregister");
 }
 
 vb_status vb_get_memory_dump(vb_comm *comm, void **data, size_t *bytes)
 {
-    TRY(within("vb_get_memory_dump", group_check(comm)));
+    TRY(WITHIN(group_check(comm), "vb_get_memory_dump"));
     if (!data || !bytes)
         return FAIL(VB_ERR_INVALID, "vb_get_memory_dump: %s is NULL", data ? "bytes" : "data");
-    return within("vb_get_memory_dump", dump_encode(comm->session->pool, data, bytes));
+    return WITHIN(dump_encode(comm->session->pool, data, bytes), "vb_get_memory_dump");
 }
 
 vb_status vb_dump_memory(vb_comm *comm, const char *path)
 {
-    TRY(within("vb_dump_memory", group_check(comm)));
+    TRY(WITHIN(group_check(comm), "vb_dump_memory"));
     vb_pool *pool = comm->session->pool;
     if (path)
-        return within("vb_dump_memory", dump_write(pool, path));
-    return within("vb_dump_memory", dump_on_request(&as_owner(pool_owner(pool))->folder, pool));
+        return WITHIN(dump_write(pool, path), "vb_dump_memory");
+    return WITHIN(dump_on_request(&as_owner(pool_owner(pool))->folder, pool), "vb_dump_memory");
 }
 
 vb_status vb_pool_acquire(vb_comm *comm, vb_pool **pool)
 {
-    TRY(within("vb_pool_acquire", group_check(comm)));
+    TRY(WITHIN(group_check(comm), "vb_pool_acquire"));
     if (!pool)
         return FAIL(VB_ERR_INVALID, "vb_pool_acquire: pool is NULL");
     pool_retain(comm->session->pool);

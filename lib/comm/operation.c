@@ -97,8 +97,7 @@ static vb_status overlap_error(void)
 
 static int compare_ranges(const void *one, const void *other)
 {
-    uintptr_t a = ((const struct use *)one)->start, b = ((const struct use *)other)->start;
-    return (a > b) - (a < b);
+    return COMPARE(((const struct use *)one)->start, ((const struct use *)other)->start);
 }
 
 /* Leaves out the blocks that are also `twin`'s, since those are in place. */
@@ -228,9 +227,8 @@ vb_status operation_check(const vb_comm *comm, struct operation *operation, cons
     TRY(read_options(comm, operation, opts));
     bool has_peer = call_has_root(call) || call->kind == CALL_SEND ||
                     (call->kind == CALL_RECV && call->peer != VB_ANY_SOURCE);
-    if (has_peer && (call->peer < 0 || call->peer >= comm->size))
-        return FAIL(VB_ERR_INVALID, "%s %d is not a rank of this group of %d",
-                    call_has_root(call) ? "root" : "peer", call->peer, comm->size);
+    if (has_peer)
+        TRY(group_check_rank(comm, call_has_root(call) ? "root " : "peer ", call->peer));
     return unlikely(call->form == CALL_UNEVEN) ? check_uneven(comm, operation)
                                                : check_even(comm, operation);
 }

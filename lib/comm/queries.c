@@ -33,8 +33,7 @@ int64_t vb_generation(const vb_comm *comm)
 /* `sized` is one of the structs that start with their size. */
 static vb_status check_query(const vb_comm *comm, const size_t *sized, const char *function)
 {
-    if (group_check(comm) != VB_OK)
-        return FAIL_WITHIN(VB_ERR_INVALID, "%s", function);
+    TRY(WITHIN(group_check(comm), "%s", function));
     if (!sized || *sized <= sizeof *sized)
         return FAIL(VB_ERR_INVALID, "%s: pass a struct whose `size` is set to its sizeof",
                     function);
@@ -51,11 +50,8 @@ static void describe_member(const Verbena__Card *card, const char *transport, vb
 vb_status vb_get_member(const vb_comm *comm, int rank, vb_member *member)
 {
     TRY(check_query(comm, (size_t *)member, "vb_get_member"));
-    if (rank < 0 || rank >= comm->size)
-        return FAIL(VB_ERR_INVALID, "vb_get_member: %d is not a rank of this group of %d", rank,
-                    comm->size);
-    if (group_check_current(comm) != VB_OK)
-        return FAIL_WITHIN(VB_ERR_INVALID, "vb_get_member");
+    TRY(WITHIN(group_check_rank(comm, "", rank), "vb_get_member"));
+    TRY(WITHIN(group_check_current(comm), "vb_get_member"));
     struct session *session = comm->session;
     int peer = comm->members[rank];
     lock_acquire(&session->lock);

@@ -34,13 +34,11 @@ static vb_status reform(struct session *session)
 
 vb_status vb_reform(vb_comm *comm)
 {
-    vb_status status = check_world(comm);
-    if (status == VB_OK) {
-        lock_acquire(&comm->session->lock);
-        status = reform(comm->session);
-        lock_release(&comm->session->lock);
-    }
-    return status == VB_OK ? VB_OK : FAIL_WITHIN(status, "vb_reform");
+    TRY(WITHIN(check_world(comm), "vb_reform"));
+    lock_acquire(&comm->session->lock);
+    vb_status status = reform(comm->session);
+    lock_release(&comm->session->lock);
+    return WITHIN(status, "vb_reform");
 }
 
 /* Whether any rank leaves, or knows of one that waits. */
@@ -96,9 +94,7 @@ static vb_status admit(vb_comm *comm, int *joined)
 vb_status vb_admit(vb_comm *comm, int *joined)
 {
     int count = 0;
-    vb_status status = admit(comm, &count);
-    if (status != VB_OK)
-        return FAIL_WITHIN(status, "vb_admit");
+    TRY(WITHIN(admit(comm, &count), "vb_admit"));
     if (joined)
         *joined = count;
     return VB_OK;
@@ -123,6 +119,5 @@ static vb_status leave(vb_comm *comm)
 
 vb_status vb_leave(vb_comm *comm)
 {
-    vb_status status = leave(comm);
-    return status == VB_OK ? VB_OK : FAIL_WITHIN(status, "vb_leave");
+    return WITHIN(leave(comm), "vb_leave");
 }

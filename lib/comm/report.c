@@ -35,7 +35,7 @@ static Verbena__Report__State state_of(const struct session *session)
 static const vb_work *foremost_work(vb_comm *comm)
 {
     if (!list_empty(&comm->collectives))
-        return list_first(&comm->collectives, vb_work, node);
+        return group_first_collective(comm);
     list_for_each (work, &comm->session->engine.pending, vb_work, pending_node)
         if (work->comm == comm)
             return work;
@@ -59,7 +59,7 @@ static void describe(vb_comm *comm, struct activity *activity)
     const struct operation *operation = work->operation;
     call_describe(&operation->call, operation->name, activity->call);
     message->call = activity->call;
-    message->collective = operation->call.kind < COLLECTIVE_COUNT;
+    message->collective = call_is_collective(&operation->call);
     int peer = message->collective ? run_awaited_peer(&comm->run) : operation->call.peer;
     if (peer >= 0)
         message->awaited = comm->members[peer];

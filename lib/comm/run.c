@@ -10,8 +10,7 @@
 #define TASKS_AHEAD 24
 #define BYTES_AHEAD (2 * MIB)
 #define TASKS_RESERVED_MAX 1024
-/* Before a task this long, peers get what is ready for them, and after it the engine gets a turn.
- */
+/* Around a task this long the engine gets a turn, so that peers get what is ready for them. */
 #define LONG_TASK_BYTES (16 * KIB)
 
 _Static_assert(STEP_BUFFERED_BYTES <= TRANSPORT_EAGER_BYTES, "the transports keep the steps' rule");

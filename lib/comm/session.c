@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "base/fd.h"
 #include "base/heap.h"
+#include "base/kept_error.h"
 #include "base/log.h"
 #include "base/message.h"
 #include "base/thread.h"
@@ -26,6 +27,12 @@
 const char *vb_version(void)
 {
     return VB_VERSION;
+}
+
+void session_fail(struct session *session, vb_status status)
+{
+    error_prefix("%s", roster_name(&session->roster, session->roster.rank).text);
+    control_report(&session->control, status);
 }
 
 /* Heartbeats, inquiries, votes, calls for links and the device's events go on here, whatever the
@@ -71,7 +78,7 @@ static vb_status open_local_parts(struct session *session, Verbena__Card *card)
         status = site_settle(session, topo, nic_node);
     session->numa_node = nic_node >= 0 ? nic_node : topo_numa_node(topo);
     card->ring_key = topo_ring_key(topo);
-    session->cache_bytes = topo_cache_bytes(topo) ? topo_cache_bytes(topo) : CACHE_BYTES_UNKNOWN;
+    session->cache_bytes = topo_cache_bytes(topo) ?: CACHE_BYTES_UNKNOWN;
     topo_destroy(topo);
     TRY(status);
     TRY(memory_open(session));
@@ -129,14 +136,14 @@ static vb_status meet_in_lobby(struct session *session, Verbena__Card card)
 /* A rank that cannot take part still comes to say why, if the others would wait for it in vain. */
 static vb_status send_regrets(struct session *session, Verbena__Card card, vb_status status)
 {
-    char problem[ERROR_TEXT_MAX];
-    text_copy(problem, sizeof problem, vb_last_error());
-    card.problem = problem;
+    struct kept_error problem = keep_error();
+    card.problem = problem.text;
     if (session->settings.world_size > 1 && !session->settings.elastic) {
-        log_warn("cannot start, and is waiting to tell the other ranks: %s", problem);
+        log_warn("cannot start, and is waiting to tell the other ranks: %s", problem.text);
         meet_fixed_ranks(session, card);
     }
-    return FAIL(status, "%s", problem);
+    restore_error(&problem);
+    return status;
 }
 
 /* With the lock held. */
@@ -183,8 +190,7 @@ void session_let_go(struct session *session)
 /* Takes down whatever has been opened, and releases the lock. It keeps the last error. */
 static void tear_down(struct session *session)
 {
-    char cause[ERROR_TEXT_MAX];
-    text_copy(cause, sizeof cause, vb_last_error());
+    struct kept_error cause = keep_error();
     engine_stop(&session->engine);
     if (session->service_started) {
         session->service_stopping = true;
@@ -211,7 +217,7 @@ static void tear_down(struct session *session)
     loop_close(&session->engine.loop);
     loop_close(&session->service_loop);
     session_let_go(session);
-    error_set("%s", cause);
+    restore_error(&cause);
 }
 
 vb_status session_close(struct session *session)

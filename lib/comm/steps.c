@@ -120,7 +120,7 @@ static inline void describe_call(const vb_comm *comm, const struct call *call,
     record->op = call->op;
     record->reduces = call_reduces(call);
     record->has_root = call_has_root(call);
-    record->is_message = call->kind >= COLLECTIVE_COUNT;
+    record->is_message = !call_is_collective(call);
 }
 
 void steps_record_operation(vb_comm *comm, const struct operation *operation,
@@ -195,14 +195,12 @@ static vb_status mark_step(vb_comm *comm, const uint64_t *beginning)
 
 vb_status vb_step_begin(vb_comm *comm, uint64_t step)
 {
-    vb_status status = mark_step(comm, &step);
-    return status == VB_OK ? VB_OK : FAIL_WITHIN(status, "vb_step_begin");
+    return WITHIN(mark_step(comm, &step), "vb_step_begin");
 }
 
 vb_status vb_step_end(vb_comm *comm)
 {
-    vb_status status = mark_step(comm, NULL);
-    return status == VB_OK ? VB_OK : FAIL_WITHIN(status, "vb_step_end");
+    return WITHIN(mark_step(comm, NULL), "vb_step_end");
 }
 
 static vb_status get_step(vb_comm *comm, vb_stats_message message, void **data, size_t *bytes)
@@ -218,6 +216,5 @@ static vb_status get_step(vb_comm *comm, vb_stats_message message, void **data, 
 
 vb_status vb_get_step_stats(vb_comm *comm, vb_stats_message message, void **data, size_t *bytes)
 {
-    vb_status status = get_step(comm, message, data, bytes);
-    return status == VB_OK ? VB_OK : FAIL_WITHIN(status, "vb_get_step_stats");
+    return WITHIN(get_step(comm, message, data, bytes), "vb_get_step_stats");
 }

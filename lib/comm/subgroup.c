@@ -36,9 +36,7 @@ static vb_status make_subgroup(vb_comm *parent, uint64_t id, int *members, int s
 static vb_status check_ranks(const vb_comm *comm, const int *ranks, int count, bool *listed)
 {
     for (int i = 0; i < count; i++) {
-        if (ranks[i] < 0 || ranks[i] >= comm->size)
-            return FAIL(VB_ERR_INVALID, "%d is not a rank of this group of %d", ranks[i],
-                        comm->size);
+        TRY(group_check_rank(comm, "", ranks[i]));
         if (listed[ranks[i]])
             return FAIL(VB_ERR_INVALID, "rank %d is listed twice", ranks[i]);
         listed[ranks[i]] = true;
@@ -49,8 +47,7 @@ static vb_status check_ranks(const vb_comm *comm, const int *ranks, int count, b
 
 vb_status vb_subgroup(vb_comm *comm, const int *ranks, int count, uint64_t tag, vb_comm **subgroup)
 {
-    if (group_check(comm) != VB_OK)
-        return FAIL_WITHIN(VB_ERR_INVALID, "vb_subgroup");
+    TRY(WITHIN(group_check(comm), "vb_subgroup"));
     if (!ranks || !subgroup)
         return FAIL(VB_ERR_INVALID, "vb_subgroup: %s is NULL", ranks ? "subgroup" : "ranks");
     bool *listed = heap_calloc(comm->size, sizeof *listed);
@@ -64,7 +61,7 @@ vb_status vb_subgroup(vb_comm *comm, const int *ranks, int count, uint64_t tag, 
     }
     free(members);
     free(listed);
-    return status == VB_OK ? VB_OK : FAIL_WITHIN(status, "vb_subgroup");
+    return WITHIN(status, "vb_subgroup");
 }
 
 /* ---- By colour ---- */
@@ -76,7 +73,7 @@ struct applicant {
 static int compare_applicants(const void *one, const void *other)
 {
     const struct applicant *a = one, *b = other;
-    return a->key != b->key ? (a->key > b->key) - (a->key < b->key) : a->rank - b->rank;
+    return COMPARE(a->key, b->key) ?: a->rank - b->rank;
 }
 
 static vb_status gather_applicants(vb_comm *comm, struct applicant own, struct applicant *all)
@@ -108,14 +105,12 @@ static vb_status split(vb_comm *comm, int color, int key, struct applicant *all,
     for (int i = 0; i < comm->size; i++)
         if (all[i].color == color)
             members[size++] = all[i].rank;
-    vb_status status = make_subgroup(comm, id, members, size, subgroup);
-    return status == VB_OK ? VB_OK : FAIL_WITHIN(status, "vb_split");
+    return WITHIN(make_subgroup(comm, id, members, size, subgroup), "vb_split");
 }
 
 vb_status vb_split(vb_comm *comm, int color, int key, vb_comm **subgroup)
 {
-    if (group_check(comm) != VB_OK)
-        return FAIL_WITHIN(VB_ERR_INVALID, "vb_split");
+    TRY(WITHIN(group_check(comm), "vb_split"));
     if (!subgroup)
         return FAIL(VB_ERR_INVALID, "vb_split: subgroup is NULL");
     if (color < VB_NO_COLOR)

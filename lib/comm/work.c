@@ -127,7 +127,7 @@ static inline void begin(vb_work *work, vb_comm *comm, const struct operation *o
     comm->unfinished++;
     list_append(&comm->session->engine.pending, &work->pending_node);
     list_enlist(&comm->session->engine.busy_groups, &comm->busy_node);
-    if (likely(operation->call.kind < COLLECTIVE_COUNT))
+    if (likely(call_is_collective(&operation->call)))
         list_append(&comm->collectives, &work->node);
     else
         mail_submit(comm, work);
@@ -192,8 +192,7 @@ static vb_status start_async(vb_comm *comm, const struct operation *operation,
     kept->had_callback = false;
 
     /* Behind another collective, it can wait until the driver gets there. */
-    bool waits_its_turn =
-        operation->call.kind < COLLECTIVE_COUNT && !list_empty(&comm->collectives);
+    bool waits_its_turn = call_is_collective(&operation->call) && !list_empty(&comm->collectives);
     int64_t next_alarm = engine->next_alarm;
     begin(&kept->work, comm, &kept->operation, timing);
     diagnosis_start_clock(&kept->work, clock_now());
@@ -226,7 +225,7 @@ __attribute__((noinline)) static vb_status queue(vb_comm *comm, struct operation
     if (operation->call.form == CALL_FUSIBLE && comm->fusion.full && !in_callback)
         engine_wait(&session->engine, &comm->fusion.full, NEVER, NULL);
     TRY(group_check_current(comm));
-    if (operation->call.kind < COLLECTIVE_COUNT)
+    if (call_is_collective(&operation->call))
         collective_resolve(comm, operation);
     if (session->control.state == CONTROL_FAILED) {
         if (timing)
@@ -234,13 +233,13 @@ __attribute__((noinline)) static vb_status queue(vb_comm *comm, struct operation
                                    session->control.status);
         return explain(session, operation, session->control.status, "");
     }
-    bool is_mail = operation->call.kind >= COLLECTIVE_COUNT;
+    bool is_mail = !call_is_collective(&operation->call);
     vb_status status = is_mail ? mail_admit(comm, operation) : VB_OK;
     if (status == VB_OK && !handle)
         return run_blocking(comm, operation, timing, false);
     if (status == VB_OK)
         status = start_async(comm, operation, timing, handle);
-    return status == VB_OK ? VB_OK : FAIL_WITHIN(status, "%s", call_kind_name(&operation->call));
+    return WITHIN(status, "%s", call_kind_name(&operation->call));
 }
 
 static inline vb_status submit(vb_comm *comm, struct operation *operation, struct timing *timing,

@@ -16,8 +16,6 @@ void founding_init(struct founding *founding, const struct settings *settings)
     *founding = (struct founding){settings, false, clock_now(), NEVER, NEVER};
 }
 
-#define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
-
 static int compare_applicants(const void *one, const void *other)
 {
     const Verbena__Presence *a = *(Verbena__Presence *const *)one;

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "tests/support/job.h"
+#include "tests/support/steady.h"
 
 #define COUNT 40000
 #define RANKS_MAX 5
@@ -30,13 +31,6 @@ static void check_close(const float *result, size_t count, size_t first, int siz
         CHECK_THAT(fabsf(result[i] * divisor - sum) <= sum * (float)(size + 1) / 256,
                    "element %zu is %g, not %g", i, result[i], sum / divisor);
     }
-}
-
-static uint64_t bytes_sent(vb_comm *comm)
-{
-    vb_counters counters = {sizeof counters};
-    MUST(vb_get_counters(comm, &counters));
-    return counters.tcp_bytes;
 }
 
 JOB(bf16_wire, gives_all_ranks_the_same_close_result, .ranks = 3, .up_to = RANKS_MAX,
@@ -75,9 +69,9 @@ JOB(bf16_wire, takes_a_list, .ranks = 3, .networks = ON_TCP, .settings = NARROW)
 
 JOB(bf16_wire, halves_the_bytes, .ranks = 2, .networks = ON_TCP, .settings = NARROW)
 {
-    uint64_t before = bytes_sent(comm);
+    uint64_t before = counters_of(comm).tcp_bytes;
     MUST(vb_allreduce(comm, in, out, COUNT, VB_F32, VB_SUM, NULL, NULL));
-    CHECK_EQ(bytes_sent(comm) - before, COUNT * 2);
+    CHECK_EQ(counters_of(comm).tcp_bytes - before, COUNT * 2);
 }
 
 JOB(bf16_wire, leaves_one_host_exact, .ranks = 2, .settings = NARROW)

@@ -1,5 +1,6 @@
 /* Small asynchronous allreduces, fused. */
 #include "tests/support/job.h"
+#include "tests/support/steady.h"
 
 #define OPERATIONS 300
 #define LONGEST 200
@@ -7,13 +8,6 @@
 
 static float in[OPERATIONS][LONGEST], out[OPERATIONS][LONGEST];
 static vb_work *works[OPERATIONS];
-
-static uint64_t batches(vb_comm *comm)
-{
-    vb_counters counters = {sizeof counters};
-    MUST(vb_get_counters(comm, &counters));
-    return counters.batches;
-}
 
 static size_t count_of(int operation)
 {
@@ -56,14 +50,15 @@ JOB(fusion, gives_the_bits_of_separate_operations, .ranks = 4, .networks = ON_EA
         start(comm, operation, (operation + rank) % 3 == 0);
     for (int operation = 0; operation < OPERATIONS; operation++)
         finish(comm, operation);
-    CHECK(batches(comm) >= OPERATIONS / 100 && batches(comm) < OPERATIONS / 10);
+    CHECK(counters_of(comm).batches >= OPERATIONS / 100 &&
+          counters_of(comm).batches < OPERATIONS / 10);
 }
 
 JOB(fusion, is_off_by_default, .ranks = 2)
 {
     start(comm, 1, false);
     finish(comm, 1);
-    CHECK_EQ(batches(comm), 0);
+    CHECK_EQ(counters_of(comm).batches, 0);
 }
 
 JOB(fusion, asks_no_rank_for_more_than_it_has_started, .ranks = 2, .networks = ON_EACH,
@@ -76,7 +71,7 @@ JOB(fusion, asks_no_rank_for_more_than_it_has_started, .ranks = 2, .networks = O
     }
     for (int operation = 0; rank == 0 && operation < 50; operation++)
         finish(comm, operation);
-    CHECK_EQ(batches(comm), 50);
+    CHECK_EQ(counters_of(comm).batches, 50);
 }
 
 JOB(fusion, closes_a_batch_while_nobody_waits, .ranks = 2,

@@ -70,6 +70,14 @@ LOSS(a_receive_has_a_deadline, .ranks = 2)
     job_meet();
 }
 
+JOB(loss, a_receive_from_any_source_has_a_deadline, .ranks = 1, .ends_in_failure = true)
+{
+    vb_opts opts = VB_OPTS_INIT;
+    opts.timeout_ms = 1;
+    MUST_FAIL(VB_ERR_TIMEOUT, vb_recv(comm, data, 1, VB_I32, VB_ANY_SOURCE, 0, &opts, NULL),
+              "no rank has sent it");
+}
+
 /* Rank 0 also runs the control connection, so it cannot help to explain its own silence. */
 static void stop_until_the_deadline(vb_comm *comm, int stopped)
 {

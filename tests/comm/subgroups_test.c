@@ -1,3 +1,4 @@
+/* Groups that share a session. */
 #include <signal.h>
 #include <string.h>
 

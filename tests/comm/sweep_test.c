@@ -1,3 +1,4 @@
+/* Every operation, type and algorithm against a reference, at each size of group. */
 #include "tests/support/sweep.h"
 
 static void sweep_large_messages(vb_comm *comm, int rank, int size)

@@ -42,8 +42,8 @@ static ALWAYS_INLINE bool send_now(vb_comm *comm, const struct move *move, const
         engine_flush(&comm->session->engine);
     bool sent = request->done && !request->mismatched;
     if (timing && sent && unlikely(timing->transfers))
-        steps_record_transfer(comm, timing, move->step.to.index, request->bytes, true,
-                              timing->arrived);
+        recording_add_transfer(comm, timing, move->step.to.index, request->bytes, true,
+                               timing->arrived);
     return sent;
 }
 
@@ -82,8 +82,8 @@ static ALWAYS_INLINE bool combine_now(vb_comm *comm, struct move *move, const or
     }
     if (timing && unlikely(timing->transfers))
         for_each_bit (i, move->message_mask)
-            steps_record_transfer(comm, timing, move->step.from[i].index, move->from[i].bytes,
-                                  false, timing->arrived);
+            recording_add_transfer(comm, timing, move->step.from[i].index, move->from[i].bytes,
+                                   false, timing->arrived);
     if (timing && move->message_mask)
         timing->arrived = ticks_now();
 
@@ -154,7 +154,7 @@ static ALWAYS_INLINE enum express_outcome perform(vb_comm *comm, struct operatio
     if (likely(move == end && session_sound(comm->session))) {
         comm->session->counters.operations++;
         if (timing)
-            steps_record_operation(comm, operation, &routine->call, timing, VB_OK);
+            recording_add_operation(comm, operation, &routine->call, timing, VB_OK);
         return EXPRESS_FINISHED;
     }
     if (timing)

@@ -68,8 +68,8 @@ static bool finish_piece(struct freight *freight, struct channel *channel, int p
         channel->ops->release(channel, request);
     }
     if (timing_is_on(&work->timing))
-        steps_record_transfer(work->comm, &work->timing, peer, request->bytes,
-                              work->operation->call.kind == CALL_SEND, piece->posted);
+        recording_add_transfer(work->comm, &work->timing, peer, request->bytes,
+                               work->operation->call.kind == CALL_SEND, piece->posted);
     freight->finished++;
     if (piece->last && session_sound(work->session))
         mail_end(work);

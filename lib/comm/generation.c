@@ -4,9 +4,10 @@
 
 #include "base/log.h"
 #include "comm/group.h"
+#include "comm/layout.h"
 #include "comm/memory.h"
+#include "comm/placement.h"
 #include "comm/routes.h"
-#include "comm/site.h"
 
 /* A rank that all can reach for the vote, but not for the join, would be chosen again for ever. */
 #define JOINS_MAX 8
@@ -114,7 +115,8 @@ static vb_status get_ready(struct session *session)
     TRY(links_serve(&session->links, roster->generation->job, roster->generation->number,
                     roster->rank, roster->size, routes_find));
     TRY(memory_settle(session));
-    site_begin_generation(session);
+    layout_follow_ring_order(roster, session->settings.ring_order);
+    placement_log(session);
     TRY(engine_start(&session->engine, in_use));
     return group_fill(session->world, hash_mix(roster->generation->job, roster->generation->number),
                       NULL, roster->size);

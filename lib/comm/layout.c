@@ -3,6 +3,8 @@
 #include <stdlib.h>
 
 #include "base/heap.h"
+#include "base/log.h"
+#include "config/ring_order.h"
 
 struct seating {
     int rank, member;
@@ -79,4 +81,37 @@ vb_status layout_create(const struct roster *roster, const int *members, int siz
 void layout_free(struct layout *layout)
 {
     free((void *)layout->order);
+}
+
+/* ---- VERBENA_RING_ORDER ---- */
+
+static void number_local_ranks(const struct roster *roster)
+{
+    for (int rank = 0; rank < roster->size; rank++) {
+        int before = rank - 1;
+        while (before >= 0 && roster->cards[before]->host != roster->cards[rank]->host)
+            before--;
+        roster->cards[rank]->ring_key = before < 0 ? 0 : roster->cards[before]->ring_key + 1;
+    }
+}
+
+void layout_follow_ring_order(const struct roster *roster, const char *order)
+{
+    int position_of[RING_ORDER_MAX], listed = ring_order_parse(span_of(order), position_of);
+    if (!listed)
+        return;
+    number_local_ranks(roster);
+    const Verbena__Card *own = roster->cards[roster->rank];
+    bool speaks_for_host = own->ring_key == 0;
+    int here = 0;
+    for (int rank = 0; rank < roster->size; rank++) {
+        Verbena__Card *card = roster->cards[rank];
+        here += card->host == own->host;
+        if (card->ring_key < (uint32_t)listed)
+            card->ring_key = position_of[card->ring_key];
+    }
+    if (speaks_for_host && here != listed)
+        log_warn(
+            "VERBENA_RING_ORDER lists %d ranks, but this host has %d; any that it lacks come last",
+            listed, here);
 }

@@ -136,8 +136,8 @@ static void mail_send(vb_work *send, enum letter_kind kind)
                            operation->call.dtype},
          operation->in.base);
     if (timing_is_on(&send->timing) && kind != LETTER_ANNOUNCE)
-        steps_record_transfer(send->comm, &send->timing, operation->call.peer, send->bytes, true,
-                              ticks_now());
+        recording_add_transfer(send->comm, &send->timing, operation->call.peer, send->bytes, true,
+                               ticks_now());
 }
 
 static void submit_send(vb_comm *comm, vb_work *send)
@@ -224,8 +224,8 @@ static void fill(vb_work *receive, const void *payload, size_t bytes)
     if (bytes)
         memcpy(receive->operation->out.base, payload, bytes);
     if (timing_is_on(&receive->timing))
-        steps_record_transfer(receive->comm, &receive->timing, receive->timing.source, bytes, false,
-                              receive->timing.arrived);
+        recording_add_transfer(receive->comm, &receive->timing, receive->timing.source, bytes,
+                               false, receive->timing.arrived);
     mail_end(receive);
 }
 

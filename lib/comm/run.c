@@ -141,8 +141,8 @@ static inline void note_posted(const struct run *run, struct message *message)
 
 static void record_message(struct run *run, const struct message *message, bool sends)
 {
-    steps_record_transfer(group_of(run), run->timing, message->peer, message->request.bytes, sends,
-                          message->posted);
+    recording_add_transfer(group_of(run), run->timing, message->peer, message->request.bytes, sends,
+                           message->posted);
 }
 
 __attribute__((noinline)) static void combine_timed(struct run *run, struct task *task)

@@ -14,10 +14,10 @@
 #include "comm/generation.h"
 #include "comm/group.h"
 #include "comm/memory.h"
+#include "comm/placement.h"
+#include "comm/recording.h"
 #include "comm/report.h"
 #include "comm/routes.h"
-#include "comm/site.h"
-#include "comm/steps.h"
 #include "config/tuning_file.h"
 #include "group/locate.h"
 #include "transport/shm/shm.h"
@@ -75,14 +75,14 @@ static vb_status open_local_parts(struct session *session, Verbena__Card *card)
 
     int nic_node = session->transports[TRANSPORT_VERBS] ? session->survey.port.numa_node : -1;
     if (status == VB_OK)
-        status = site_settle(session, topo, nic_node);
+        placement_bind(settings, topo, nic_node);
     session->numa_node = nic_node >= 0 ? nic_node : topo_numa_node(topo);
     card->ring_key = topo_ring_key(topo);
     session->cache_bytes = topo_cache_bytes(topo) ?: CACHE_BYTES_UNKNOWN;
     topo_destroy(topo);
     TRY(status);
     TRY(memory_open(session));
-    TRY(steps_open(session));
+    TRY(recording_open(session));
     session->context.pool = session->pool;
     session->context.kernels = session->kernels;
     return VB_OK;
@@ -206,7 +206,7 @@ static void tear_down(struct session *session)
     list_for_each (comm, &session->groups, vb_comm, node)
         group_destroy(comm);
 
-    steps_close(session);
+    recording_close(session);
     memory_close(session);
     for (int kind = 0; kind < TRANSPORT_COUNT; kind++)
         if (session->transports[kind])

@@ -70,8 +70,8 @@ void work_end(vb_work *work, vb_status status)
     work->status = status;
     work->session->counters.operations += status == VB_OK;
     if (timing_is_on(&work->timing))
-        steps_record_operation(work->comm, work->operation, &work->operation->call, &work->timing,
-                               status);
+        recording_add_operation(work->comm, work->operation, &work->operation->call, &work->timing,
+                                status);
     if (unlikely(work->operation->call.form == CALL_FUSIBLE))
         fusion_count(work->comm, -1);
     list_remove(&work->node);
@@ -229,8 +229,8 @@ __attribute__((noinline)) static vb_status queue(vb_comm *comm, struct operation
         collective_resolve(comm, operation);
     if (session->control.state == CONTROL_FAILED) {
         if (timing)
-            steps_record_operation(comm, operation, &operation->call, timing,
-                                   session->control.status);
+            recording_add_operation(comm, operation, &operation->call, timing,
+                                    session->control.status);
         return explain(session, operation, session->control.status, "");
     }
     bool is_mail = !call_is_collective(&operation->call);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "comm/operation.h"
-#include "comm/steps.h"
+#include "comm/recording.h"
 
 struct vb_work {
     const struct operation *operation;

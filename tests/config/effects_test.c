@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "comm/group.h"
-#include "comm/site.h"
+#include "comm/placement.h"
 #include "tests/support/job.h"
 
 #define CONFIGURED(name, ...) JOB(effects, name, .joins_itself = true, __VA_ARGS__)
@@ -279,11 +279,11 @@ CONFIGURED(batching_options, .ranks = 2)
     MUST(vb_finalize(comm));
 }
 
-/* A host without RDMA has no NIC to be near, so this hands site_settle a node, of a machine that
+/* A host without RDMA has no NIC to be near, so this hands placement_bind a node, of a machine that
  * has one for each CPU. */
 Test(effects, use_numa_affinity)
 {
-    static struct session session;
+    static struct settings settings;
     const char text[] = "experimental { use_numa_affinity: true }";
     cpu_set_t before, after;
     cr_assert_eq(sched_getaffinity(0, sizeof before, &before), 0);
@@ -295,7 +295,7 @@ Test(effects, use_numa_affinity)
     struct topo *topo;
     cr_assert_eq(topo_load_cpus(&topo), VB_OK);
 
-    cr_assert_eq(site_settle(&session, topo, cpu), VB_OK);
+    placement_bind(&settings, topo, cpu);
     sched_getaffinity(0, sizeof after, &after);
     cr_expect(CPU_EQUAL(&before, &after));
 
@@ -303,8 +303,8 @@ Test(effects, use_numa_affinity)
     cr_assert_eq(vb_config_create(&config), VB_OK);
     cr_assert_eq(
         vb_config_load_bytes(config, VB_CONFIG_PROTO, VB_ENCODING_TEXT, text, strlen(text)), VB_OK);
-    cr_assert_eq(settings_load(config, &session.settings), VB_OK);
-    cr_assert_eq(site_settle(&session, topo, cpu), VB_OK);
+    cr_assert_eq(settings_load(config, &settings), VB_OK);
+    placement_bind(&settings, topo, cpu);
     sched_getaffinity(0, sizeof after, &after);
     cr_expect(CPU_COUNT(&after) == 1 && CPU_ISSET(cpu, &after));
     cr_expect_eq(topo_numa_node(topo), cpu);

@@ -1,51 +1,17 @@
-#include "comm/site.h"
+#include "comm/placement.h"
 
 #include "base/log.h"
-#include "config/ring_order.h"
 
-vb_status site_settle(struct session *session, struct topo *topo, int nic_node)
+void placement_bind(const struct settings *settings, struct topo *topo, int nic_node)
 {
-    if (!session->settings.numa_affinity)
-        return VB_OK;
+    if (!settings->numa_affinity)
+        return;
     if (nic_node < 0)
         log_info("VERBENA_NUMA_AFFINITY binds nothing, since no RDMA device of this rank belongs "
                  "to one NUMA node");
     /* The job is only slower for it, and a file written for TensorFlow must not stop it. */
     else if (topo_bind_to_numa_node(topo, nic_node) != VB_OK)
         log_warn("VERBENA_NUMA_AFFINITY is without effect: %s", vb_last_error());
-    return VB_OK;
-}
-
-static void number_local_ranks(const struct roster *roster)
-{
-    for (int rank = 0; rank < roster->size; rank++) {
-        int before = rank - 1;
-        while (before >= 0 && roster->cards[before]->host != roster->cards[rank]->host)
-            before--;
-        roster->cards[rank]->ring_key = before < 0 ? 0 : roster->cards[before]->ring_key + 1;
-    }
-}
-
-/* All ranks share the order, so all give their copies of the cards the same keys. */
-static void follow_ring_order(const struct roster *roster, const char *order)
-{
-    int position_of[RING_ORDER_MAX], listed = ring_order_parse(span_of(order), position_of);
-    if (!listed)
-        return;
-    number_local_ranks(roster);
-    const Verbena__Card *own = roster->cards[roster->rank];
-    bool speaks_for_host = own->ring_key == 0;
-    int here = 0;
-    for (int rank = 0; rank < roster->size; rank++) {
-        Verbena__Card *card = roster->cards[rank];
-        here += card->host == own->host;
-        if (card->ring_key < (uint32_t)listed)
-            card->ring_key = position_of[card->ring_key];
-    }
-    if (speaks_for_host && here != listed)
-        log_warn(
-            "VERBENA_RING_ORDER lists %d ranks, but this host has %d; any that it lacks come last",
-            listed, here);
 }
 
 static struct short_text describe_transports(const struct roster *roster)
@@ -61,10 +27,9 @@ static struct short_text describe_transports(const struct roster *roster)
     return list.text[0] ? list : (struct short_text){"none"};
 }
 
-void site_begin_generation(const struct session *session)
+void placement_log(const struct session *session)
 {
     const struct roster *roster = &session->roster;
-    follow_ring_order(roster, session->settings.ring_order);
     if (!session->settings.log_placement)
         return;
     struct short_text node = {""};

@@ -1,10 +1,10 @@
-#include "comm/steps.h"
+#include "comm/recording.h"
 
 #include "comm/group.h"
 #include "stats/recorder.h"
 #include "transport/verbs/counters.h"
 
-vb_status steps_open(struct session *session)
+vb_status recording_open(struct session *session)
 {
     char port_folder[PATH_MAX] = "";
     if (session->transports[TRANSPORT_VERBS])
@@ -31,7 +31,7 @@ static inline void note_place(struct session *session)
         move(session);
 }
 
-void steps_close(struct session *session)
+void recording_close(struct session *session)
 {
     struct recorder *recorder = session->recorder;
     if (!recorder)
@@ -123,8 +123,8 @@ static inline void describe_call(const vb_comm *comm, const struct call *call,
     record->is_message = !call_is_collective(call);
 }
 
-void steps_record_operation(vb_comm *comm, const struct operation *operation,
-                            const struct call *call, const struct timing *timing, vb_status status)
+void recording_add_operation(vb_comm *comm, const struct operation *operation,
+                             const struct call *call, const struct timing *timing, vb_status status)
 {
     struct recorder *recorder = comm->session->recorder;
     struct record *slot = recorder_takes(recorder, THREAD_OPERATIONS)
@@ -155,8 +155,8 @@ void steps_record_operation(vb_comm *comm, const struct operation *operation,
     ring_publish(&recorder->records);
 }
 
-void steps_record_transfer(vb_comm *comm, const struct timing *timing, int peer, size_t bytes,
-                           bool sends, uint64_t posted)
+void recording_add_transfer(vb_comm *comm, const struct timing *timing, int peer, size_t bytes,
+                            bool sends, uint64_t posted)
 {
     struct session *session = comm->session;
     struct record *record =

@@ -114,7 +114,7 @@ static vb_status get_ready(struct session *session)
     TRY(routes_settle(session, &in_use));
     TRY(links_serve(&session->links, roster->generation->job, roster->generation->number,
                     roster->rank, roster->size, routes_find));
-    TRY(memory_settle(session));
+    memory_settle(session);
     layout_follow_ring_order(roster, session->settings.ring_order);
     placement_log(session);
     TRY(engine_start(&session->engine, in_use));

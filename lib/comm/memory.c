@@ -51,38 +51,40 @@ static void on_exhausted(struct pool_owner *base)
     dump_on_exhaustion(&as_owner(base)->folder, as_owner(base)->session->pool);
 }
 
-/* A preallocated pool keeps its first limit: to populate more would stall a running job. */
-static vb_status apply_limit(struct owner *owner, size_t limit, size_t share)
+static void set_limit(struct session *session, size_t limit, size_t share)
 {
-    const struct settings *settings = &owner->session->settings;
-    vb_pool *pool = owner->session->pool;
-    if (owner->preallocated)
-        return VB_OK;
-    double fraction = settings->pool_fragmentation_fraction;
+    double fraction = session->settings.pool_fragmentation_fraction;
     size_t split_cap = (size_t)(fraction * (double)(limit ? limit : share));
-    pool_set_limit(pool, limit, fraction > 0 ? MAX(split_cap, 1) : 0);
-    if (!settings->pool_preallocate || !limit)
+    pool_set_limit(session->pool, limit, fraction > 0 ? MAX(split_cap, 1) : 0);
+}
+
+static bool preallocates(const struct settings *settings)
+{
+    return settings->pool_preallocate && (settings->pool_limit || settings->pool_fraction > 0);
+}
+
+vb_status memory_preallocate(struct session *session)
+{
+    struct owner *owner = as_owner(pool_owner(session->pool));
+    if (!preallocates(&session->settings) || owner->preallocated)
         return VB_OK;
-    TRY(WITHIN(pool_preallocate(pool),
-               "cannot take the pool's whole limit of %s at the start, as "
-               "VERBENA_POOL_PREALLOCATE asks",
-               text_bytes(limit).text));
     owner->preallocated = true;
-    return VB_OK;
+    lock_release(&session->lock);
+    vb_status status = pool_preallocate(session->pool);
+    lock_acquire(&session->lock);
+    return WITHIN(status, "VERBENA_POOL_PREALLOCATE");
 }
 
 vb_status memory_open(struct session *session)
 {
     const struct settings *settings = &session->settings;
-    bool preallocates =
-        settings->pool_preallocate && (settings->pool_limit || settings->pool_fraction > 0);
-    if (settings->pool_preallocate && !preallocates)
+    if (settings->pool_preallocate && !preallocates(settings))
         log_warn("VERBENA_POOL_PREALLOCATE needs VERBENA_POOL_LIMIT or VERBENA_POOL_FRACTION; "
                  "the pool grows on demand");
     struct pool_options options = {.numa_node = session->numa_node,
                                    .huge_pages = settings->huge_pages,
                                    .retained_bytes =
-                                       preallocates ? 0 : settings->pool_retained_bytes,
+                                       preallocates(settings) ? 0 : settings->pool_retained_bytes,
                                    .timestamps = settings->pool_timestamps,
                                    .lists_holders = settings->report_allocations,
                                    .wait_ms = settings->pool_wait_ms,
@@ -96,8 +98,11 @@ vb_status memory_open(struct session *session)
                             session,
                             {.path = settings->memory_dump, .member_id = &session->member_id}};
     pool_set_owner(session->pool, &owner->base);
-    /* Where the limit is known, no other rank has to wait while the pool is populated. */
-    return settings->pool_limit ? apply_limit(owner, settings->pool_limit, 0) : VB_OK;
+    if (!settings->pool_limit)
+        return VB_OK;
+    set_limit(session, settings->pool_limit, 0);
+    /* Where the limit is known, a running job does not wait while a newcomer's pool is made. */
+    return memory_preallocate(session);
 }
 
 /* Ranks on one kernel share the host's memory. Those that see each other's Unix sockets are taken
@@ -116,15 +121,16 @@ static size_t share_of_memory(const struct roster *roster)
                SIZE_MAX / 2);
 }
 
-vb_status memory_settle(struct session *session)
+void memory_settle(struct session *session)
 {
     const struct settings *settings = &session->settings;
-    if (settings->pool_limit)
-        return VB_OK;
+    /* A preallocated pool keeps its first limit: to populate more would stall a running job. */
+    if (settings->pool_limit || as_owner(pool_owner(session->pool))->preallocated)
+        return;
     size_t share = share_of_memory(&session->roster), limit = 0;
     if (settings->pool_fraction > 0)
         limit = MAX((size_t)(settings->pool_fraction * (double)share), 1);
-    return apply_limit(as_owner(pool_owner(session->pool)), limit, share);
+    set_limit(session, limit, share);
 }
 
 void memory_close(struct session *session)

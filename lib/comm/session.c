@@ -170,9 +170,15 @@ static vb_status open_session(struct session *session, const vb_config *config)
 
     TRY((session->settings.elastic ? meet_in_lobby : meet_fixed_ranks)(session, card));
     status = generation_enter(session);
-    if (status != VB_OK)
+    if (status != VB_OK) {
         wait_for_latecomers(session);
-    return status;
+        return status;
+    }
+    status = memory_preallocate(session);
+    if (status == VB_OK)
+        return VB_OK;
+    session_fail(session, status);
+    return generation_await(session, CONTROL_FAILING);
 }
 
 /* ---- Closing ---- */

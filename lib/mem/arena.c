@@ -230,9 +230,11 @@ vb_status arena_fill(struct arena *arena)
     size_t room = room_beside(usage, usage.region_bytes);
     vb_status status = room ? add_region(arena, room, NULL) : VB_OK;
     pthread_mutex_unlock(&arena->growth_lock);
-    if (status == VB_OK)
-        restore_error(&kept);
-    return status;
+    if (status != VB_OK)
+        return FAIL_WITHIN(status, "cannot take the pool's whole limit of %s at the start",
+                           text_bytes(usage.limit).text);
+    restore_error(&kept);
+    return VB_OK;
 }
 
 static void collect_garbage(struct arena *arena, size_t kept_bytes)

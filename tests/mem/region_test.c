@@ -12,6 +12,8 @@
 
 #include "mem/host.h"
 #include "tests/mem/helpers.h"
+#include "tests/support/job.h"
+#include "tests/support/steady.h"
 
 TestSuite(region, .timeout = 120);
 
@@ -91,6 +93,8 @@ Test(region, a_file_size_limit_gives_an_error_and_no_signal)
 
 static bool fixed_mappings_fail;
 static char *neighbour;
+/* The next mapping of this size lasts from one meeting of the ranks to the next. */
+static atomic_size_t stalled_bytes;
 
 /* The linker sends the library's mmap here. A fixed mapping fails as the kernel's can: the range is
  * left free, and then another thread gets it. Any other is kept off a huge page's boundary. */
@@ -99,6 +103,11 @@ void *__real_mmap(void *at, size_t bytes, int protection, int flags, int fd, off
 void *__wrap_mmap(void *at, size_t bytes, int protection, int flags, int fd, off_t offset);
 void *__wrap_mmap(void *at, size_t bytes, int protection, int flags, int fd, off_t offset)
 {
+    if (bytes == stalled_bytes) {
+        stalled_bytes = 0;
+        job_meet();
+        job_meet();
+    }
     if (!fixed_mappings_fail || fd < 0)
         return __real_mmap(at, bytes, protection, flags, fd, offset);
     if (!(flags & MAP_FIXED)) {
@@ -120,4 +129,25 @@ Test(region, a_failed_mapping_leaves_other_threads_mappings_alone)
                  "cannot map");
     cr_assert(neighbour);
     cr_assert_eq(msync(neighbour, 1, MS_ASYNC), 0, "it has been unmapped");
+}
+
+/* The send calls for a link, which rank 0 can only accept if it leaves its session's lock free. */
+JOB(preallocation, keeps_no_rank_from_answering, .ranks = 2, .joins_itself = true,
+    .settings = "0:VERBENA_POOL_PREALLOCATE=1")
+{
+    char fraction[32];
+    snprintf(fraction, sizeof fraction, "%.15f",
+             2 * (3.0 * MIB - KIB) / (double)host_memory_read(NULL).total);
+    setenv("VERBENA_POOL_FRACTION", fraction, 1);
+    stalled_bytes = rank == 0 ? 3 * MIB : 0;
+    comm = job_join();
+    CHECK_EQ(stalled_bytes, 0);
+    if (rank == 1) {
+        job_meet();
+        MUST(vb_send(comm, NULL, 0, VB_U8, 0, 0, NULL, NULL));
+        while (!counters_of(comm).links)
+            sleep_ms(1);
+        job_meet();
+    }
+    MUST(vb_finalize(comm));
 }

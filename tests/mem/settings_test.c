@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 
 #include "mem/host.h"
 #include "tests/mem/dumps.h"
@@ -57,6 +58,19 @@ JOB(pool_settings, preallocation_beyond_the_host_fails_the_start, .ranks = 1, .j
     .settings = "VERBENA_POOL_LIMIT=1000000G VERBENA_POOL_PREALLOCATE=1 VERBENA_HUGE_PAGES=0")
 {
     MUST_FAIL(VB_ERR_NOMEM, vb_init(NULL, &comm), "VERBENA_POOL_PREALLOCATE", "available");
+}
+
+JOB(pool_settings, the_others_learn_why_a_preallocated_fraction_failed, .ranks = 2,
+    .joins_itself = true, .settings = "1:VERBENA_POOL_FRACTION=0.9 1:VERBENA_POOL_PREALLOCATE=1")
+{
+    if (rank == 1) {
+        CHECK_EQ(setrlimit(RLIMIT_FSIZE, &(struct rlimit){16 * MIB, 16 * MIB}), 0);
+        MUST_FAIL(VB_ERR_NOMEM, vb_init(NULL, &comm), "VERBENA_POOL_PREALLOCATE");
+        return;
+    }
+    MUST(vb_init(NULL, &comm));
+    MUST_FAIL(VB_ERR_PEER, vb_barrier(comm, NULL, NULL), "rank 1", "VERBENA_POOL_PREALLOCATE");
+    vb_finalize(comm);
 }
 
 JOB(pool_settings, idle_regions_beyond_the_retained_bytes_go, .ranks = 2,

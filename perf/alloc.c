@@ -192,20 +192,20 @@ static vb_status open_device(struct trial *trial)
     struct session *session = circuit_session(trial->comm);
     struct transport **transport = &session->transports[TRANSPORT_VERBS];
     struct topo *topo;
-    struct verbs_port port;
+    struct verbs_rails rails;
     bool has_device;
     TRY(topo_load(session->settings.topology_file, &topo));
-    vb_status status = verbs_choose_port(&session->settings, topo, &port, &has_device);
+    vb_status status = verbs_choose_rails(&session->settings, topo, &rails, &has_device);
     topo_destroy(topo);
     TRY(status);
     lock_acquire(&session->lock);
-    status = verbs_transport_create(&session->context, &port, transport);
+    status = verbs_transport_create(&session->context, &rails.own, transport);
     lock_release(&session->lock);
     TRY(status);
     struct pool_registrar registrar = verbs_registrar(*transport);
     TRY(pool_set_registrar(session->pool, &registrar));
     trial->registrar = registrar;
-    text_copy(trial->device, sizeof trial->device, verbs_port_name(&port).text);
+    text_copy(trial->device, sizeof trial->device, verbs_port_name(&rails.own).text);
     return VB_OK;
 }
 

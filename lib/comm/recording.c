@@ -2,7 +2,7 @@
 
 #include "comm/group.h"
 #include "stats/recorder.h"
-#include "transport/verbs/counters.h"
+#include "transport/verbs/verbs.h"
 
 vb_status recording_open(struct session *session)
 {

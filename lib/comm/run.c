@@ -379,8 +379,7 @@ static bool output_is_private(vb_comm *comm, const struct operation *operation)
     const struct buffer *out = &operation->out;
     struct pool_span span;
     return comm->layout.hosts < comm->size && out->blocks &&
-           !(pool_find(comm->session->pool, out->list ? out->list[0] : out->base, 1, &span) &&
-             span.fd >= 0);
+           !pool_find_region(comm->session->pool, out->list ? out->list[0] : out->base, 1, &span);
 }
 
 static vb_status find_scratch(struct run *run, vb_pool *pool)

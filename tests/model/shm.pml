@@ -15,7 +15,7 @@
 #define ARM_FENCE 1     /* shm_arm */
 #define FLUSH_FENCE 2   /* shm_flush */
 #define HALT_FENCE 3    /* shm_halt */
-#define RELEASE_FENCE 4 /* shm_release */
+#define RELEASE_FENCE 4 /* shm_reads_are_void */
 #define TURN_RELEASE 5  /* try_send */
 #define TURN_ACQUIRE 6  /* try_receive */
 #define NEW_NAP 7       /* shm_arm: a new number for each sleep */

@@ -99,7 +99,9 @@ static struct nic *add_nic(const char *name, int link_layer)
 static vb_status choose(const char *cpus, struct verbs_port *port, bool *has_device)
 {
     struct topo *topo = machine_load(cpus);
-    vb_status status = verbs_choose_port(&settings, topo, port, has_device);
+    struct verbs_rails rails = {0};
+    vb_status status = verbs_choose_rails(&settings, topo, &rails, has_device);
+    *port = rails.own;
     topo_destroy(topo);
     for (size_t i = 0; i < nic_count; i++)
         cr_expect_eq(nics[i].opens, 0);

@@ -53,7 +53,7 @@ struct shm_channel {
     bool closed, peer_closed;
 };
 
-static struct shm_channel *as_shm(struct channel *channel)
+static struct shm_channel *as_channel(struct channel *channel)
 {
     return container_of(channel, struct shm_channel, channel);
 }
@@ -135,7 +135,7 @@ static bool try_send(struct shm_channel *channel, struct request *request)
     if (bytes > SLOT_PAYLOAD) {
         struct pool_span span;
         struct location location;
-        lent = pool_find(context->pool, request->buffer, bytes, &span) && span.fd >= 0;
+        lent = pool_find_region(context->pool, request->buffer, bytes, &span);
         vb_status status = lent ? shm_share(channel->link, &span, request->buffer, &location)
                                 : stage(channel, request, &location);
         if (status == VB_PENDING)
@@ -166,7 +166,7 @@ static bool try_send(struct shm_channel *channel, struct request *request)
 
 void shm_send(struct channel *base, struct request *request)
 {
-    struct shm_channel *channel = as_shm(base);
+    struct shm_channel *channel = as_channel(base);
     request->done = request->mismatched = false;
     if (!list_empty(&channel->sends) || !try_send(channel, request))
         wait_in(channel, &channel->sends, request);
@@ -216,7 +216,7 @@ static bool try_receive(struct shm_channel *channel, struct request *request)
 
 void shm_receive(struct channel *base, struct request *request)
 {
-    struct shm_channel *channel = as_shm(base);
+    struct shm_channel *channel = as_channel(base);
     request->done = false;
     if (!list_empty(&channel->receives) || !try_receive(channel, request))
         wait_in(channel, &channel->receives, request);
@@ -224,23 +224,17 @@ void shm_receive(struct channel *base, struct request *request)
 
 void shm_release(struct channel *base, struct request *request)
 {
-    struct shm_channel *channel = as_shm(base);
-    if (request->bytes > SLOT_PAYLOAD) {
-        /* A peer halts before its caller gets the buffer back. So if it has not halted now, after
-         * the reads, they saw the message. */
-        atomic_thread_fence(memory_order_acquire);
-        if (atomic_load_explicit(&channel->link->beacon->halted, memory_order_relaxed))
-            link_fault(&channel->link->link, FAIL(VB_ERR_PEER, "it gave the operation up"));
-    }
+    struct shm_channel *channel = as_channel(base);
+    if (request->bytes > SLOT_PAYLOAD && shm_reads_are_void(channel->link))
+        link_fault(&channel->link->link, FAIL(VB_ERR_PEER, "it gave the operation up"));
     atomic_store_explicit(&channel->own->taken, ++channel->taken, memory_order_release);
     stir(channel->link);
 }
 
 bool shm_poll(struct transport *transport)
 {
-    struct shm_transport *shm = container_of(transport, struct shm_transport, transport);
     bool moved = false;
-    list_for_each (channel, &shm->busy_channels, struct shm_channel, busy_node) {
+    list_for_each (channel, &as_shm(transport)->busy_channels, struct shm_channel, busy_node) {
         list_for_each (request, &channel->receives, struct request, node) {
             if (!try_receive(channel, request))
                 break;

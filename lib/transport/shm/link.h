@@ -66,9 +66,22 @@ struct shm_link {
     struct list backlog; /* notes that the socket had no room for */
 };
 
+static inline struct shm_transport *as_shm(struct transport *transport)
+{
+    return container_of(transport, struct shm_transport, transport);
+}
+
 static inline struct shm_transport *shm_of(const struct shm_link *link)
 {
-    return container_of(link->link.transport, struct shm_transport, transport);
+    return as_shm(link->link.transport);
+}
+
+/* A peer halts before its caller gets a buffer back. So if it has not halted now, after the reads
+ * of its memory, they saw what it meant to show. */
+static inline bool shm_reads_are_void(const struct shm_link *link)
+{
+    atomic_thread_fence(memory_order_acquire);
+    return atomic_load_explicit(&link->beacon->halted, memory_order_relaxed);
 }
 
 /* one_sided.c */

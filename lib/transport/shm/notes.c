@@ -127,8 +127,7 @@ vb_status shm_share_scratch(struct shm_link *link, const void *pointer, struct l
 
 void shm_forget_released(struct transport *transport)
 {
-    struct shm_transport *shm = container_of(transport, struct shm_transport, transport);
-    list_for_each (link, &shm->links, struct shm_link, node) {
+    list_for_each (link, &as_shm(transport)->links, struct shm_link, node) {
         for (size_t i = link->shared.count; link->watched && i-- > 0;) {
             struct mapping *mapping = &link->shared.items[i];
             if (pool_has_region(transport->context->pool, mapping->region))

@@ -15,7 +15,7 @@ struct shm_window {
     size_t bytes;
 };
 
-static struct shm_window *as_shm(struct window *window)
+static struct shm_window *as_window(struct window *window)
 {
     return container_of(window, struct shm_window, window);
 }
@@ -26,7 +26,7 @@ static vb_status shm_window_open(struct link *base, const struct window_spec *sp
     struct shm_link *link = container_of(base, struct shm_link, link);
     struct pool_span span;
     struct location location;
-    if (!pool_find(base->transport->context->pool, spec->base, spec->bytes, &span) || span.fd < 0)
+    if (!pool_find_region(base->transport->context->pool, spec->base, spec->bytes, &span))
         return FAIL(VB_ERR_INVALID, "a window must lie in the pool");
     TRY(shm_share(link, &span, spec->base, &location));
     struct shm_window *window = heap_calloc(1, sizeof *window);
@@ -40,7 +40,7 @@ static vb_status shm_window_open(struct link *base, const struct window_spec *sp
 
 static vb_status shm_window_meet(struct window *base, const struct greeting *theirs)
 {
-    struct shm_window *window = as_shm(base);
+    struct shm_window *window = as_window(base);
     struct location location;
     memcpy(&location, theirs->bytes, sizeof location);
     return shm_resolve(window->link, location, window->bytes, &window->theirs);
@@ -48,25 +48,22 @@ static vb_status shm_window_meet(struct window *base, const struct greeting *the
 
 static void shm_window_start(struct window *base, const struct transfer *transfer)
 {
-    struct shm_window *window = as_shm(base);
+    struct shm_window *window = as_window(base);
     memcpy(window->own + transfer->to, (const char *)window->theirs + transfer->from,
            transfer->bytes);
     base->finished++;
 }
 
-/* As for a lent message: reads are good if the peer had not halted after them. */
 static vb_status shm_window_advance(struct window *base)
 {
-    const struct beacon *beacon = as_shm(base)->link->beacon;
-    atomic_thread_fence(memory_order_acquire);
-    if (atomic_load_explicit(&beacon->halted, memory_order_relaxed))
+    if (shm_reads_are_void(as_window(base)->link))
         return FAIL(VB_ERR_PEER, "it gave its window up");
     return VB_OK;
 }
 
 static void shm_window_close(struct window *base)
 {
-    free(as_shm(base));
+    free(as_window(base));
 }
 
 const struct window_ops shm_windows = {

@@ -11,11 +11,6 @@
 #include "base/heap.h"
 #include "transport/shm/link.h"
 
-static struct shm_transport *as_shm(struct transport *transport)
-{
-    return container_of(transport, struct shm_transport, transport);
-}
-
 static void wake_if_asleep(struct shm_link *link)
 {
     /* A peer sends its beacon before it reads any ring, so one that has sent none needs no wake. */

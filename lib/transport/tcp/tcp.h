@@ -1,3 +1,4 @@
+/* The TCP transport, for ranks that share neither memory nor an RDMA fabric. */
 #pragma once
 
 #include "transport/transport.h"

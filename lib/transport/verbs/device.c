@@ -13,6 +13,7 @@
 #include "base/log.h"
 
 #define CQ_ENTRIES_WANTED 4096
+#define CQ_ENTRY_BYTES 64            /* on most devices; only for messages */
 #define MESSAGE_BYTES_MAX (32 * MIB) /* the largest chunk, widened to fp32 */
 #define PKEY_PARTITION 0x7fff        /* without the bit for full membership; 0 is no partition */
 
@@ -31,6 +32,14 @@ void verbs_released(const struct verbs_device *device, const char *call, int err
 
 /* ---- Completion queues ---- */
 
+vb_status verbs_create_cq(struct verbs_device *device, int entries,
+                          struct ibv_comp_channel *channel, struct ibv_cq **cq)
+{
+    *cq = ibv_create_cq(device->context, entries, NULL, channel, 0);
+    return *cq ? VB_OK
+               : verbs_memlock_error(device, "ibv_create_cq", entries * CQ_ENTRY_BYTES, errno);
+}
+
 static vb_status add_completion_queue(struct verbs_device *device)
 {
     struct verbs *verbs = device->verbs;
@@ -41,12 +50,11 @@ static vb_status add_completion_queue(struct verbs_device *device)
     int each = 2 * (int)verbs->limits.depth;
     int64_t peers = MAX(verbs->transport.context->settings->world_size - 1, 1);
     int64_t wanted = peers * divide_up(verbs->rail_count, verbs->device_count);
-    queue->places_left = MIN(wanted, MIN(device->max_cqe, CQ_ENTRIES_WANTED) / each);
+    queue->places_left = MIN(wanted, MIN(device->attributes.max_cqe, CQ_ENTRIES_WANTED) / each);
     queue->device = device;
-    int entries = queue->places_left * each;
-    queue->cq = ibv_create_cq(device->context, entries, NULL, device->channel, 0);
-    if (!queue->cq) {
-        vb_status status = verbs_memlock_error(device, "ibv_create_cq", entries * 64, errno);
+    vb_status status =
+        verbs_create_cq(device, queue->places_left * each, device->channel, &queue->cq);
+    if (status != VB_OK) {
         free(queue);
         return status;
     }
@@ -101,23 +109,22 @@ static vb_status open_context(struct verbs_device *device, const char *name)
 
 static vb_status fit_limits(struct verbs_device *device)
 {
-    struct ibv_device_attr own;
-    int error = ibv_query_device(device->context, &own);
+    struct ibv_device_attr *own = &device->attributes;
+    int error = ibv_query_device(device->context, own);
     if (error)
         return verbs_refused(device, "ibv_query_device", error);
 
     struct verbs_limits *limits = &device->verbs->limits;
-    while ((int)limits->depth > MIN(own.max_qp_wr, own.max_cqe / 2) ||
-           2 * limits->depth * sizeof(struct slot) > own.max_mr_size)
+    while ((int)limits->depth > MIN(own->max_qp_wr, own->max_cqe / 2) ||
+           slots_bytes(limits->depth) > own->max_mr_size)
         limits->depth /= 2;
-    if (limits->depth < QUEUE_DEPTH_MIN || own.max_sge < 1)
+    if (limits->depth < QUEUE_DEPTH_MIN || own->max_sge < 1)
         return FAIL(VB_ERR_SYSTEM,
                     "%s is too limited: queues of %d, completion queues of %d and registrations of "
                     "%llu bytes",
-                    device->name.text, own.max_qp_wr, own.max_cqe,
-                    (unsigned long long)own.max_mr_size);
-    device->max_cqe = own.max_cqe;
-    limits->registration_max = MIN(limits->registration_max, own.max_mr_size);
+                    device->name.text, own->max_qp_wr, own->max_cqe,
+                    (unsigned long long)own->max_mr_size);
+    limits->registration_max = MIN(limits->registration_max, own->max_mr_size);
     limits->registration_stride =
         limits->registration_max - MIN(limits->registration_max / 2, MESSAGE_BYTES_MAX);
     return VB_OK;

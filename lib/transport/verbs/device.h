@@ -15,6 +15,7 @@
 #define QUEUE_DEPTH_MAX 32 /* of a send or a receive queue; depths are powers of two */
 #define QUEUE_DEPTH_MIN 4
 #define SLOT_PAYLOAD (8 * KIB)
+#define POLL_BATCH 16
 
 /* A work request's id: the link, the strand, what it is, and its number. */
 #define ID_LINK_SHIFT 38
@@ -51,7 +52,7 @@ struct verbs_device {
     struct ibv_comp_channel *channel;
     struct watch completion_watch, event_watch;
     bool watched;
-    int max_cqe;
+    struct ibv_device_attr attributes;
     bool failed;
     atomic_bool abandoned; /* from the generation after it failed: it registers nothing more */
 };
@@ -93,7 +94,9 @@ struct strand {
     struct ibv_qp *qp;
     struct endpoint own, theirs;
     size_t max_inline;
-    uint32_t shares[2]; /* of striped writes, that have completed in each direction */
+    /* Its shares of striped writes that have completed, in each direction. The lead counts a write
+     * only once it is whole. */
+    uint32_t shares[2];
 };
 
 struct verbs_link {
@@ -127,9 +130,24 @@ struct verbs_link {
     unsigned attempts; /* to connect */
 };
 
+static inline size_t slots_bytes(unsigned depth)
+{
+    return 2 * depth * sizeof(struct slot);
+}
+
 static inline struct verbs *as_verbs(struct transport *transport)
 {
     return container_of(transport, struct verbs, transport);
+}
+
+static inline struct verbs_link *as_verbs_link(const struct link *link)
+{
+    return container_of(link, struct verbs_link, push.link);
+}
+
+static inline struct transport_context *context_of(const struct verbs_link *link)
+{
+    return link->push.link.transport->context;
 }
 
 static inline struct verbs *verbs_of(const struct verbs_link *link)
@@ -173,6 +191,10 @@ void verbs_released(const struct verbs_device *device, const char *call, int err
 vb_status verbs_open_device(struct verbs_device *device, const struct verbs_port *port);
 void verbs_close_device(struct verbs_device *device);
 vb_status verbs_check_port(const struct verbs_device *device, const struct verbs_port *port);
+/* The channel may be NULL. */
+vb_status verbs_create_cq(struct verbs_device *device, int entries,
+                          struct ibv_comp_channel *channel, struct ibv_cq **cq);
+/* Room for one of a link's queue pairs, in a queue that verbs_poll reads. */
 vb_status verbs_reserve_completions(struct verbs_device *device, struct ibv_cq **cq);
 void verbs_free_completion_queues(struct verbs *verbs);
 

@@ -16,11 +16,6 @@
 
 _Static_assert(sizeof(struct endpoints) <= sizeof(struct greeting), "they are the greeting");
 
-static size_t slots_bytes(const struct verbs_link *link)
-{
-    return 2 * link->depth * sizeof(struct slot);
-}
-
 static void close_strands(struct verbs_link *link)
 {
     for (unsigned i = 0; i < link->strand_count; i++)
@@ -121,7 +116,7 @@ static vb_status keep_paired_strands(struct verbs_link *link, const struct endpo
 /* Apart from the pool, since no peer may write slots at will, and they stay strictly ordered. */
 static vb_status create_slots(struct verbs_link *link)
 {
-    size_t bytes = slots_bytes(link);
+    size_t bytes = slots_bytes(link->depth);
     void *slots = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (slots == MAP_FAILED)
         return FAIL(VB_ERR_NOMEM, "cannot map %s for a link: %m", text_bytes(bytes).text);
@@ -143,7 +138,7 @@ static vb_status prepare_to_receive(struct verbs_link *link, const struct greeti
 
 vb_status verbs_link_meet(struct link *base, const struct greeting *theirs)
 {
-    struct verbs_link *link = container_of(base, struct verbs_link, push.link);
+    struct verbs_link *link = as_verbs_link(base);
     if (!link->attempts)
         TRY(prepare_to_receive(link, theirs));
     TRY(strands_connect(link));
@@ -191,7 +186,7 @@ void verbs_link_free(struct verbs_link *link)
     if (link->slots_mr)
         verbs_released(lead_device(link), "ibv_dereg_mr", ibv_dereg_mr(link->slots_mr));
     if (link->slots)
-        munmap(link->slots, slots_bytes(link));
+        munmap(link->slots, slots_bytes(link->depth));
     push_link_free_channels(&link->push);
     free(link->backlogs);
     free(link);

@@ -1,4 +1,5 @@
-/* Registration. */
+/* Registers the pool with every device, finds the keys of a buffer, and explains the memlock limit.
+ */
 #include <errno.h>
 #include <stdlib.h>
 #include <sys/mman.h>

@@ -12,7 +12,6 @@
 
 #define CHAIN_MAX 32
 #define CHAINS_IN_FLIGHT 4 /* so that the device has work while a completion is answered */
-#define POLL_BATCH 16
 
 struct invitation {
     struct endpoint endpoint;
@@ -156,18 +155,15 @@ static void verbs_window_close(struct window *base)
 static vb_status fit_limits(struct verbs_window *window, const struct window_spec *spec)
 {
     struct verbs_device *device = lead_device(&window->link);
-    struct ibv_device_attr limits;
-    int error = ibv_query_device(device->context, &limits);
-    if (error)
-        return verbs_refused(device, "ibv_query_device", error);
+    const struct ibv_device_attr *limits = &device->attributes;
     if (spec->bytes > device->verbs->limits.registration_max)
         return FAIL(VB_ERR_SYSTEM, "%s cannot register a window of %s in one piece",
                     device->name.text, text_bytes(spec->bytes).text);
-    int reads = MIN(limits.max_qp_rd_atom, limits.max_qp_init_rd_atom);
+    int reads = MIN(limits->max_qp_rd_atom, limits->max_qp_init_rd_atom);
     if (spec->readable && reads < 1)
         return FAIL(VB_ERR_SYSTEM, "%s has no RDMA reads", device->name.text);
     window->link.reads = spec->readable ? MIN(reads, UINT8_MAX) : 0;
-    unsigned deepest = MIN(limits.max_qp_wr, limits.max_cqe - (int)window->link.depth);
+    unsigned deepest = MIN(limits->max_qp_wr, limits->max_cqe - (int)window->link.depth);
     window->window.depth = MIN(spec->depth, deepest);
     window->chain_max = MIN(divide_up(window->window.depth, CHAINS_IN_FLIGHT), CHAIN_MAX);
     return VB_OK;
@@ -178,9 +174,7 @@ static vb_status create_parts(struct verbs_window *window, const struct window_s
     struct verbs_device *device = lead_device(&window->link);
     TRY(fit_limits(window, spec));
     int entries = window->window.depth + window->link.depth; /* on an error, all of them complete */
-    window->cq = ibv_create_cq(device->context, entries, NULL, NULL, 0);
-    if (!window->cq)
-        return verbs_memlock_error(device, "ibv_create_cq", entries * 64, errno);
+    TRY(verbs_create_cq(device, entries, NULL, &window->cq));
     strand_init(window->link.strands, &window->link, window->link.strands->rail);
     TRY(strand_open(window->link.strands, &window->link, window->cq, window->window.depth));
     TRY(post_receives(&window->link, window->link.depth));
@@ -204,7 +198,7 @@ static vb_status verbs_window_open(struct link *link, const struct window_spec *
     if (!window)
         return VB_ERR_NOMEM;
     window->window.ops = &verbs_windows;
-    const struct verbs_link *parent = container_of(link, struct verbs_link, push.link);
+    const struct verbs_link *parent = as_verbs_link(link);
     window->link.push.link = *link;
     window->link.depth = parent->depth;
     window->link.strand_count = 1;

@@ -71,6 +71,7 @@ unsigned pair_rails(const struct endpoints *own, const struct endpoints *theirs,
     matching.routed = is_routed(&matching);
 
     struct rail_pair found[RAILS_MAX];
+    /* At first, a port whose partner is down stays unpaired: another may be on another fabric. */
     unsigned count = match(&matching, RAIL_DOWN, RAIL_UP, found);
     if (!count)
         count = match(&matching, RAIL_UP, RAIL_UP, found);

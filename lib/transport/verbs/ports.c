@@ -308,12 +308,3 @@ vb_status verbs_choose_rails(const struct settings *settings, const struct topo 
     free(ports);
     return status;
 }
-
-vb_status verbs_choose_port(const struct settings *settings, const struct topo *topo,
-                            struct verbs_port *port, bool *has_device)
-{
-    struct verbs_rails rails;
-    TRY(verbs_choose_rails(settings, topo, &rails, has_device));
-    *port = rails.own;
-    return VB_OK;
-}

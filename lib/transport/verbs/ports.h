@@ -34,25 +34,21 @@ struct verbs_port {
 vb_status verbs_list_ports(const struct settings *settings, const struct topo *topo,
                            struct verbs_port **ports, size_t *count);
 
-/* The nearest and then fastest usable port; ranks take equal ones in turn. If there is none, the
- * error gives each port's problem, and *has_device tells whether the host has any that
- * VERBENA_IB_HCA allows. */
-vb_status verbs_choose_port(const struct settings *settings, const struct topo *topo,
-                            struct verbs_port *port, bool *has_device);
-/* The same choice from a list, or NULL. */
-const struct verbs_port *verbs_best_port(const struct verbs_port *ports, size_t count,
-                                         int64_t rank);
-
-/* The ports that a rank stripes over: all that are as near and as fast as its own, on one fabric.
- */
+/* The ports that a rank stripes over: the nearest usable ones and, of those, the fastest, on one
+ * fabric. */
 struct verbs_rails {
-    struct verbs_port own; /* as verbs_choose_port gives it */
+    struct verbs_port own; /* its pool goes near this one; ranks take equal ports in turn */
     struct verbs_port ports[RAILS_MAX];
     size_t count;
 };
+/* If there is none, the error gives each port's problem, and *has_device tells whether the host has
+ * any that VERBENA_IB_HCA allows. */
 vb_status verbs_choose_rails(const struct settings *settings, const struct topo *topo,
                              struct verbs_rails *rails, bool *has_device);
-/* The same choice, for one port of a list. */
+/* The same choice from a list: the rank's own port or NULL, and whether a port is one of its rails.
+ */
+const struct verbs_port *verbs_best_port(const struct verbs_port *ports, size_t count,
+                                         int64_t rank);
 bool verbs_is_rail(const struct verbs_port *ports, const struct verbs_port *own, size_t index);
 
 /* Brings the state and the address of the port of that number up to date. An error is its problem.

@@ -67,7 +67,7 @@ vb_status stripes_share_out(struct verbs_link *link, struct ibv_send_wr *write)
         rest->length -= bytes;
         write->wr.rdma.remote_addr += bytes;
     }
-    vb_counters *counters = link->push.link.transport->context->counters;
+    vb_counters *counters = context_of(link)->counters;
     counters->work_requests += link->strand_count - 1;
     counters->doorbells += link->strand_count - 1;
     write->wr_id |= ID_STRIPED;
@@ -82,7 +82,6 @@ static bool is_striped(const struct ibv_wc *completion)
                : completion->wr_id & ID_STRIPED;
 }
 
-/* The lead counts the striped writes that are whole. */
 static bool next_is_whole(const struct verbs_link *link, enum direction direction)
 {
     for (unsigned i = 1; i < link->strand_count; i++)

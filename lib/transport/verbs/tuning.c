@@ -31,9 +31,9 @@ static struct verbs_address address_of(const struct endpoint *end)
     return address;
 }
 
-struct verbs_path verbs_path_of(const struct link *base)
+struct verbs_path verbs_path_of(const struct link *link)
 {
-    const struct strand *lead = container_of(base, struct verbs_link, push.link)->strands;
+    const struct strand *lead = as_verbs_link(link)->strands;
     return (struct verbs_path){
         .own = address_of(&lead->own),
         .theirs = address_of(&lead->theirs),

@@ -1,6 +1,7 @@
 /* The transport as a whole: its rails, from one generation to the next. */
 #include "transport/verbs/device.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -8,7 +9,7 @@
 #include "base/heap.h"
 #include "base/log.h"
 
-/* ---- Adding rails ---- */
+/* ---- Rails ---- */
 
 static struct verbs_device *find_device(struct verbs *verbs, const struct verbs_port *port)
 {
@@ -54,6 +55,12 @@ vb_status verbs_add_rail(struct transport *transport, const struct verbs_port *p
     }
     verbs->rails[verbs->rail_count++] = (struct rail){*port, device};
     return VB_OK;
+}
+
+void verbs_counters_folder(struct transport *transport, char *path, size_t capacity)
+{
+    const struct verbs_port *port = &as_verbs(transport)->rails[0].port;
+    snprintf(path, capacity, "/sys/class/infiniband/%s/ports/%d", port->device, port->number);
 }
 
 /* ---- Generations ---- */

@@ -15,3 +15,5 @@ struct pool_registrar verbs_registrar(struct transport *transport);
 /* Makes a new or halted transport ready for a generation, on the rails that work now. The pool's
  * registrations stay. If no rank was lost, a rail on which a peer did not answer is to blame. */
 vb_status verbs_transport_renew(struct transport *transport, bool ranks_lost);
+/* The folder in sysfs that has the first rail's counters. */
+void verbs_counters_folder(struct transport *transport, char *path, size_t capacity);

@@ -11,7 +11,6 @@
 #include "base/error.h"
 #include "transport/verbs/device.h"
 
-#define POLL_BATCH 16
 #define PACKET_CREDITS 0xffff /* a kind of the wire's own */
 
 /* Work requests that one doorbell will post. */
@@ -20,11 +19,6 @@ struct chain {
     struct ibv_sge parts[QUEUE_DEPTH_MAX];
     unsigned length;
 };
-
-static struct transport_context *context_of(const struct verbs_link *link)
-{
-    return link->push.link.transport->context;
-}
 
 static unsigned entry_of(const struct verbs_link *link, uint32_t number)
 {

@@ -1,16 +1,16 @@
 /* Hierarchical: ranks combine their data inside each host, so that it crosses the network once.
  *
- * The ranks in one seat of every host form a rail. An allreduce gives each rail a slice:
+ * The ranks in one seat of every host form a column. An allreduce gives each column a slice:
  *
  *        host 0     host 1     host 2
- *        a  b  c    d  e       f  g        1. each host reduces each slice onto its rail
+ *        a  b  c    d  e       f  g        1. each host reduces each slice onto its column
  *        |  |       |  |       |  |
- *        +--|-------+--|-------+  |        2. each rail reduces its slice across hosts
- *           +----------+----------+        3. each rail hands its result to the rest of the host
+ *        +--|-------+--|-------+  |        2. each column reduces its slice across hosts
+ *           +----------+----------+        3. each column hands its result to the rest of the host
  *
- * There are at most as many rails as the smallest host has ranks. Here, rails exchange by doubling,
- * which suits small operations. Large ones, allgather and reduce-scatter go round a ring of hosts:
- * see host_ring.c. Broadcast and barrier use one rail.
+ * There are at most as many columns as the smallest host has ranks. Here, columns exchange by
+ * doubling, which suits small operations. Large ones, allgather and reduce-scatter go round a ring
+ * of hosts: see host_ring.c. Broadcast and barrier use one column.
  */
 #include "sched/hierarchical.h"
 
@@ -22,13 +22,13 @@
 
 static void allreduce_round(const struct plan *plan, size_t chunk, struct step_sink *sink)
 {
-    int rails = (int)plan->slices, seat = seat_of(plan->layout, plan->rank);
+    int columns = (int)plan->slices, seat = seat_of(plan->layout, plan->rank);
 
-    for (int rail = 0; rail < rails; rail++)
-        if (rail != seat)
-            yield_send(sink, input(plan, piece_of(plan, rail, chunk)), housemate(plan, rail));
+    for (int column = 0; column < columns; column++)
+        if (column != seat)
+            yield_send(sink, input(plan, piece_of(plan, column, chunk)), housemate(plan, column));
 
-    if (seat < rails) {
+    if (seat < columns) {
         struct team team = team_of_seat(plan, seat);
         struct piece piece = piece_of(plan, seat, chunk);
         struct data sum = partial(plan, HOST_SUM_SLOT, piece), result = output(plan, piece);
@@ -41,30 +41,30 @@ static void allreduce_round(const struct plan *plan, size_t chunk, struct step_s
         yield_send_to_host(sink, plan, result);
     }
 
-    for (int rail = 0; rail < rails; rail++)
-        if (rail != seat)
-            yield_recv(sink, housemate(plan, rail),
-                       last_use(output(plan, piece_of(plan, rail, chunk))));
+    for (int column = 0; column < columns; column++)
+        if (column != seat)
+            yield_recv(sink, housemate(plan, column),
+                       last_use(output(plan, piece_of(plan, column, chunk))));
 }
 
 static void broadcast_round(const struct plan *plan, size_t chunk, struct step_sink *sink)
 {
-    struct team rail = team_of_seat(plan, seat_of(plan->layout, plan->root));
+    struct team column = team_of_seat(plan, seat_of(plan->layout, plan->root));
     struct data data = output(plan, chunk_of(plan, chunk));
-    int leader = housemate(plan, rail.seat);
+    int leader = housemate(plan, column.seat);
 
     if (plan->rank != leader) {
         yield_recv(sink, leader, last_use(data));
         return;
     }
-    binomial_broadcast(&rail, plan->layout->host_of[plan->root],
+    binomial_broadcast(&column, plan->layout->host_of[plan->root],
                        last_use_if(lives_alone(plan), data), sink);
     yield_send_to_host(sink, plan, data);
 }
 
 static void barrier_round(const struct plan *plan, size_t round, struct step_sink *sink)
 {
-    struct team rail = team_of_seat(plan, 0);
+    struct team column = team_of_seat(plan, 0);
     int leader = housemate(plan, 0);
 
     if (plan->rank != leader) {
@@ -74,7 +74,7 @@ static void barrier_round(const struct plan *plan, size_t round, struct step_sin
     }
     for (int seat = 1; seat < own_host_size(plan); seat++)
         yield_recv(sink, housemate(plan, seat), nothing());
-    doubling_barrier(&rail, sink);
+    doubling_barrier(&column, sink);
     yield_send_to_host(sink, plan, nothing());
 }
 
@@ -105,7 +105,7 @@ void hierarchical_prepare(struct plan *plan)
         plan->chain = chain_across(1, log2_down(hosts));
         plan->yield_round = broadcast_round;
     } else if (plan->collective == COLLECTIVE_ALLREDUCE && suits_doubling(plan)) {
-        cut_plan(plan, count_rails(plan, SLICE_MIN_BYTES), 1, plan->chunk_bytes);
+        cut_plan(plan, count_columns(plan, SLICE_MIN_BYTES), 1, plan->chunk_bytes);
         plan->rounds = plan->chunks;
         plan->scratch_bytes = (HOST_SUM_SLOT + 1) * plan->slot_bytes;
         plan->chain = chain_across(2, doubling_hops(hosts));

@@ -31,8 +31,8 @@ static inline int smallest_host_size(const struct layout *layout)
     return smallest;
 }
 
-/* As many rails as every host has a rank for, and as get least_bytes each. */
-static inline int count_rails(const struct plan *plan, size_t least_bytes)
+/* As many columns as every host has a rank for, and as get least_bytes each. */
+static inline int count_columns(const struct plan *plan, size_t least_bytes)
 {
     if (plan_bytes(plan) < 2 * least_bytes)
         return 1;

@@ -1,6 +1,6 @@
 /* The ring of hosts: `hierarchical` for large allreduces, allgather and reduce-scatter.
  *
- * A piece goes round as in ring.c, but it stops only once on each host, at the rank on its rail:
+ * A piece goes round as in ring.c, but it stops only once on each host, at the rank in its column:
  * its carrier there. On the first lap a carrier adds the inputs of its whole host, which it pulls
  * in the same pass. On the second it hands the result to the whole host. Host 0's piece, of three:
  *
@@ -13,14 +13,14 @@
  * their own. Housemates offer their inputs a round before a stop, and collect a round after it.
  * Two lanes run a round apart, so that one has a piece on the wire while the other starts anew.
  *
- * A block's rail is its rank's seat. If some host has more ranks than there are rails, its blocks
- * set out in several batches.
+ * A block's column is its rank's seat. If some host has more ranks than there are columns, its
+ * blocks set out in several batches.
  */
 #include "sched/hierarchical.h"
 
 #define LANES 2
 
-enum { FIRST_STOP, STOPS, RAILS, BATCHES }; /* notes */
+enum { FIRST_STOP, STOPS, COLUMNS, BATCHES }; /* notes */
 
 /* A piece at one stop on this host. */
 struct visit {
@@ -29,8 +29,8 @@ struct visit {
     struct piece piece;
 };
 
-/* What this host has on a rail, at some time in a lane. */
-static bool find_visit(const struct plan *plan, int lane, size_t time, int rail,
+/* What this host has in a column, at some time in a lane. */
+static bool find_visit(const struct plan *plan, int lane, size_t time, int column,
                        struct visit *visit)
 {
     const struct layout *layout = plan->layout;
@@ -38,8 +38,8 @@ static bool find_visit(const struct plan *plan, int lane, size_t time, int rail,
     size_t chunk = trip / plan->notes[BATCHES], batch = trip % plan->notes[BATCHES];
     int stop = (int)(plan->notes[FIRST_STOP] + time % plan->notes[STOPS]);
     int home = wrap(own_host(plan) - (1 + stop) % layout->hosts, layout->hosts);
-    int rails = (int)plan->notes[RAILS], seat = (int)batch * rails + rail;
-    int slice = plan_has_blocks(plan) ? host_rank(layout, home, seat) : home * rails + rail;
+    int columns = (int)plan->notes[COLUMNS], seat = (int)batch * columns + column;
+    int slice = plan_has_blocks(plan) ? host_rank(layout, home, seat) : home * columns + column;
 
     if (seat >= host_size(layout, home) || chunk >= chunks_in(plan, slice))
         return false;
@@ -103,21 +103,21 @@ static void carry(const struct plan *plan, struct visit visit, size_t slot, stru
 /* A lane's round r offers for its time r, carries for time r - 1, and collects for time r - 2. */
 static void lane_round(const struct plan *plan, int lane, size_t round, struct step_sink *sink)
 {
-    int rails = (int)plan->notes[RAILS];
+    int columns = (int)plan->notes[COLUMNS];
     struct visit visit;
 
-    for (int rail = 0; round >= 2 && rail < rails; rail++)
-        if (find_visit(plan, lane, round - 2, rail, &visit) && hands_out_result(plan, visit) &&
+    for (int column = 0; round >= 2 && column < columns; column++)
+        if (find_visit(plan, lane, round - 2, column, &visit) && hands_out_result(plan, visit) &&
             carrier(plan, visit, 0) != plan->rank)
             yield_recv(sink, carrier(plan, visit, 0), last_use(output(plan, visit.piece)));
 
-    for (int rail = 0; round >= 1 && rail < rails; rail++)
-        if (find_visit(plan, lane, round - 1, rail, &visit) &&
+    for (int column = 0; round >= 1 && column < columns; column++)
+        if (find_visit(plan, lane, round - 1, column, &visit) &&
             carrier(plan, visit, 0) == plan->rank)
             carry(plan, visit, 2 * (size_t)lane + round % 2, sink);
 
-    for (int rail = 0; rail < rails; rail++)
-        if (find_visit(plan, lane, round, rail, &visit) && takes_inputs(plan, visit) &&
+    for (int column = 0; column < columns; column++)
+        if (find_visit(plan, lane, round, column, &visit) && takes_inputs(plan, visit) &&
             carrier(plan, visit, 0) != plan->rank)
             yield_send(sink, input(plan, visit.piece), carrier(plan, visit, 0));
 }
@@ -142,13 +142,14 @@ void host_ring_prepare(struct plan *plan)
     const struct layout *layout = plan->layout;
     int hosts = layout->hosts;
     bool blocks = plan_has_blocks(plan);
-    int rails = blocks ? smallest_host_size(layout) : count_rails(plan, hosts * CHUNK_MIN_BYTES);
+    int columns =
+        blocks ? smallest_host_size(layout) : count_columns(plan, hosts * CHUNK_MIN_BYTES);
 
-    cut_plan(plan, hosts * rails, LANES, plan->chunk_bytes);
+    cut_plan(plan, hosts * columns, LANES, plan->chunk_bytes);
     plan->notes[FIRST_STOP] = plan_is(plan, REDUCTIONS) ? 0 : home_stop(plan);
     plan->notes[STOPS] = blocks ? hosts : 2 * hosts - 1;
-    plan->notes[RAILS] = rails;
-    plan->notes[BATCHES] = blocks ? divide_up(largest_host_size(layout), rails) : 1;
+    plan->notes[COLUMNS] = columns;
+    plan->notes[BATCHES] = blocks ? divide_up(largest_host_size(layout), columns) : 1;
 
     size_t trips = plan->chunks * plan->notes[BATCHES], lanes = MIN(trips, LANES);
     int crossings = (int)plan->notes[STOPS] - 1, local_hops = blocks ? 1 : 2;

@@ -12,19 +12,19 @@
  */
 #include "sched/algorithms.h"
 
-struct tuning {
+struct limits {
     size_t one_shot_bytes; /* the most that a rank pulls from all its peers in one shot */
     int one_shot_ranks;    /* beyond this, all-to-all flags cost more than a second wait */
     struct direct_cut cut;
 };
 
-static const struct tuning SPACIOUS = {
+static const struct limits SPACIOUS = {
     .one_shot_bytes = 32 * KIB,
     .one_shot_ranks = 16,
     .cut = {.slice_min_bytes = 2 * KIB, .piece_max_bytes = 256 * KIB, .wanted_chunks = 2},
 };
 
-static const struct tuning CROWDED = {
+static const struct limits CROWDED = {
     .one_shot_bytes = 128 * KIB,
     .one_shot_ranks = 32,
     .cut = {.slice_min_bytes = 16 * KIB, .piece_max_bytes = 512 * KIB, .wanted_chunks = 1},
@@ -60,9 +60,9 @@ static void one_shot_round(const struct plan *plan, size_t round, struct step_si
     }
 }
 
-static void prepare_one_shot(struct plan *plan, const struct tuning *tuning)
+static void prepare_one_shot(struct plan *plan, const struct limits *limits)
 {
-    cut_chunks(plan, tuning->cut.piece_max_bytes);
+    cut_chunks(plan, limits->cut.piece_max_bytes);
     plan->rounds = plan->chunks + stage_lag(plan);
     if (shows_a_copy(plan))
         plan->scratch_bytes = plan->slot_bytes + slots_in_turn(plan, COPY_SLOTS);
@@ -85,17 +85,17 @@ void local_prepare(struct plan *plan)
     if (likely(tiny_prepare(plan)))
         return;
 
-    const struct tuning *tuning = plan->layout->crowded ? &CROWDED : &SPACIOUS;
+    const struct limits *limits = plan->layout->crowded ? &CROWDED : &SPACIOUS;
     int size = plan->layout->size;
-    bool are_few = size <= tuning->one_shot_ranks;
-    bool is_small = (size - 1) * plan_bytes(plan) <= tuning->one_shot_bytes;
+    bool are_few = size <= limits->one_shot_ranks;
+    bool is_small = (size - 1) * plan_bytes(plan) <= limits->one_shot_bytes;
 
     if (plan->collective == COLLECTIVE_BARRIER && are_few)
         prepare_one_round(plan, flags_round);
     else if (plan->collective == COLLECTIVE_BARRIER)
         doubling_prepare(plan);
     else if (plan->collective == COLLECTIVE_ALLREDUCE && are_few && is_small)
-        prepare_one_shot(plan, tuning);
+        prepare_one_shot(plan, limits);
     else
-        direct_prepare_cut(plan, &tuning->cut);
+        direct_prepare_cut(plan, &limits->cut);
 }

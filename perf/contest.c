@@ -9,7 +9,6 @@
 #include "config/tuning_file.h"
 #include "perf/heat.h"
 #include "perf/options.h"
-#include "sched/cut.h"
 
 #define FIRST_BLOCK_BYTES 16
 /* A size stands for the class that it starts, and for the one below. */

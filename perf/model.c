@@ -11,7 +11,6 @@
 #include "base/text.h"
 #include "config/tuning_file.h"
 #include "perf/flag.h"
-#include "sched/cut.h"
 #include "tools/command.h"
 
 #define RANKS_MAX 16384

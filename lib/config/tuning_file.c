@@ -11,7 +11,6 @@
 #include "config/file.h"
 #include "config/span.h"
 #include "config/table.h"
-#include "sched/cut.h"
 
 #define HEADING "verbena-tuning"
 #define FIELDS_MAX 4

@@ -1,6 +1,5 @@
 /* The choice of algorithm: what was measured, or else the cheapest, apart from a few rules about
  * what prices do not show. */
-#include "sched/cut.h"
 #include "sched/tuning.h"
 
 /* Up to here, `local` is tuned by measurement, which beats a model. */

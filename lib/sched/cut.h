@@ -22,29 +22,6 @@ struct piece {
     size_t offset, count;
 };
 
-#define COLLECTIVE_BIT(name) (1U << COLLECTIVE_##name)
-#define REDUCTIONS                                                                                 \
-    (COLLECTIVE_BIT(ALLREDUCE) | COLLECTIVE_BIT(REDUCE) | COLLECTIVE_BIT(REDUCE_SCATTER))
-#define INPUT_IN_BLOCKS                                                                            \
-    (COLLECTIVE_BIT(REDUCE_SCATTER) | COLLECTIVE_BIT(SCATTER) | COLLECTIVE_BIT(ALLTOALL))
-#define OUTPUT_IN_BLOCKS                                                                           \
-    (COLLECTIVE_BIT(ALLGATHER) | COLLECTIVE_BIT(GATHER) | COLLECTIVE_BIT(ALLTOALL))
-
-static inline bool plan_is(const struct plan *plan, unsigned collectives)
-{
-    return collectives >> plan->collective & 1;
-}
-
-static inline bool plan_has_blocks(const struct plan *plan)
-{
-    return plan_is(plan, INPUT_IN_BLOCKS) || plan_is(plan, OUTPUT_IN_BLOCKS);
-}
-
-static inline size_t plan_bytes(const struct plan *plan)
-{
-    return plan->count * plan->element_size;
-}
-
 /* The most bytes that an element takes on its way. Raw ones widen too, if premultiplied. */
 static inline size_t plan_width(const struct plan *plan)
 {

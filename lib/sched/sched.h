@@ -18,6 +18,15 @@ enum collective {
 
 extern const char *const collective_names[COLLECTIVE_COUNT + 1]; /* ends in NULL */
 
+/* Sets of collectives, for plan_is. */
+#define COLLECTIVE_BIT(name) (1U << COLLECTIVE_##name)
+#define REDUCTIONS                                                                                 \
+    (COLLECTIVE_BIT(ALLREDUCE) | COLLECTIVE_BIT(REDUCE) | COLLECTIVE_BIT(REDUCE_SCATTER))
+#define INPUT_IN_BLOCKS                                                                            \
+    (COLLECTIVE_BIT(REDUCE_SCATTER) | COLLECTIVE_BIT(SCATTER) | COLLECTIVE_BIT(ALLTOALL))
+#define OUTPUT_IN_BLOCKS                                                                           \
+    (COLLECTIVE_BIT(ALLGATHER) | COLLECTIVE_BIT(GATHER) | COLLECTIVE_BIT(ALLTOALL))
+
 /* The agreed topology. A host is a set of ranks that map each other's memory. */
 struct layout {
     int size, hosts;
@@ -63,6 +72,21 @@ struct plan {
     size_t chunks, slices, piece_max, slot_bytes; /* see cut.h */
     size_t notes[8];                              /* what else the algorithm worked out once */
 };
+
+static inline bool plan_is(const struct plan *plan, unsigned collectives)
+{
+    return collectives >> plan->collective & 1;
+}
+
+static inline bool plan_has_blocks(const struct plan *plan)
+{
+    return plan_is(plan, INPUT_IN_BLOCKS) || plan_is(plan, OUTPUT_IN_BLOCKS);
+}
+
+static inline size_t plan_bytes(const struct plan *plan)
+{
+    return plan->count * plan->element_size;
+}
 
 /* What a message and a byte cost. Integers, so that every rank prices alike. */
 struct link_cost {

@@ -5,10 +5,10 @@
 #include "base/clock.h"
 #include "base/heap.h"
 #include "perf/flag.h"
-#include "perf/flag_table.h"
 #include "perf/json.h"
 #include "perf/traffic.h"
 #include "tools/command.h"
+#include "tools/flag_table.h"
 #include "transport/verbs/verbs.h"
 
 /* A sample is the mean of a batch, since the clock costs as much as a call. */

@@ -7,9 +7,9 @@
 #include "config/endpoint.h"
 #include "config/name_filter.h"
 #include "perf/flag.h"
-#include "perf/flag_table.h"
 #include "perf/traffic.h"
 #include "tools/command.h"
+#include "tools/flag_table.h"
 
 #define ITERATIONS_MAX 100000000
 #define SECONDS_MAX 604800

@@ -7,11 +7,11 @@
 
 #include "base/heap.h"
 #include "perf/flag.h"
-#include "perf/flag_table.h"
 #include "perf/json.h"
 #include "perf/traffic.h"
 #include "perf/verdict.h"
 #include "tools/command.h"
+#include "tools/flag_table.h"
 
 #define RANKS_MAX 2048 /* rank 0 holds the square of it */
 #define DEPTH 16

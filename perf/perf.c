@@ -14,7 +14,7 @@
 #include "perf/sweep.h"
 #include "perf/tune.h"
 #include "tools/command.h"
-#include "tools/launch.h"
+#include "tools/run/launch.h"
 
 static const struct perf_test tests[] = {
     {"allreduce", sweep_main, &collective_allreduce, "every rank gets the reduction"},

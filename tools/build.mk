@@ -13,4 +13,4 @@ $(BUILD)/tests/tools-rank $(BUILD)/tests/chaos-rank: $(INTERNAL)
 	@mkdir -p $(@D)
 	$(LINK) -o $@ $(filter %.o,$^) $(INTERNAL) $(LIBS)
 
-$(BUILD)/tests/tools: $(call objects,tools/spawn_environment.c) | $(COMMAND) $(BUILD)/tests/tools-rank
+$(BUILD)/tests/tools: $(call objects,tools/run/environment.c) | $(COMMAND) $(BUILD)/tests/tools-rank

@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "tools/spawn_environment.h"
+#include "tools/run/environment.h"
 
 void puppets_prepare(void)
 {

@@ -1,0 +1,120 @@
+/* verbena mem: a memory dump as tables, or as a picture. */
+#include <getopt.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/printable.h"
+#include "base/text.h"
+#include "tools/command.h"
+#include "tools/mem/dump.h"
+
+#define HOLDERS_SHOWN 20
+
+static const char usage[] =
+    "usage: verbena mem FILE [--svg]\n\n"
+    "Prints the totals, fragmentation, bins and largest holders of a memory dump, which\n"
+    "VERBENA_MEMORY_DUMP or vb_dump_memory wrote.\n\n"
+    "  --svg       print a picture of the regions in place of the tables\n"
+    "  -h, --help  print this\n";
+
+static void print_amount(const char *heading, size_t bytes, size_t count, const char *noun)
+{
+    printf("%-15s%s in %zu %s%s", heading, text_bytes(bytes).text, count, noun,
+           count == 1 ? "" : "s");
+}
+
+static void print_totals(const struct mem_dump *dump)
+{
+    const Tensorflow__MemAllocatorStats *stats = dump->message->stats;
+    printf("%-15s%s\n", "allocator", mem_shown_name(dump->message->allocator_name));
+    print_amount("size", dump->used.bytes + dump->free.bytes, dump->region_count, "region");
+    putchar('\n');
+    print_amount("in use", dump->used.bytes, dump->used.chunks, "chunk");
+    printf(", for requests of %s\n", text_bytes(dump->requested_bytes).text);
+    print_amount("free", dump->free.bytes, dump->free.chunks, "chunk");
+    printf(", the largest %s\n", text_bytes(dump->largest_free).text);
+    if (dump->held.chunks) {
+        print_amount("held", dump->held.bytes, dump->held.chunks, "free chunk");
+        puts(", until pending Work ends");
+    }
+    printf("%-15s%.1f%%\n", "fragmentation", 100 * dump->fragmentation);
+    printf("%-15s%s\n", "peak in use", text_bytes(stats->peak_bytes_in_use).text);
+    printf("%-15s%" PRId64 ", the largest %s\n", "allocations", stats->num_allocs,
+           text_bytes(stats->largest_alloc_size).text);
+}
+
+static void print_bins(const struct mem_dump *dump)
+{
+    printf("\n%3s %10s %12s %11s %12s %11s\n", "bin", "from", "used chunks", "used", "free chunks",
+           "free");
+    for (int bin = 0; bin < BIN_COUNT; bin++) {
+        struct mem_tally used = dump->used_by_bin[bin], unused = dump->free_by_bin[bin];
+        if (used.chunks || unused.chunks)
+            printf("%3d %10s %12zu %11s %12zu %11s\n", bin, text_bytes(CHUNK_GRANULE << bin).text,
+                   used.chunks, text_bytes(used.bytes).text, unused.chunks,
+                   text_bytes(unused.bytes).text);
+    }
+}
+
+/* The name comes last, where neither its width nor its direction can move another column. */
+static void print_holders(const struct mem_dump *dump)
+{
+    printf("\n%10s %7s %8s %13s  %s\n", "in use", "share", "chunks", "steps", "holder");
+    for (size_t i = 0; i < MIN(dump->holder_count, HOLDERS_SHOWN); i++) {
+        const struct mem_holder *holder = &dump->holders[i];
+        struct short_text steps = {""};
+        text_append(steps.text, sizeof steps.text, "%" PRIu64, holder->first_step);
+        if (holder->last_step != holder->first_step)
+            text_append(steps.text, sizeof steps.text, "-%" PRIu64, holder->last_step);
+        printf("%10s %6.1f%% %8zu %13s  %s\n", text_bytes(holder->used.bytes).text,
+               100.0 * (double)holder->used.bytes / (double)dump->used.bytes, holder->used.chunks,
+               steps.text, mem_shown_name(holder->name));
+    }
+    if (dump->holder_count > HOLDERS_SHOWN)
+        printf("and %zu more\n", dump->holder_count - HOLDERS_SHOWN);
+}
+
+static int show(const char *path, bool svg)
+{
+    struct mem_dump dump;
+    vb_status status = mem_dump_load(path, &dump);
+    if (status != VB_OK) {
+        char shown[PATH_MAX];
+        printable_copy(shown, sizeof shown, path);
+        command_complain("%s: %s", shown, vb_last_error());
+    } else if (svg) {
+        mem_print_svg(&dump);
+    } else {
+        print_totals(&dump);
+        if (dump.region_count)
+            print_bins(&dump);
+        if (dump.holder_count)
+            print_holders(&dump);
+    }
+    mem_dump_free(&dump);
+    return status == VB_OK ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+int mem_main(int argc, char **argv)
+{
+    static const struct option options[] = {
+        {"svg", no_argument, NULL, 's'}, {"help", no_argument, NULL, 'h'}, {0}};
+    bool svg = false;
+    for (int code; (code = getopt_long(argc, argv, ":h", options, NULL)) != -1;) {
+        if (code == 'h') {
+            fputs(usage, stdout);
+            return EXIT_SUCCESS;
+        }
+        if (code != 's')
+            return command_bad_option(code, argv);
+        svg = true;
+    }
+    if (optind == argc)
+        return command_misuse(argv[0], "name a memory dump");
+    if (optind + 1 < argc)
+        return command_misuse(argv[0], "name one file only%s",
+                              svg ? " (the picture goes to stdout)" : "");
+    return show(argv[optind], svg);
+}

@@ -1,0 +1,166 @@
+#include "tools/run/environment.h"
+
+#include <inttypes.h>
+#include <sodium.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/socket.h"
+#include "config/endpoint.h"
+#include "config/table.h"
+#include "group/vitals.h"
+
+#define LOOPBACK "127.0.0.1"
+#define TOKEN_BYTES 32
+
+/* An outer job's or a pod's values would mislead the ranks. Those that hold are set anew. */
+static const char *const inherited[] = {
+    "RANK",
+    "WORLD_SIZE",
+    "MASTER_ADDR",
+    "MASTER_PORT",
+    "TORCHELASTIC_USE_AGENT_STORE",
+    "TORCHELASTIC_RESTART_COUNT",
+    "VERBENA_JOB",
+    "VERBENA_JOB_TYPE",
+    "VERBENA_RDZV_ENDPOINT",
+    "VERBENA_RDZV_BACKEND",
+    "VERBENA_MIN_REPLICAS",
+    "VERBENA_MAX_REPLICAS",
+    "VERBENA_NPROC_PER_NODE",
+};
+
+/* What flags, PET_* variables and the job's file came to. */
+static const char *const settled[] = {
+    "VERBENA_JOB_ID",       "VERBENA_RDZV_ENDPOINT", "VERBENA_RDZV_BACKEND",
+    "VERBENA_MIN_REPLICAS", "VERBENA_MAX_REPLICAS",  "VERBENA_NPROC_PER_NODE",
+};
+
+static vb_status PRINTF_LIKE(2) set_variable(const char *name, const char *format, ...)
+{
+    char value[SETTING_TEXT_MAX];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(value, sizeof value, format, arguments);
+    va_end(arguments);
+    return setenv(name, value, 1) ? FAIL(VB_ERR_NOMEM, "cannot set %s: %m", name) : VB_OK;
+}
+
+/* The kernel hands a bound port to nobody who asks for a free one. With SO_REUSEADDR on both
+ * sockets, and this one not listening, a rank can still listen there. */
+vb_status environment_reserve_port(int *port)
+{
+    struct address address;
+    TRY(address_parse(LOOPBACK, 0, &address));
+    int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0), on = 1;
+    if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) ||
+        bind(fd, &address.any, address.length))
+        return FAIL(VB_ERR_SYSTEM, "cannot reserve a port on " LOOPBACK ": %m");
+    address = socket_own_address(fd);
+    *port = address_port(&address);
+    return VB_OK;
+}
+
+static vb_status export_token(void)
+{
+    const char *given = getenv("VERBENA_TOKEN");
+    if (given && span_of(given).length)
+        return VB_OK;
+    uint8_t secret[TOKEN_BYTES];
+    char token[2 * TOKEN_BYTES + 1];
+    if (getentropy(secret, sizeof secret))
+        return FAIL(VB_ERR_SYSTEM, "cannot make a token: %m");
+    return set_variable("VERBENA_TOKEN", "%s",
+                        sodium_bin2hex(token, sizeof token, secret, sizeof secret));
+}
+
+/* A job that has no endpoint stays on this node, and nobody else may come in. */
+static vb_status export_private_store(const struct job *job, struct endpoint *store)
+{
+    const struct settings *settings = job->options.settings;
+    *store = (struct endpoint){LOOPBACK};
+    TRY(environment_reserve_port(&store->port));
+    if (settings->elastic)
+        TRY(set_variable("VERBENA_RDZV_ENDPOINT", LOOPBACK ":%d", store->port));
+    if (!settings->job_id[0])
+        TRY(set_variable("VERBENA_JOB_ID", "run-%d-%" PRIx64, job->launcher,
+                         clock_read(CLOCK_REALTIME)));
+    return export_token();
+}
+
+/* Where a program's own rendezvous may meet. No rank can listen at etcd's endpoint. */
+static struct endpoint find_master(const struct settings *settings)
+{
+    struct endpoint endpoints[ENDPOINTS_MAX] = {0};
+    if (settings->master_port && endpoint_parse_host(span_of(settings->master_host), &endpoints[0]))
+        endpoints[0].port = (int)settings->master_port;
+    else if (!settings_use_etcd(settings))
+        endpoints_parse(settings->endpoints, endpoints);
+    return endpoints[0];
+}
+
+static vb_status export_settled(const struct settings *settings)
+{
+    for (size_t i = 0; i < COUNT_OF(settled); i++) {
+        char value[SETTING_TEXT_MAX];
+        setting_format(setting_find(settled[i]), settings, value, sizeof value);
+        if (value[0])
+            TRY(set_variable(settled[i], "%s", value));
+    }
+    return VB_OK;
+}
+
+static bool has_fixed_place(const struct settings *settings)
+{
+    return settings->min_replicas == settings->max_replicas && settings->node_rank >= 0;
+}
+
+vb_status environment_export_job(const struct job *job)
+{
+    const struct settings *settings = job->options.settings;
+    for (size_t i = 0; i < COUNT_OF(inherited); i++)
+        unsetenv(inherited[i]);
+    if (settings->elastic)
+        TRY(export_settled(settings));
+    else if (settings->job_id[0])
+        TRY(set_variable("VERBENA_JOB_ID", "%s", settings->job_id));
+    if (settings->max_restarts >= 0)
+        TRY(set_variable("VERBENA_MAX_RESTARTS", "%" PRId64, settings->max_restarts));
+    TRY(set_variable("LOCAL_WORLD_SIZE", "%d", job->ranks));
+
+    struct endpoint master;
+    if (settings->endpoints[0])
+        master = find_master(settings);
+    else
+        TRY(export_private_store(job, &master));
+    if (!has_fixed_place(settings))
+        return VB_OK;
+    if (master.port) {
+        TRY(set_variable("MASTER_ADDR", "%s", master.host));
+        TRY(set_variable("MASTER_PORT", "%d", master.port));
+    }
+    return set_variable("WORLD_SIZE", "%" PRId64, MAX(settings->max_replicas, 1) * job->ranks);
+}
+
+static vb_status export_page(const char *name, int fd)
+{
+    unsetenv(name);
+    return fd < 0 ? VB_OK : set_variable(name, "%s", vitals_path(getpid(), fd).text);
+}
+
+vb_status environment_export_rank(const struct job *job, int local_rank, int restarts, int vitals,
+                                  int predecessor)
+{
+    const struct settings *settings = job->options.settings;
+    TRY(set_variable("LOCAL_RANK", "%d", local_rank));
+    if (has_fixed_place(settings))
+        TRY(set_variable("RANK", "%" PRId64, settings->node_rank * job->ranks + local_rank));
+    if (settings->elastic)
+        TRY(set_variable("TORCHELASTIC_RESTART_COUNT", "%d", restarts));
+    TRY(export_page("VERBENA_VITALS", vitals));
+    return export_page("VERBENA_PREDECESSOR", predecessor);
+}

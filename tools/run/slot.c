@@ -1,0 +1,85 @@
+#include "tools/run/slot.h"
+
+#include <stdlib.h>
+
+#include "base/fd.h"
+#include "tools/run/environment.h"
+
+static void release_page(struct page *page)
+{
+    if (page->vitals)
+        fd_close(&page->fd);
+    vitals_unmap(&page->vitals);
+}
+
+static bool has_generation(const struct page *page)
+{
+    return page->vitals && page->vitals->size > 0;
+}
+
+static int descriptor(const struct page *page)
+{
+    return page->vitals ? page->fd : -1;
+}
+
+static vb_status turn_page(struct slot *slot)
+{
+    if (has_generation(&slot->page)) {
+        struct page older = slot->predecessor;
+        slot->predecessor = slot->page;
+        slot->page = older;
+    }
+    release_page(&slot->page);
+    vb_status status = vitals_create(&slot->page.vitals, &slot->page.fd);
+    if (status == VB_OK)
+        slot->page.vitals->restarts = slot->restarts;
+    return status;
+}
+
+int slot_fill(struct slot *slot, const struct job *job)
+{
+    if ((job->options.settings->elastic && turn_page(slot) != VB_OK) ||
+        environment_export_rank(job, slot->local_rank, slot->restarts, descriptor(&slot->page),
+                                descriptor(&slot->predecessor)) != VB_OK)
+        return EXIT_FAILURE;
+    return spawn_rank(job, slot->local_rank, &slot->pid);
+}
+
+void slot_release(struct slot *slot)
+{
+    release_page(&slot->page);
+    release_page(&slot->predecessor);
+}
+
+enum vitals_fate slot_fate(const struct slot *slot)
+{
+    return slot->page.vitals ? slot->page.vitals->fate : FATE_OPEN;
+}
+
+bool slot_taken(const struct slot *slot)
+{
+    return slot->page.vitals && slot->page.vitals->member;
+}
+
+int slot_next_restart(const struct slot *slot)
+{
+    int seen = slot->page.vitals ? slot->page.vitals->restarts : 0;
+    return MIN(MAX(seen, slot->restarts), INT32_MAX - 1) + 1;
+}
+
+struct short_text slot_name(const struct slot *slot)
+{
+    struct short_text name = {""};
+    if (has_generation(&slot->page))
+        text_append(name.text, sizeof name.text, "rank %d", slot->page.vitals->rank);
+    else
+        text_append(name.text, sizeof name.text, "%srank %d", slot->page.vitals ? "local " : "",
+                    slot->local_rank);
+    return name;
+}
+
+bool pages_share_generation(const struct page *one, const struct page *other)
+{
+    return has_generation(one) && has_generation(other) && one->vitals->job == other->vitals->job &&
+           one->vitals->generation == other->vitals->generation;
+}

@@ -1,0 +1,34 @@
+/* A local rank's place, which one process after another fills. */
+#pragma once
+
+#include "group/vitals.h"
+#include "tools/run/spawn.h"
+
+struct page {
+    struct vitals *vitals; /* NULL: none */
+    int fd;
+};
+
+struct slot {
+    int local_rank;
+    pid_t pid;    /* 0 while it is empty */
+    int restarts; /* the job's count, as far as this slot knows */
+    int status;   /* the wait status of its last process that ended */
+    /* In an elastic job: the latest process's, and that of the last before it with a generation. */
+    struct page page, predecessor;
+};
+
+/* Starts a process in an empty slot. Returns 0, or an exit status with the last error set. */
+int slot_fill(struct slot *slot, const struct job *job);
+void slot_release(struct slot *slot);
+
+enum vitals_fate slot_fate(const struct slot *slot);
+/* Whether the latest process has taken its page, as one does that goes to the lobby. */
+bool slot_taken(const struct slot *slot);
+/* The count after the latest process's failure. Ranks that fail together, or because of each other,
+ * have seen the same count, and so come to the same. */
+int slot_next_restart(const struct slot *slot);
+/* "rank 3", or "local rank 1" for a process that has no rank yet. */
+struct short_text slot_name(const struct slot *slot);
+
+bool pages_share_generation(const struct page *one, const struct page *other);

@@ -1,0 +1,85 @@
+#include "tools/run/spawn.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "tools/run/environment.h"
+#include "topo/topo.h"
+
+#define EXIT_CANNOT_RUN 126
+#define EXIT_NOT_FOUND 127
+
+/* What a child that cannot become a rank writes to its parent. It fits one atomic write. */
+struct refusal {
+    int exit_code;
+    char reason[ERROR_TEXT_MAX];
+};
+
+vb_status spawn_prepare(struct job *job)
+{
+    TRY(environment_export_job(job));
+    if (!job->options.unbound)
+        TRY(topo_load_cpus(&job->cores));
+    if (job->cores && topo_summarize(job->cores).own_cores < job->ranks) {
+        topo_destroy(job->cores);
+        job->cores = NULL;
+    }
+    return VB_OK;
+}
+
+static vb_status prepare_rank(const struct job *job, int rank)
+{
+    struct topo *cores = job->cores;
+    if (rank > 0 && !freopen("/dev/null", "r", stdin))
+        return FAIL(VB_ERR_SYSTEM, "cannot open /dev/null: %m");
+    if (!cores)
+        return VB_OK;
+    topo_take_share(cores, rank, job->ranks);
+    if (topo_bind(cores) != VB_OK)
+        return FAIL(VB_ERR_SYSTEM, "rank %d %s; try --no-bind", rank, vb_last_error());
+    return VB_OK;
+}
+
+/* Returns only on failure, with an exit status. */
+static int become_rank(const struct job *job, int rank, pid_t parent)
+{
+    setpgid(0, 0);
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (getppid() != parent)
+        return FAIL(EXIT_FAILURE, "the job ended before rank %d started", rank);
+    if (prepare_rank(job, rank) != VB_OK)
+        return EXIT_FAILURE;
+    sigprocmask(SIG_SETMASK, &job->signal_mask, NULL);
+    execvp(job->argv[0], job->argv);
+    return FAIL(errno == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN, "cannot run %s: %m",
+                job->argv[0]);
+}
+
+int spawn_rank(const struct job *job, int rank, pid_t *pid)
+{
+    int report[2];
+    if (pipe2(report, O_CLOEXEC))
+        return FAIL(EXIT_FAILURE, "cannot start rank %d: %m", rank);
+    struct refusal refusal = {0};
+    pid_t parent = getpid(), child = fork();
+    if (child == 0) {
+        refusal.exit_code = become_rank(job, rank, parent);
+        text_copy(refusal.reason, sizeof refusal.reason, vb_last_error());
+        _exit(write(report[1], &refusal, sizeof refusal) < 0 ? EXIT_FAILURE : refusal.exit_code);
+    }
+    close(report[1]);
+    if (child < 0)
+        refusal.exit_code = FAIL(EXIT_FAILURE, "cannot start rank %d: %m", rank);
+    else if (read(report[0], &refusal, sizeof refusal) > 0) /* exec closes it unwritten */
+        error_set("%s", refusal.reason);
+    else
+        *pid = child;
+    close(report[0]);
+    return refusal.exit_code;
+}

@@ -1,0 +1,386 @@
+#include "tools/stats/files.h"
+
+#include <dirent.h>
+#include <fnmatch.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+
+#include "base/clock.h"
+#include "base/heap.h"
+#include "base/printable.h"
+#include "base/text.h"
+#include "tools/command.h"
+
+/* Times up to the year 2116 leave room to add two. */
+#define TIME_MAX (INT64_MAX / 2)
+#define RUNS_LISTED 8
+
+/* ---- Labels ---- */
+
+bool attribute_next(const char **list, struct attribute *attribute)
+{
+    const char *name = *list, *equals = strchr(name, '=');
+    if (!equals)
+        return false;
+    text_copy(attribute->name, MIN(sizeof attribute->name, (size_t)(equals - name) + 1), name);
+    /* The job's name comes last, and may hold anything. */
+    const char *value = equals + 1, *comma = strstr(value, ", ");
+    bool last = !comma || strcmp(attribute->name, "job") == 0;
+    size_t length = last ? strlen(value) : (size_t)(comma - value);
+    *list = last ? "" : comma + 2;
+    length -= last && length && value[length - 1] == ')';
+    text_copy(attribute->value, MIN(sizeof attribute->value, length + 1), value);
+    return true;
+}
+
+static bool take_number(const struct attribute *attribute, const char *name, int base,
+                        uint64_t *number)
+{
+    if (strcmp(attribute->name, name) != 0)
+        return false;
+    *number = strtoull(attribute->value, NULL, base);
+    return true;
+}
+
+static int64_t bounded(int64_t time)
+{
+    return MAX(0, MIN(time, TIME_MAX));
+}
+
+static void read_attributes(struct event *event)
+{
+    struct attribute attribute;
+    for (const char *list = event->attributes; attribute_next(&list, &attribute);) {
+        event->in_step |= take_number(&attribute, "step", 10, &event->step);
+        event->failed |= strcmp(attribute.name, "failed") == 0;
+        take_number(&attribute, "group", 16, &event->group);
+        take_number(&attribute, "sequence", 10, &event->sequence);
+        take_number(&attribute, "bytes", 10, &event->bytes);
+        take_number(&attribute, "ranks", 10, &event->ranks);
+        take_number(&attribute, "batch", 10, &event->batch);
+    }
+}
+
+bool piece_event(const struct piece *piece, size_t index, struct event *event)
+{
+    const Tensorflow__NodeExecStats *node = piece->device->node_stats[index];
+    const char *name = node->node_name, *label = node->timeline_label, *serial = strrchr(name, '_');
+    size_t length = strlen(name);
+    if (node->thread_id == THREAD_HEADER || node->thread_id >= THREAD_COUNT || !serial ||
+        strncmp(label, name, length) != 0 || strncmp(label + length, " = ", 3) != 0)
+        return false;
+    const char *type = label + length + 3, *bracket = strchr(type, '(');
+    if (!bracket)
+        return false;
+
+    *event = (struct event){.thread = node->thread_id, .attributes = bracket + 1};
+    text_copy(event->type, MIN(sizeof event->type, (size_t)(bracket - type) + 1), type);
+    text_copy(event->name, MIN(sizeof event->name, (size_t)(serial - name) + 1), name);
+    if (strcmp(event->name, event->type) == 0)
+        event->name[0] = '\0';
+    printable_copy(event->type, sizeof event->type, event->type);
+    printable_copy(event->name, sizeof event->name, event->name);
+    read_attributes(event);
+
+    event->start = bounded(node->all_start_nanos);
+    event->called = MIN(bounded(node->scheduled_nanos), event->start);
+    event->end = event->start + bounded(node->op_end_rel_nanos);
+    event->arrival = MIN(event->start + bounded(node->op_start_rel_nanos), event->end);
+    event->has_pool = node->n_memory;
+    event->pool_in_use = node->n_memory ? node->memory[0]->allocator_bytes_in_use : 0;
+    return true;
+}
+
+/* ---- Pieces ---- */
+
+static vb_status junk(const struct member *member)
+{
+    return member->offset
+               ? FAIL(VB_ERR_INVALID, "%s is damaged at byte %zu", member->path, member->offset)
+               : FAIL(VB_ERR_INVALID, "%s does not hold Verbena's step statistics", member->path);
+}
+
+static vb_status read_header(const char *list, struct piece *piece)
+{
+    struct member *member = piece->member;
+    uint64_t format = 0, rank = 0, ranks = 0, begin = 0, end = 0;
+    for (struct attribute attribute; attribute_next(&list, &attribute);) {
+        take_number(&attribute, "format", 10, &format);
+        take_number(&attribute, "run", 16, &member->run);
+        take_number(&attribute, "generation", 10, &member->generation);
+        take_number(&attribute, "rank", 10, &rank);
+        take_number(&attribute, "ranks", 10, &ranks);
+        take_number(&attribute, "dropped", 10, &piece->dropped);
+        take_number(&attribute, "begin", 10, &begin);
+        take_number(&attribute, "end", 10, &end);
+        piece->in_step |= take_number(&attribute, "step", 10, &piece->step);
+        if (strcmp(attribute.name, "host") == 0)
+            printable_copy(member->host, sizeof member->host, attribute.value);
+        if (strcmp(attribute.name, "job") == 0)
+            printable_copy(member->job, sizeof member->job, attribute.value);
+    }
+    if (format > STATS_FORMAT)
+        return FAIL(VB_ERR_INVALID, "%s has format %" PRIu64 ", and needs a later Verbena",
+                    member->path, format);
+    if (!format || rank >= ranks || ranks > INT32_MAX)
+        return junk(member);
+    member->rank = rank;
+    member->ranks = ranks;
+    piece->begin = bounded(begin);
+    piece->end = end ? MAX(piece->begin, bounded(end)) : 0;
+    return VB_OK;
+}
+
+static vb_status understand(struct piece *piece)
+{
+    const Tensorflow__DeviceStepStats *device = piece->device;
+    struct member *member = piece->member;
+    if (!device || strncmp(device->device, STATS_DEVICE_PREFIX, strlen(STATS_DEVICE_PREFIX)) != 0)
+        return junk(member);
+    uint64_t id = strtoull(device->device + strlen(STATS_DEVICE_PREFIX), NULL, 16);
+    if (member->offset && id != member->id)
+        return FAIL(VB_ERR_INVALID, "%s holds several members; keep their files apart",
+                    member->path);
+    member->id = id;
+    for (size_t i = 0; i < device->n_thread_names; i++) {
+        const char *bracket = strchr(device->thread_names[i]->value, '(');
+        if (device->thread_names[i]->key == THREAD_HEADER && bracket)
+            return read_header(bracket + 1, piece);
+    }
+    return junk(member);
+}
+
+/* Gives the bytes of the tag and the length, or 0 if the file ends in them. */
+static vb_status read_frame(struct member *member, size_t *frame, size_t *length)
+{
+    int byte = getc(member->file);
+    *frame = *length = 0;
+    /* A host that crashed may leave zeros where its last writes should be. */
+    bool zeros = byte == 0 && member->offset;
+    while (zeros && byte == 0)
+        byte = getc(member->file);
+    if (byte != EOF && (zeros || byte != STATS_PIECE_TAG))
+        return junk(member);
+    for (size_t count = 0; byte != EOF && (byte = getc(member->file)) != EOF; count++) {
+        *length |= (size_t)(byte & 0x7f) << 7 * count;
+        if (*length > STATS_PIECE_MAX || count > 4)
+            return junk(member);
+        if (byte < 0x80) {
+            *frame = count + 2;
+            break;
+        }
+    }
+    return VB_OK;
+}
+
+/* Whether what there is of a piece starts as one does: with field 1, the device's name. */
+static bool starts_well(const uint8_t *bytes, size_t length)
+{
+    return length < 1 ||
+           (bytes[0] == STATS_PIECE_TAG &&
+            (length < 2 || memcmp(bytes + 2, STATS_DEVICE_PREFIX,
+                                  MIN(length - 2, strlen(STATS_DEVICE_PREFIX))) == 0));
+}
+
+/* At the end of the file, and at a torn piece, there is no device. */
+static vb_status read_piece(struct member *member, struct piece *piece)
+{
+    size_t frame, length;
+    *piece = (struct piece){member};
+    TRY(read_frame(member, &frame, &length));
+    uint8_t *bytes = heap_calloc(length, 1);
+    if (!bytes)
+        return VB_ERR_NOMEM;
+    size_t got = frame ? fread(bytes, 1, length, member->file) : 0;
+    bool whole = frame && got == length, plausible = starts_well(bytes, got);
+    if (whole)
+        piece->device = tensorflow__device_step_stats__unpack(NULL, length, bytes);
+    free(bytes);
+    if (ferror(member->file))
+        return FAIL(VB_ERR_SYSTEM, "cannot read %s: %m", member->path);
+    if (!whole)
+        return plausible ? VB_OK : junk(member);
+    TRY(understand(piece));
+    member->offset += frame + length;
+    return VB_OK;
+}
+
+void piece_free(struct piece *piece)
+{
+    if (piece->device)
+        tensorflow__device_step_stats__free_unpacked(piece->device, NULL);
+    piece->device = NULL;
+}
+
+static void finish_member(struct member *member)
+{
+    if (member->offset < member->size)
+        command_complain("%s ends in an unfinished piece of %zu bytes, which is left out",
+                         member->path, member->size - member->offset);
+    fclose(member->file);
+    member->file = NULL;
+}
+
+vb_status folder_next(struct folder *folder, struct piece *piece)
+{
+    for (*piece = (struct piece){0}; !piece->device;) {
+        struct member *behind = NULL;
+        for (struct member *each = folder->members; each < folder->members + folder->count; each++)
+            if (each->file && (!behind || each->reached < behind->reached))
+                behind = each;
+        if (!behind)
+            return VB_OK;
+        TRY(read_piece(behind, piece));
+        if (!piece->device)
+            finish_member(behind);
+    }
+    size_t nodes = piece->device->n_node_stats;
+    piece->member->reached = MAX(
+        piece->end, nodes ? piece->device->node_stats[nodes - 1]->all_start_nanos : piece->begin);
+    return VB_OK;
+}
+
+/* ---- The folder ---- */
+
+static void drop_member(struct member *member)
+{
+    if (member->file)
+        fclose(member->file);
+    free(member->path);
+    *member = (struct member){0};
+}
+
+/* Learns from the first piece whose file it is. It stays open only if it has one. */
+static vb_status open_member(struct member *member)
+{
+    struct stat status;
+    if (stat(member->path, &status) == 0 && !S_ISREG(status.st_mode))
+        return FAIL(VB_ERR_INVALID, "%s is not a file", member->path);
+    if (!(member->file = fopen(member->path, "re")))
+        return FAIL(VB_ERR_SYSTEM, "cannot open %s: %m", member->path);
+    member->size = status.st_size;
+
+    struct piece first;
+    vb_status outcome = read_piece(member, &first);
+    if (outcome == VB_OK && !first.device)
+        finish_member(member);
+    else
+        rewind(member->file);
+    member->reached = first.begin;
+    member->offset = 0;
+    piece_free(&first);
+    return outcome;
+}
+
+bool names_statistics(const char *path)
+{
+    return fnmatch("*" STATS_FILE_ENDING, path, 0) == 0;
+}
+
+static int has_ending(const struct dirent *entry)
+{
+    return names_statistics(entry->d_name);
+}
+
+static vb_status add_member(struct folder *folder, const char *path, const char *name,
+                            const uint64_t *run)
+{
+    struct member *member = &folder->members[folder->count];
+    if (asprintf(&member->path, "%s/%s", path, name) < 0)
+        return FAIL(VB_ERR_NOMEM, "the heap has no room for a path");
+    vb_status status = open_member(member);
+    if (status == VB_OK && member->file && (!run || member->run == *run))
+        folder->count++;
+    else
+        drop_member(member);
+    return status;
+}
+
+static int compare_members(const void *one, const void *other)
+{
+    const struct member *a = one, *b = other;
+    if (a->run != b->run)
+        return a->run < b->run ? -1 : 1;
+    if (a->generation != b->generation)
+        return a->generation < b->generation ? -1 : 1;
+    return a->rank - b->rank;
+}
+
+static vb_status refuse_several_runs(const struct folder *folder, const char *path)
+{
+    char list[ERROR_TEXT_MAX / 2] = "", began[32];
+    int runs = 0;
+    for (int i = 0; i < folder->count; i++) {
+        const struct member *member = &folder->members[i];
+        if ((i && member->run == member[-1].run) || ++runs > RUNS_LISTED)
+            continue;
+        time_t seconds = member->reached / SECOND;
+        strftime(began, sizeof began, "%F %T", localtime(&seconds));
+        text_append(list, sizeof list, "\n  %016" PRIx64 "  %s  %d ranks  %.40s", member->run,
+                    began, member->ranks, member->job);
+    }
+    return FAIL(VB_ERR_INVALID,
+                "%s holds files of %d runs; give each run a folder, or choose one with --run:%s",
+                path, runs, list);
+}
+
+static vb_status settle_members(struct folder *folder, const char *path)
+{
+    struct member *members = folder->members;
+    qsort(members, folder->count, sizeof *members, compare_members);
+    if (members[0].run != members[folder->count - 1].run)
+        return refuse_several_runs(folder, path);
+    folder->origin = NEVER;
+    for (int i = 0; i < folder->count; i++) {
+        if (i && members[i].id == members[i - 1].id)
+            return FAIL(VB_ERR_INVALID, "%s and %s are of the same member; remove one",
+                        members[i - 1].path, members[i].path);
+        members[i].index = i;
+        folder->origin = MIN(folder->origin, members[i].reached);
+    }
+    return VB_OK;
+}
+
+vb_status folder_open(struct folder *folder, const char *path, const uint64_t *run)
+{
+    /* All members' files are open at once. */
+    struct rlimit files;
+    getrlimit(RLIMIT_NOFILE, &files);
+    setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
+
+    *folder = (struct folder){0};
+    struct dirent **entries;
+    int count = scandir(path, &entries, has_ending, alphasort);
+    if (count < 0)
+        return FAIL(VB_ERR_INVALID, "cannot read the folder %s: %m", path);
+    folder->members = heap_calloc(count, sizeof *folder->members);
+    vb_status status = folder->members ? VB_OK : VB_ERR_NOMEM;
+    for (int i = 0; i < count; i++) {
+        if (status == VB_OK)
+            status = add_member(folder, path, entries[i]->d_name, run);
+        free(entries[i]);
+    }
+    free(entries);
+    TRY(status);
+
+    if (count == 0)
+        return FAIL(VB_ERR_INVALID,
+                    "%s has no *" STATS_FILE_ENDING
+                    "; run the job with VERBENA_STEP_STATS set to it",
+                    path);
+    if (folder->count == 0 && run)
+        return FAIL(VB_ERR_INVALID, "%s has no file of the run %016" PRIx64, path, *run);
+    if (folder->count == 0)
+        return FAIL(VB_ERR_INVALID, "the files in %s hold no whole step yet", path);
+    return settle_members(folder, path);
+}
+
+void folder_close(struct folder *folder)
+{
+    for (int i = 0; i < folder->count; i++)
+        drop_member(&folder->members[i]);
+    free(folder->members);
+}

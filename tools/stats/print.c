@@ -1,0 +1,186 @@
+/* The summary as tables. */
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "base/text.h"
+#include "tools/stats/summary.h"
+
+/* A straggler holds the others up for this share of the run, and so many times as long as the
+ * average other member does. */
+#define STRAGGLER_SHARE 0.01
+#define STRAGGLER_LEAD 1.5
+
+static struct short_text duration(double nanos)
+{
+    struct short_text text = {""};
+    if (nanos < MILLISECOND)
+        text_append(text.text, sizeof text.text, "%.1f us", nanos / MICROSECOND);
+    else if (nanos < 10 * SECOND)
+        text_append(text.text, sizeof text.text, "%.1f ms", nanos / MILLISECOND);
+    else
+        text_append(text.text, sizeof text.text, "%.1f s", nanos / SECOND);
+    return text;
+}
+
+static struct short_text bandwidth(const struct totals *totals)
+{
+    struct short_text text = {"-"};
+    if (totals->bus_bytes > 0 && totals->bus_time >= 1)
+        snprintf(text.text, sizeof text.text, "%.3f", totals->bus_bytes / totals->bus_time);
+    return text;
+}
+
+static const char *plural(uint64_t count)
+{
+    return count == 1 ? "" : "s";
+}
+
+static void print_run(const struct summary *summary)
+{
+    const struct folder *folder = summary->folder;
+    const struct member *first = folder->members;
+    printf("Run %016" PRIx64 "%s%s: %d member%s, ", first->run, first->job[0] ? " of " : "",
+           first->job, folder->count, plural(folder->count));
+    if (summary->generations > 1)
+        printf("%" PRIu64 " generations, ", summary->generations);
+    printf("%" PRIu64 " step%s, %" PRIu64 " operation%s in %s\n", summary->step_count,
+           plural(summary->step_count), summary->totals.calls, plural(summary->totals.calls),
+           duration(summary->last_time - folder->origin).text);
+    if (summary->totals.failed)
+        printf("%" PRIu64 " of them failed.\n", summary->totals.failed);
+    if (folder->count < summary->most_ranks)
+        printf("Only %d of %d ranks have a file here, and only they can be named.\n", folder->count,
+               summary->most_ranks);
+    if (summary->dropped)
+        printf("%" PRIu64 " records were dropped, because they could not be written in time.\n",
+               summary->dropped);
+}
+
+static int compare_operations(const void *one, const void *other)
+{
+    const struct totals *a = &(*(struct operation_row *const *)one)->totals;
+    const struct totals *b = &(*(struct operation_row *const *)other)->totals;
+    double excess = a->wait + a->transfer - b->wait - b->transfer;
+    return (excess < 0) - (excess > 0);
+}
+
+static void print_heading(const char *title, size_t shown, uint64_t count)
+{
+    printf("\n%s", title);
+    if (shown < count)
+        printf(" (the %zu longest of %" PRIu64 "; --all shows all)", shown, count);
+    putchar('\n');
+}
+
+static void print_operations(struct summary *summary)
+{
+    size_t shown = MIN(summary->operation_count, summary->rows_max);
+    qsort(summary->operations, summary->operation_count, sizeof(struct operation_row *),
+          compare_operations);
+    print_heading("By operation, for a mean call", shown, summary->operation_count);
+    printf("%-14s %10s %9s %7s %10s %10s %10s %9s  %s\n", "operation", "size", "calls", "failed",
+           "queue", "wait", "transfer", "bus GB/s", "name");
+    for (size_t i = 0; i < shown; i++) {
+        const struct operation_row *row = summary->operations[i];
+        const struct totals *totals = &row->totals;
+        printf("%-14s %10s %9" PRIu64 " %7" PRIu64 " %10s %10s %10s %9s%s%s\n", row->type,
+               row->is_rest ? "-" : text_bytes(row->bytes).text, totals->calls, totals->failed,
+               duration(totals->queue / totals->calls).text,
+               duration(totals->wait / totals->calls).text,
+               duration(totals->transfer / totals->calls).text, bandwidth(totals).text,
+               row->name[0] ? "  " : "", row->name);
+    }
+}
+
+static int compare_order(const void *one, const void *other)
+{
+    uint64_t a = ((const struct step_row *)one)->order, b = ((const struct step_row *)other)->order;
+    return (a > b) - (a < b);
+}
+
+static void print_steps(struct summary *summary)
+{
+    qsort(summary->steps, summary->kept_steps, sizeof *summary->steps, compare_order);
+    print_heading("By step, for a mean rank", summary->kept_steps, summary->step_count);
+    printf("%10s %10s %9s %7s %10s %10s %9s  %s\n", "step", "time", "calls", "failed", "wait",
+           "transfer", "bus GB/s", "waited for");
+    for (size_t i = 0; i < summary->kept_steps; i++) {
+        const struct step_row *step = &summary->steps[i];
+        const struct blame *worst = step->suspects;
+        for (size_t suspect = 1; suspect < COUNT_OF(step->suspects); suspect++)
+            if (step->suspects[suspect].delay > worst->delay)
+                worst = &step->suspects[suspect];
+        int members = MAX(step->ends, 1);
+        printf("%10" PRIu64 " %10s %9" PRIu64 " %7" PRIu64 " %10s %10s %9s", step->number,
+               step->ends ? duration(step_row_time(step)).text : "unfinished", step->totals.calls,
+               step->totals.failed, duration(step->totals.wait / members).text,
+               duration(step->totals.transfer / members).text, bandwidth(&step->totals).text);
+        if (worst->member)
+            printf("  rank %d, %s", worst->rank, duration(worst->delay).text);
+        putchar('\n');
+    }
+}
+
+static void print_members(const struct summary *summary)
+{
+    bool transfers = false;
+    for (int i = 0; i < summary->folder->count; i++)
+        transfers |= summary->members[i].transfers != 0;
+    printf("\nBy member, in all\n%5s %-16s %9s %10s %10s %14s", "rank", "member", "steps", "waited",
+           "came last", "others waited");
+    if (transfers)
+        printf(" %10s %10s", "sent", "received");
+    puts("  host");
+    for (int i = 0; i < summary->folder->count; i++) {
+        const struct member *member = &summary->folder->members[i];
+        const struct member_row *row = &summary->members[i];
+        printf("%5d %016" PRIx64 " %9" PRIu64 " %10s %10" PRIu64 " %14s", member->rank, member->id,
+               row->steps, duration(row->wait).text, row->late, duration(row->delay).text);
+        if (transfers)
+            printf(" %10s %10s", text_bytes(row->sent_bytes).text,
+                   text_bytes(row->received_bytes).text);
+        printf("  %s\n", member->host);
+    }
+}
+
+static void print_straggler(const struct summary *summary)
+{
+    const struct folder *folder = summary->folder;
+    const struct member_row *worst = summary->members;
+    double all = 0;
+    for (int i = 0; i < folder->count; i++) {
+        all += summary->members[i].delay;
+        if (summary->members[i].delay > worst->delay)
+            worst = &summary->members[i];
+    }
+    /* Steps that were not recorded do not count. */
+    double recorded =
+        summary->step_count ? summary->step_time : summary->last_time - folder->origin;
+    if (worst->delay <= STRAGGLER_SHARE * recorded ||
+        worst->delay * (folder->count - 1) < STRAGGLER_LEAD * (all - worst->delay)) {
+        puts("\nNo straggler: no rank stands out for making the others wait.");
+        return;
+    }
+    const struct member *member = &folder->members[worst - summary->members];
+    printf("\nStraggler: rank %d (on %s, member %016" PRIx64 "). The others waited ", member->rank,
+           member->host, member->id);
+    if (worst->steps)
+        printf("%s a step for it, ", duration(worst->delay / worst->steps).text);
+    printf("%s %s, which is %.0f%% of all waiting for a late rank.\n", duration(worst->delay).text,
+           worst->steps ? "in all" : "for it", 100 * worst->delay / all);
+}
+
+void summary_print(struct summary *summary)
+{
+    print_run(summary);
+    if (summary->operation_count)
+        print_operations(summary);
+    if (summary->kept_steps)
+        print_steps(summary);
+    print_members(summary);
+    if (summary->operation_count)
+        print_straggler(summary);
+    else
+        puts("\nNo operation was recorded. VERBENA_TRACE_LEVEL=hardware leaves them out.");
+}

@@ -1,0 +1,81 @@
+/* Sums of a run's events: by operation, by step and by member. */
+#pragma once
+
+#include "base/list.h"
+#include "tools/stats/files.h"
+
+/* Over all ranks' calls. Times are in nanoseconds. */
+struct totals {
+    uint64_t calls, failed;
+    double queue, wait, transfer;
+    double bus_bytes, bus_time;
+};
+
+struct operation_row {
+    char type[32], name[72];
+    uint64_t bytes;
+    bool is_rest; /* it stands for all that found no row */
+    struct totals totals;
+};
+
+/* How long others waited for a member. */
+struct blame {
+    const struct member *member;
+    int rank;
+    double delay;
+};
+
+struct step_row {
+    uint64_t number, order;
+    struct list node;
+    int ranks, ends;
+    double time; /* of the members that have ended it */
+    struct totals totals;
+    struct blame suspects[4]; /* the worst so far */
+};
+
+struct member_row {
+    uint64_t steps, late; /* how many collectives waited for it */
+    double wait, delay;
+    uint64_t transfers, sent_bytes, received_bytes;
+};
+
+struct summary {
+    const struct folder *folder;
+    size_t rows_max; /* of steps, of which the slowest stay */
+    struct totals totals;
+    uint64_t dropped, generations;
+    int64_t last_time;
+    int most_ranks;
+
+    struct member_row *members;
+    struct operation_row **operations;
+    size_t operation_count;
+    struct step_row *steps;
+    size_t kept_steps, step_capacity;
+    uint64_t step_count;
+    double step_time; /* of all steps, for a mean rank */
+
+    /* Trees for tsearch, and their items oldest first. */
+    void *operation_tree, *step_tree, *meeting_tree;
+    struct list open_steps, meetings;
+    size_t open_step_count, attendances;
+};
+
+/* summary_free follows in any case. */
+vb_status summary_init(struct summary *summary, const struct folder *folder, size_t rows_max);
+void summary_free(struct summary *summary);
+
+/* A piece comes before its events. */
+vb_status summary_add_piece(struct summary *summary, const struct piece *piece);
+vb_status summary_add_event(struct summary *summary, const struct member *member,
+                            const struct event *event);
+vb_status summary_finish(struct summary *summary);
+
+/* print.c */
+void summary_print(struct summary *summary);
+
+static inline double step_row_time(const struct step_row *step)
+{
+    return step->ends ? step->time / step->ends : 0;
+}

@@ -1,0 +1,155 @@
+/* All ranks are asked at once, each as soon as somebody has named it. */
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+
+#include "base/clock.h"
+#include "base/heap.h"
+#include "group/addresses.h"
+#include "tools/status/census.h"
+
+static void knock(struct contact *contact);
+
+static void give_up(struct contact *contact, const char *problem)
+{
+    text_copy(contact->problem, sizeof contact->problem, problem);
+    connection_close(&contact->call);
+}
+
+/* A rank that reached the store over loopback offers a loopback address. For a rank that did not,
+ * that means the store's host. */
+static bool locate_door(struct contact *contact, const Verbena__Card *card,
+                        const Verbena__Card *informant)
+{
+    struct address found[RESOLVED_MAX];
+    if (address_parse(card->address, (int)card->door_port, &contact->door) != VB_OK)
+        return false;
+    if (!address_is_loopback(&contact->door) || card->host == informant->host ||
+        (address_parse(informant->address, 0, found) == VB_OK && address_is_loopback(found)))
+        return true;
+    struct endpoint store = contact->access->store;
+    if (!store.host[0])
+        text_copy(store.host, sizeof store.host, card->host_name);
+    store.port = (int)card->door_port;
+    if (!addresses_resolve(&store, found))
+        return false;
+    contact->door = found[0];
+    return true;
+}
+
+static void meet_members(struct contact *informant, const Verbena__Report *report)
+{
+    const Verbena__Generation *generation = report->generation;
+    for (size_t rank = 0; rank < generation->n_members; rank++) {
+        const Verbena__Card *card = generation->members[rank];
+        struct contact *contact = census_lookup(informant->census, card->id);
+        bool is_new = !contact;
+        if (is_new && !(contact = census_add(informant->census, card->id, informant->access)))
+            return;
+        if (contact->size && contact->generation > generation->number)
+            continue;
+        contact->job = generation->job;
+        contact->generation = generation->number;
+        contact->rank = (int)rank;
+        contact->size = (int)generation->n_members;
+        contact->introduced = true;
+        text_copy(contact->job_name, sizeof contact->job_name, report->job_name);
+        text_copy(contact->host, sizeof contact->host, card->host_name);
+        if (!is_new)
+            continue;
+        contact->pid = card->pid;
+        if (locate_door(contact, card, report->card))
+            knock(contact);
+        else
+            give_up(contact, vb_last_error());
+    }
+}
+
+/* Every report lists every member, so only the rest is kept. */
+static Verbena__Report *copy_report(const Verbena__Report *report)
+{
+    Verbena__Report brief = *report;
+    Verbena__Generation generation;
+    if (report->generation) {
+        generation = *report->generation;
+        generation.n_members = generation.n_lost = 0;
+        brief.generation = &generation;
+    }
+    uint8_t *bytes = heap_calloc(verbena__report__get_packed_size(&brief), 1);
+    Verbena__Report *copy =
+        bytes ? verbena__report__unpack(NULL, verbena__report__pack(&brief, bytes), bytes) : NULL;
+    free(bytes);
+    return copy;
+}
+
+static void on_report(struct connection *connection, const void *message)
+{
+    struct contact *contact = connection->owner;
+    struct census *census = contact->census;
+    const Verbena__Report *report = message;
+    if (!report->card || report->card->id != contact->id) {
+        give_up(contact, "another process has its port");
+        return;
+    }
+    connection_close(&contact->call);
+    contact->report = copy_report(report);
+    census->incomplete |= !contact->report;
+    text_copy(contact->job_name, sizeof contact->job_name, report->job_name);
+    if (report->generation &&
+        !(contact->introduced && contact->generation == report->generation->number) &&
+        (!census->job_name || !strcmp(census->job_name, report->job_name)))
+        meet_members(contact, report);
+}
+
+static void on_broken(struct connection *connection)
+{
+    give_up(connection->owner, vb_last_error());
+}
+
+static void knock(struct contact *contact)
+{
+    static const struct connection_handler handler = {&verbena__report__descriptor,
+                                                      CONNECTION_MESSAGE_MAX, on_report, on_broken};
+    if (connection_call(&contact->census->loop, &contact->door, contact->access->token, &handler,
+                        contact, &contact->call) != VB_OK) {
+        give_up(contact, vb_last_error());
+        return;
+    }
+    Verbena__Knock message = VERBENA__KNOCK__INIT;
+    message.purpose_case = VERBENA__KNOCK__PURPOSE_STATUS;
+    message.status = true;
+    connection_send(contact->call, &message.base);
+    contact->deadline = clock_after_ms(contact->census->patience_ms);
+}
+
+/* Gives up on those that are overdue. Returns the next deadline, or NEVER if no call is left. */
+static int64_t expire_calls(struct census *census)
+{
+    int64_t now = clock_now(), next = NEVER;
+    list_for_each (contact, &census->contacts, struct contact, node) {
+        if (contact->call && contact->deadline <= now)
+            give_up(contact, "it is stopped, or cut off");
+        if (contact->call)
+            next = MIN(next, contact->deadline);
+    }
+    return next;
+}
+
+vb_status census_ask(struct census *census)
+{
+    struct rlimit descriptors;
+    getrlimit(RLIMIT_NOFILE, &descriptors);
+    descriptors.rlim_cur = descriptors.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &descriptors);
+
+    vb_status status = loop_open(&census->loop);
+    if (status == VB_OK) {
+        list_for_each (contact, &census->contacts, struct contact, node)
+            if (!contact->problem[0])
+                knock(contact);
+        for (int64_t deadline; (deadline = expire_calls(census)) != NEVER;)
+            loop_run(&census->loop, deadline, NULL);
+    }
+    loop_close(&census->loop);
+    return status;
+}

@@ -1,0 +1,66 @@
+/* What `verbena status` knows of the ranks. find.c fills it from this host's processes,
+ * ask.c from the ranks' answers, and waits.c draws the conclusions. */
+#pragma once
+
+#include "base/connection.h"
+#include "config/endpoint.h"
+#include "config/settings.h"
+#include "proto/door.pb-c.h"
+
+/* From a local member's environment. The ranks that it leads to share it. */
+struct access {
+    char token[SETTING_TEXT_MAX];
+    struct endpoint store; /* its host is empty if unknown */
+};
+
+struct contact {
+    struct list node;
+    struct census *census;
+    struct access *access;
+    bool local; /* found on this host; it owns its access */
+
+    uint64_t id;
+    char job_name[SETTING_TEXT_MAX];
+    char host[HOST_NAME_CAPACITY];
+    int64_t pid;
+    /* The latest generation that is known to list it. The size is 0 if there is none. */
+    uint64_t job, generation;
+    int rank, size;
+    bool introduced; /* a report has given that generation's members */
+
+    struct connection *call; /* while its answer is awaited */
+    struct address door;
+    int64_t deadline;
+    Verbena__Report *report; /* without the generation's members; NULL if it gave none */
+    char problem[256];       /* why not */
+};
+
+struct census {
+    struct list contacts;
+    const char *job_name; /* NULL: any */
+    int64_t patience_ms;
+    struct loop loop;
+    bool incomplete; /* memory ran out */
+};
+
+/* A blank contact, or NULL with the census marked as incomplete. */
+struct contact *census_add(struct census *census, uint64_t id, struct access *access);
+struct contact *census_lookup(const struct census *census, uint64_t id);
+
+/* Adds this user's live members on this host: with a pid, only that process or its descendants. */
+vb_status census_find(struct census *census, pid_t pid);
+/* Knocks at their doors, and at those of all the members that they name. */
+vb_status census_ask(struct census *census);
+void census_clear(struct census *census);
+
+/* One job's contacts: the members of its latest generation by rank, then those that were dropped,
+ * then those that wait to join. */
+struct roll {
+    struct contact **contacts;
+    int count, members;
+};
+
+/* Marks, in an array with an entry for each member, those that the member at `index` waits for. */
+void roll_find_awaited(const struct roll *roll, int index, bool *awaited);
+/* The operation that it has been in for longest, or NULL. */
+const Verbena__Activity *contact_operation(const struct contact *contact);

@@ -1,0 +1,152 @@
+/* Every member holds its vitals open, so /proc shows where the members are. */
+#include <dirent.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "base/heap.h"
+#include "group/vitals.h"
+#include "tools/run/keeper.h"
+#include "tools/status/census.h"
+
+static struct short_text proc_path(pid_t pid, const char *file)
+{
+    struct short_text path = {""};
+    text_append(path.text, sizeof path.text, "/proc/%d/%s", pid, file);
+    return path;
+}
+
+/* What follows the prefix in the first record that has it, or else "". */
+static void read_record(pid_t pid, const char *file, char separator, const char *prefix,
+                        char value[SETTING_TEXT_MAX])
+{
+    value[0] = '\0';
+    FILE *stream = fopen(proc_path(pid, file).text, "re");
+    if (!stream)
+        return;
+    char *record = NULL;
+    for (size_t capacity = 0; !value[0] && getdelim(&record, &capacity, separator, stream) > 0;) {
+        if (strncmp(record, prefix, strlen(prefix)) != 0)
+            continue;
+        struct span rest = span_of(record + strlen(prefix));
+        text_append(value, SETTING_TEXT_MAX, "%.*s", rest.length, rest.start);
+    }
+    free(record);
+    fclose(stream);
+}
+
+static bool descends_from(pid_t pid, pid_t ancestor)
+{
+    while (pid > 0 && pid != ancestor) {
+        char parent[SETTING_TEXT_MAX];
+        read_record(pid, "status", '\n', "PPid:", parent);
+        pid = (pid_t)strtol(parent, NULL, 10);
+    }
+    return pid == ancestor;
+}
+
+static bool is_keeper(pid_t pid)
+{
+    char name[SETTING_TEXT_MAX];
+    read_record(pid, "status", '\n', "Name:", name);
+    return !strcmp(name, KEEPER_NAME);
+}
+
+static bool shares_network(pid_t pid)
+{
+    struct stat own, other;
+    return stat("/proc/self/ns/net", &own) || stat(proc_path(pid, "ns/net").text, &other) ||
+           own.st_ino == other.st_ino;
+}
+
+static void read_access(pid_t pid, struct access *access)
+{
+    const char *variable = getenv("VERBENA_TOKEN");
+    struct span given = span_of(variable ? variable : "");
+    if (given.length)
+        text_append(access->token, sizeof access->token, "%.*s", given.length, given.start);
+    else
+        read_record(pid, "environ", '\0', "VERBENA_TOKEN=", access->token);
+
+    char text[SETTING_TEXT_MAX];
+    struct endpoint endpoints[ENDPOINTS_MAX];
+    read_record(pid, "environ", '\0', "VERBENA_RDZV_ENDPOINT=", text);
+    if (endpoints_parse(text, endpoints) == 1) {
+        access->store = endpoints[0];
+    } else {
+        read_record(pid, "environ", '\0', "MASTER_ADDR=", text);
+        endpoint_parse_host(span_of(text), &access->store);
+    }
+}
+
+static void locate_door(struct contact *contact, const struct vitals *vitals)
+{
+    int port = vitals->port;
+    char host[sizeof vitals->address] = "";
+    memcpy(host, vitals->address, port ? sizeof host - 1 : 0);
+    if (!port || address_parse(host, port, &contact->door) != VB_OK)
+        text_copy(contact->problem, sizeof contact->problem, "it has not reached the endpoint yet");
+    else if (address_is_loopback(&contact->door) && !shares_network((pid_t)contact->pid))
+        text_copy(contact->problem, sizeof contact->problem,
+                  "it is in another network namespace; run this there");
+}
+
+static void add_member(struct census *census, pid_t pid, const struct vitals *vitals)
+{
+    char job_name[SETTING_TEXT_MAX];
+    read_record(pid, "environ", '\0', "VERBENA_JOB_ID=", job_name);
+    struct access *access = heap_calloc(1, sizeof *access);
+    struct contact *contact = access ? census_add(census, vitals->member, access) : NULL;
+    if (!contact) {
+        census->incomplete = true;
+        free(access);
+        return;
+    }
+    read_access(pid, access);
+    contact->local = true;
+    contact->pid = pid;
+    text_copy(contact->job_name, sizeof contact->job_name, job_name);
+    gethostname(contact->host, sizeof contact->host - 1);
+    contact->size = vitals->size;
+    contact->job = vitals->job;
+    contact->generation = vitals->generation;
+    contact->rank = vitals->rank;
+    locate_door(contact, vitals);
+}
+
+static void search_process(struct census *census, pid_t pid)
+{
+    DIR *descriptors = opendir(proc_path(pid, "fd").text);
+    if (!descriptors)
+        return;
+    for (struct dirent *entry; (entry = readdir(descriptors));) {
+        struct vitals *vitals;
+        int fd = (int)strtol(entry->d_name, NULL, 10);
+        if (vitals_open(vitals_path(pid, fd).text, &vitals, NULL) != VB_OK)
+            continue;
+        if (vitals->member && !census_lookup(census, vitals->member) && !vitals_gone(vitals))
+            add_member(census, pid, vitals);
+        vitals_unmap(&vitals);
+    }
+    closedir(descriptors);
+}
+
+vb_status census_find(struct census *census, pid_t pid)
+{
+    DIR *processes = opendir("/proc");
+    if (!processes)
+        return FAIL(VB_ERR_SYSTEM, "cannot list /proc: %m");
+    for (struct dirent *entry; (entry = readdir(processes));) {
+        pid_t candidate = (pid_t)strtol(entry->d_name, NULL, 10);
+        struct stat folder;
+        if (candidate > 0 && stat(proc_path(candidate, "").text, &folder) == 0 &&
+            folder.st_uid == geteuid() && (!pid || descends_from(candidate, pid)) &&
+            !is_keeper(candidate))
+            search_process(census, candidate);
+    }
+    closedir(processes);
+    return VB_OK;
+}

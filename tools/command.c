@@ -5,8 +5,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 
-#include "base/error.h"
+#include "config/span.h"
 
 #define SECONDS_MAX 86400
 
@@ -30,6 +31,14 @@ int command_misuse(const char *subcommand, const char *format, ...)
     va_end(arguments);
     command_complain("%s; see `verbena %s --help`", text, subcommand);
     return EXIT_USAGE;
+}
+
+int command_conclude(vb_status status)
+{
+    if (status == VB_OK)
+        return EXIT_SUCCESS;
+    command_complain("%s", vb_last_error());
+    return EXIT_FAILURE;
 }
 
 int command_bad_option(int code, char **argv)
@@ -75,13 +84,20 @@ vb_status command_config_alone(vb_config **config)
     return status;
 }
 
-vb_status command_parse_seconds(const char *flag, const char *text, int64_t *milliseconds)
+vb_status command_parse_seconds(const char *text, int64_t *milliseconds)
 {
-    char *end;
-    double seconds = strtod(text, &end);
-    if (end == text || end[strspn(end, " \t\r\n")] || !(seconds >= 0 && seconds <= SECONDS_MAX))
-        return FAIL(VB_ERR_INVALID, "%s takes seconds from 0 to %d, not \"%s\"", flag, SECONDS_MAX,
-                    text);
+    double seconds;
+    if (!span_to_real(span_of(text), &seconds) || !(seconds >= 0 && seconds <= SECONDS_MAX))
+        return FAIL(VB_ERR_INVALID, "\"%s\" is not a number of seconds from 0 to %d", text,
+                    SECONDS_MAX);
     *milliseconds = (int64_t)(seconds * 1000);
     return VB_OK;
+}
+
+void command_raise_descriptor_limit(void)
+{
+    struct rlimit limit;
+    getrlimit(RLIMIT_NOFILE, &limit);
+    limit.rlim_cur = limit.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &limit);
 }

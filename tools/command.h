@@ -20,7 +20,9 @@ int status_main(int argc, char **argv);
 void command_complain(const char *format, ...) PRINTF_LIKE(1);
 /* Complains, points to the subcommand's --help, and returns EXIT_USAGE. */
 int command_misuse(const char *subcommand, const char *format, ...) PRINTF_LIKE(2);
-/* The same for the ':' or '?' that getopt_long just returned. Its option string must have the
+/* The exit status for an outcome. It complains of a failure, with the last error. */
+int command_conclude(vb_status status);
+/* A misuse, for the ':' or '?' that getopt_long just returned. Its option string must have the
  * leading ':'. */
 int command_bad_option(int code, char **argv);
 /* Gives each option to `apply`, whose failure is a misuse, as is an argument that is no option.
@@ -32,4 +34,7 @@ int command_parse(int argc, char **argv, const char *letters, const struct optio
 vb_status command_config_alone(vb_config **config);
 
 /* A flag's value in seconds, which may have a fraction. */
-vb_status command_parse_seconds(const char *flag, const char *text, int64_t *milliseconds);
+vb_status command_parse_seconds(const char *text, int64_t *milliseconds);
+
+/* As far as it goes, for a subcommand that holds a descriptor for each rank of a job. */
+void command_raise_descriptor_limit(void);

@@ -1,23 +1,10 @@
 /* verbena config: every setting with its value, origin and meaning. */
-#include <getopt.h>
 #include <jansson.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 
 #include "config/messages.h"
 #include "tools/command.h"
-
-static const char usage[] =
-    "usage: verbena config [--json]\n"
-    "\n"
-    "Shows every setting with its value, origin and meaning, and the fields of config files that\n"
-    "are ignored. It reads the environment, and the files that VERBENA_JOB, VERBENA_CONFIG,\n"
-    "VERBENA_RUN_OPTIONS and VERBENA_BATCHING_OPTIONS name, and fails if any of it is invalid.\n"
-    "\n"
-    "  --json  {\"NAME\": {\"value\": ..., \"origin\": ..., \"meaning\": ...}}, with sizes in "
-    "bytes and\n"
-    "          null for unset. A file's variable also has the list \"ignored\".\n";
+#include "tools/flag_table.h"
 
 /* Room for a value or an origin of which every byte is escaped. */
 struct shown {
@@ -97,32 +84,41 @@ static void print_json(const struct settings *settings, const vb_config *layers)
     json_decref(all);
 }
 
-int config_main(int argc, char **argv)
+static vb_status report(bool as_json)
 {
-    static const struct option options[] = {
-        {"json", no_argument, NULL, 'j'}, {"help", no_argument, NULL, 'h'}, {NULL}};
-    bool as_json = false;
-    for (int code; (code = getopt_long(argc, argv, ":h", options, NULL)) != -1;) {
-        if (code == 'h') {
-            fputs(usage, stdout);
-            return EXIT_SUCCESS;
-        }
-        if (code != 'j')
-            return command_bad_option(code, argv);
-        as_json = true;
-    }
-    if (optind < argc)
-        return command_misuse(
-            argv[0], "\"%s\" is not an option; name a file in VERBENA_JOB or VERBENA_CONFIG",
-            argv[optind]);
-
     struct settings settings;
     vb_config *layers;
-    if (settings_explain(NULL, &settings, &layers) != VB_OK) {
-        command_complain("%s", vb_last_error());
-        return EXIT_FAILURE;
-    }
+    TRY(settings_explain(NULL, &settings, &layers));
     (as_json ? print_json : print_text)(&settings, layers);
     vb_config_destroy(layers);
-    return EXIT_SUCCESS;
+    return VB_OK;
+}
+
+static vb_status take_json(void *as_json, const struct flag_row *row, const char *text)
+{
+    *(bool *)as_json = true;
+    return VB_OK;
+}
+
+int config_main(int argc, char **argv)
+{
+    static const struct flag_row rows[] = {{FLAG_LONG_ONLY, "json", NULL, "write one JSON object"}};
+    static const struct flag_table table = {
+        .rows = rows,
+        .count = COUNT_OF(rows),
+        .about =
+            "Shows every setting with its value, origin and meaning, and the fields of config\n"
+            "files that are ignored. It reads the environment, and the files that VERBENA_JOB,\n"
+            "VERBENA_CONFIG, VERBENA_RUN_OPTIONS and VERBENA_BATCHING_OPTIONS name, and fails if\n"
+            "any of it is invalid.\n\n"
+            "JSON is {\"NAME\": {\"value\": ..., \"origin\": ..., \"meaning\": ...}}, with sizes\n"
+            "in bytes and null for unset. A file's variable also has the list \"ignored\".",
+        .apply = take_json,
+        .surplus_hint = "name a file in VERBENA_JOB or VERBENA_CONFIG",
+    };
+    bool as_json = false;
+    int exit_status;
+    if (!flag_table_parse(&table, argc, argv, &as_json, NULL, &exit_status))
+        return exit_status;
+    return command_conclude(report(as_json));
 }

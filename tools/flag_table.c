@@ -24,16 +24,35 @@ static const struct flag_row *row_at(const struct flag_table *table, size_t inde
     return index < table->count ? &table->rows[index] : &help_row;
 }
 
+/* The first of that code, or NULL. */
+static const struct flag_row *find_row(const struct flag_table *table, int code)
+{
+    for (size_t i = 0; i <= table->count; i++)
+        if (row_at(table, i)->code == code)
+            return row_at(table, i);
+    return NULL;
+}
+
+static struct short_text spell_with_value(const struct flag_row *row)
+{
+    struct short_text spelling = spell(row);
+    if (row->value)
+        text_append(spelling.text, sizeof spelling.text, " %s", row->value);
+    return spelling;
+}
+
 static int print_help(const struct flag_table *table, const char *title)
 {
     printf("usage: verbena %s [OPTION...]%s%s\n\n%s\n\n", title, table->operand ? " " : "",
            table->operand ? table->operand : "", table->about);
+    size_t width = 0;
+    for (size_t i = 0; i <= table->count; i++)
+        if (row_at(table, i)->help)
+            width = MAX(width, strlen(spell_with_value(row_at(table, i)).text));
     for (size_t i = 0; i <= table->count; i++) {
         const struct flag_row *row = row_at(table, i);
-        struct short_text usage = spell(row);
-        text_append(usage.text, sizeof usage.text, " %s", row->value ? row->value : "");
         if (row->help)
-            printf("  %-26s%s\n", usage.text, row->help);
+            printf("  %-*s  %s\n", (int)width, spell_with_value(row).text, row->help);
     }
     return EXIT_SUCCESS;
 }
@@ -41,15 +60,36 @@ static int print_help(const struct flag_table *table, const char *title)
 static void describe_to_getopt(const struct flag_table *table, struct option *longs, char *shorts,
                                size_t capacity)
 {
-    text_copy(shorts, capacity, ":");
+    text_copy(shorts, capacity, table->runs_program ? "+:" : ":");
     for (size_t i = 0; i <= table->count; i++) {
         const struct flag_row *row = row_at(table, i);
-        int colons = !row->help ? optional_argument : row->value ? required_argument : no_argument;
+        int colons = row->value ? required_argument : row->help ? no_argument : optional_argument;
         longs[i] = (struct option){row->name, colons, NULL, row->code};
         if (row->code < FLAG_LONG_ONLY)
             text_append(shorts, capacity, "%c%.*s", row->code, colons, "::");
     }
     longs[table->count + 1] = (struct option){0};
+}
+
+/* For the ':' or '?' that getopt has just returned. Within a word of several letters, optind has
+ * not moved on, so only optopt tells which is wrong. */
+static int refuse_flag(const struct flag_table *table, int code, char **argv)
+{
+    const char *word = argv[optind - 1];
+    if (code == ':')
+        return command_misuse(argv[0], "%s needs a value", word);
+    if (!optopt)
+        return command_misuse(argv[0], "%s is not an option", word);
+    const struct flag_row *row = find_row(table, optopt);
+    return row ? command_misuse(argv[0], "--%s takes no value", row->name)
+               : command_misuse(argv[0], "-%c is not an option", optopt);
+}
+
+static int refuse_surplus(const struct flag_table *table, char **argv)
+{
+    const char *hint = table->surplus_hint;
+    return command_misuse(argv[0], "\"%s\" is not an option%s%s", argv[optind], hint ? "; " : "",
+                          hint ? hint : "");
 }
 
 static bool stop(int *exit_status, int value)
@@ -62,18 +102,17 @@ bool flag_table_parse(const struct flag_table *table, int argc, char **argv, voi
                       const char **operand, int *exit_status)
 {
     struct option longs[table->count + 2];
-    char shorts[3 * table->count + 3];
+    char shorts[3 * table->count + sizeof "+:h"];
     describe_to_getopt(table, longs, shorts, sizeof shorts);
+    __typeof__(getopt_long) *next = table->runs_program ? getopt_long_only : getopt_long;
     optind = 0;
-    for (int code; (code = getopt_long(argc, argv, shorts, longs, NULL)) != -1;) {
-        if (code == '?' || code == ':')
-            return stop(exit_status, command_bad_option(code, argv));
-        if (code == help_row.code)
+    for (int code; (code = next(argc, argv, shorts, longs, NULL)) != -1;) {
+        const struct flag_row *row = find_row(table, code);
+        if (!row)
+            return stop(exit_status, refuse_flag(table, code, argv));
+        if (row == &help_row)
             return stop(exit_status, print_help(table, argv[0]));
-        const struct flag_row *row = table->rows;
-        while (row->code != code)
-            row++;
-        if (code == 'n' && optarg && strcmp(optarg, "p") == 0)
+        if (code == 'n' && !table->runs_program && optarg && strcmp(optarg, "p") == 0)
             return stop(exit_status,
                         command_misuse(argv[0], "the number of ranks is --np, with two dashes"));
         if (table->apply(options, row, optarg) != VB_OK)
@@ -81,8 +120,6 @@ bool flag_table_parse(const struct flag_table *table, int argc, char **argv, voi
                         command_misuse(argv[0], "%s: %s", spell(row).text, vb_last_error()));
     }
     if (table->operand && optind < argc)
-        *operand = argv[optind++];
-    if (optind < argc)
-        return stop(exit_status, command_misuse(argv[0], "\"%s\" is not an option", argv[optind]));
-    return true;
+        *operand = table->runs_program ? argv[optind] : argv[optind++];
+    return optind == argc || table->runs_program || stop(exit_status, refuse_surplus(table, argv));
 }

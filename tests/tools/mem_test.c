@@ -129,7 +129,7 @@ Test(mem, refuses_what_is_no_dump)
 Test(mem, explains_its_usage)
 {
     shell_run(&shell, "verbena mem --help", 0);
-    expect_output(&shell, "usage: verbena mem FILE [--svg]", 1);
+    expect_output(&shell, "usage: verbena mem [OPTION...] FILE", 1);
     shell_run(&shell, "verbena mem", 2);
     shell_run(&shell, "verbena mem dump --png", 2);
     shell_run(&shell, "verbena mem dump --svg out.svg", 2);

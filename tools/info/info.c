@@ -1,19 +1,19 @@
-/* verbena info */
+/* verbena info: the survey of this host, as text or JSON. */
 #include <arpa/inet.h>
-#include <getopt.h>
 #include <jansson.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "base/error.h"
 #include "tools/command.h"
+#include "tools/flag_table.h"
 #include "tools/info/survey.h"
 
-static const char usage[] =
-    "usage: verbena info [--json] [--check]\n\n"
-    "Shows this host's RDMA ports, topology and limits, and what stands in RDMA's way.\n\n"
-    "  --json   write one JSON object\n"
-    "  --check  exit with status 1 if anything stands in RDMA's way\n";
+enum { FLAG_JSON = FLAG_LONG_ONLY, FLAG_CHECK };
+
+struct request {
+    bool as_json, check;
+};
 
 static const char *link_name(const struct verbs_port *port)
 {
@@ -171,38 +171,36 @@ static vb_status report(bool as_json, struct host_survey *survey)
     return VB_OK;
 }
 
+static vb_status take_flag(void *options, const struct flag_row *row, const char *text)
+{
+    struct request *request = options;
+    request->as_json |= row->code == FLAG_JSON;
+    request->check |= row->code == FLAG_CHECK;
+    return VB_OK;
+}
+
 int info_main(int argc, char **argv)
 {
-    static const struct option flags[] = {
-        {"json", no_argument, NULL, 'j'},
-        {"check", no_argument, NULL, 'c'},
-        {"help", no_argument, NULL, 'h'},
-        {0},
+    static const struct flag_row rows[] = {
+        {FLAG_JSON, "json", NULL, "write one JSON object"},
+        {FLAG_CHECK, "check", NULL, "exit with status 1 if anything stands in RDMA's way"},
     };
-    bool as_json = false, check = false;
-    for (int code; (code = getopt_long(argc, argv, ":h", flags, NULL)) != -1;) {
-        switch (code) {
-        case 'j':
-            as_json = true;
-            break;
-        case 'c':
-            check = true;
-            break;
-        case 'h':
-            fputs(usage, stdout);
-            return EXIT_SUCCESS;
-        default:
-            return command_bad_option(code, argv);
-        }
-    }
-    if (optind < argc)
-        return command_misuse("info", "%s is not an option", argv[optind]);
+    static const struct flag_table table = {
+        .rows = rows,
+        .count = COUNT_OF(rows),
+        .about =
+            "Shows this host's RDMA ports, topology and limits, and what stands in RDMA's way.",
+        .apply = take_flag,
+    };
+    struct request request = {0};
+    int exit_status;
+    if (!flag_table_parse(&table, argc, argv, &request, NULL, &exit_status))
+        return exit_status;
 
     struct host_survey survey = {0};
-    vb_status status = report(as_json, &survey);
-    if (status != VB_OK)
-        command_complain("%s", vb_last_error());
-    bool failed = status != VB_OK || (check && survey.obstacle_count);
+    exit_status = command_conclude(report(request.as_json, &survey));
+    if (request.check && survey.obstacle_count)
+        exit_status = EXIT_FAILURE;
     survey_release(&survey);
-    return failed ? EXIT_FAILURE : EXIT_SUCCESS;
+    return exit_status;
 }

@@ -1,5 +1,4 @@
 /* verbena mem: a memory dump as tables, or as a picture. */
-#include <getopt.h>
 #include <inttypes.h>
 #include <limits.h>
 #include <stdio.h>
@@ -8,16 +7,10 @@
 #include "base/printable.h"
 #include "base/text.h"
 #include "tools/command.h"
+#include "tools/flag_table.h"
 #include "tools/mem/dump.h"
 
 #define HOLDERS_SHOWN 20
-
-static const char usage[] =
-    "usage: verbena mem FILE [--svg]\n\n"
-    "Prints the totals, fragmentation, bins and largest holders of a memory dump, which\n"
-    "VERBENA_MEMORY_DUMP or vb_dump_memory wrote.\n\n"
-    "  --svg       print a picture of the regions in place of the tables\n"
-    "  -h, --help  print this\n";
 
 static void print_amount(const char *heading, size_t bytes, size_t count, const char *noun)
 {
@@ -97,24 +90,30 @@ static int show(const char *path, bool svg)
     return status == VB_OK ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
+static vb_status take_svg(void *svg, const struct flag_row *row, const char *text)
+{
+    *(bool *)svg = true;
+    return VB_OK;
+}
+
 int mem_main(int argc, char **argv)
 {
-    static const struct option options[] = {
-        {"svg", no_argument, NULL, 's'}, {"help", no_argument, NULL, 'h'}, {0}};
+    static const struct flag_row rows[] = {
+        {FLAG_LONG_ONLY, "svg", NULL, "print a picture of the regions in place of the tables"},
+    };
+    static const struct flag_table table = {
+        .rows = rows,
+        .count = COUNT_OF(rows),
+        .operand = "FILE",
+        .about = "Prints the totals, fragmentation, bins and largest holders of a memory dump,\n"
+                 "which VERBENA_MEMORY_DUMP or vb_dump_memory wrote.",
+        .apply = take_svg,
+        .surplus_hint = "name one dump (a picture goes to stdout)",
+    };
     bool svg = false;
-    for (int code; (code = getopt_long(argc, argv, ":h", options, NULL)) != -1;) {
-        if (code == 'h') {
-            fputs(usage, stdout);
-            return EXIT_SUCCESS;
-        }
-        if (code != 's')
-            return command_bad_option(code, argv);
-        svg = true;
-    }
-    if (optind == argc)
-        return command_misuse(argv[0], "name a memory dump");
-    if (optind + 1 < argc)
-        return command_misuse(argv[0], "name one file only%s",
-                              svg ? " (the picture goes to stdout)" : "");
-    return show(argv[optind], svg);
+    const char *path = NULL;
+    int exit_status;
+    if (!flag_table_parse(&table, argc, argv, &svg, &path, &exit_status))
+        return exit_status;
+    return path ? show(path, svg) : command_misuse(argv[0], "name a memory dump");
 }

@@ -5,7 +5,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 
 #include "base/clock.h"
@@ -346,11 +345,6 @@ static vb_status settle_members(struct folder *folder, const char *path)
 
 vb_status folder_open(struct folder *folder, const char *path, const uint64_t *run)
 {
-    /* All members' files are open at once. */
-    struct rlimit files;
-    getrlimit(RLIMIT_NOFILE, &files);
-    setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
-
     *folder = (struct folder){0};
     struct dirent **entries;
     int count = scandir(path, &entries, has_ending, alphasort);

@@ -1,20 +1,15 @@
-#include <getopt.h>
+/* verbena stats: one pass over a folder's pieces feeds the summary and the trace. */
 #include <stdlib.h>
 #include <string.h>
 
 #include "tools/command.h"
+#include "tools/flag_table.h"
 #include "tools/stats/summary.h"
 #include "tools/stats/trace.h"
 
 #define ROWS_SHOWN 20
 
-static const char usage[] =
-    "usage: verbena stats DIR [--trace FILE] [--all] [--run ID]\n\n"
-    "Sums up the step statistics that a job wrote with VERBENA_STEP_STATS=DIR: time and bus\n"
-    "bandwidth by operation and by step, and the rank that the others waited for.\n\n"
-    "  --trace FILE  also write all ranks as one Chrome-format trace, for Perfetto\n"
-    "  --all         show every operation and step, and not only the 20 longest\n"
-    "  --run ID      read only this run, where the folder holds several\n";
+enum { FLAG_TRACE = FLAG_LONG_ONLY, FLAG_ALL, FLAG_RUN };
 
 struct request {
     const char *trace;
@@ -67,52 +62,65 @@ static vb_status sum_up(struct folder *folder, const struct request *request)
     return status;
 }
 
-static bool parse_run(const char *text, uint64_t *run)
+static vb_status parse_run(const char *text, uint64_t *run)
 {
     char *end;
-    *run = strtoull(text, &end, 16);
-    return end != text && !end[strspn(end, " \t\r\n")];
+    uint64_t id = strtoull(text, &end, 16);
+    if (end == text || end[strspn(end, " \t\r\n")])
+        return FAIL(VB_ERR_INVALID, "\"%s\" is not a run's id, in hexadecimal", text);
+    *run = id;
+    return VB_OK;
+}
+
+static vb_status take_flag(void *options, const struct flag_row *row, const char *text)
+{
+    struct request *request = options;
+    switch (row->code) {
+    case FLAG_TRACE:
+        request->trace = text;
+        return names_statistics(text)
+                   ? FAIL(VB_ERR_INVALID, "that would overwrite statistics; name a .json file")
+                   : VB_OK;
+    case FLAG_ALL:
+        request->rows = SIZE_MAX;
+        return VB_OK;
+    default:
+        request->chooses_run = true;
+        return parse_run(text, &request->run);
+    }
 }
 
 int stats_main(int argc, char **argv)
 {
-    static const struct option options[] = {{"trace", required_argument, NULL, 't'},
-                                            {"all", no_argument, NULL, 'a'},
-                                            {"run", required_argument, NULL, 'r'},
-                                            {"help", no_argument, NULL, 'h'},
-                                            {0}};
+    static const struct flag_row rows[] = {
+        {FLAG_TRACE, "trace", "FILE",
+         "also write all ranks as one Chrome-format trace, for Perfetto"},
+        {FLAG_ALL, "all", NULL, "show every operation and step, and not only the 20 longest"},
+        {FLAG_RUN, "run", "ID", "read only this run, where the folder holds several"},
+    };
+    static const struct flag_table table = {
+        .rows = rows,
+        .count = COUNT_OF(rows),
+        .operand = "DIR",
+        .about =
+            "Sums up the step statistics that a job wrote with VERBENA_STEP_STATS=DIR: time and\n"
+            "bus bandwidth by operation and by step, and the rank that the others waited for.",
+        .apply = take_flag,
+        .surplus_hint = "name one folder of step statistics",
+    };
     struct request request = {.rows = ROWS_SHOWN};
-    for (int code; (code = getopt_long(argc, argv, ":h", options, NULL)) != -1;) {
-        switch (code) {
-        case 't':
-            request.trace = optarg;
-            break;
-        case 'a':
-            request.rows = SIZE_MAX;
-            break;
-        case 'r':
-            if (!(request.chooses_run = parse_run(optarg, &request.run)))
-                return command_misuse("stats", "--run takes a run's id, in hexadecimal");
-            break;
-        case 'h':
-            fputs(usage, stdout);
-            return EXIT_SUCCESS;
-        default:
-            return command_bad_option(code, argv);
-        }
-    }
-    if (argc - optind != 1)
-        return command_misuse("stats", "name one folder of step statistics");
-    if (request.trace && names_statistics(request.trace))
-        return command_misuse("stats", "--trace would overwrite statistics; name a .json file");
+    const char *path = NULL;
+    int exit_status;
+    if (!flag_table_parse(&table, argc, argv, &request, &path, &exit_status))
+        return exit_status;
+    if (!path)
+        return command_misuse(argv[0], "%s", table.surplus_hint);
 
+    command_raise_descriptor_limit(); /* all members' files are open at once */
     struct folder folder;
-    vb_status status =
-        folder_open(&folder, argv[optind], request.chooses_run ? &request.run : NULL);
+    vb_status status = folder_open(&folder, path, request.chooses_run ? &request.run : NULL);
     if (status == VB_OK)
         status = sum_up(&folder, &request);
-    if (status != VB_OK)
-        command_complain("%s", vb_last_error());
     folder_close(&folder);
-    return status == VB_OK ? EXIT_SUCCESS : EXIT_FAILURE;
+    return command_conclude(status);
 }

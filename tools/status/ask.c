@@ -1,11 +1,11 @@
 /* All ranks are asked at once, each as soon as somebody has named it. */
 #include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
 
 #include "base/clock.h"
 #include "base/heap.h"
 #include "group/addresses.h"
+#include "tools/command.h"
 #include "tools/status/census.h"
 
 static void knock(struct contact *contact);
@@ -137,11 +137,7 @@ static int64_t expire_calls(struct census *census)
 
 vb_status census_ask(struct census *census)
 {
-    struct rlimit descriptors;
-    getrlimit(RLIMIT_NOFILE, &descriptors);
-    descriptors.rlim_cur = descriptors.rlim_max;
-    setrlimit(RLIMIT_NOFILE, &descriptors);
-
+    command_raise_descriptor_limit();
     vb_status status = loop_open(&census->loop);
     if (status == VB_OK) {
         list_for_each (contact, &census->contacts, struct contact, node)

@@ -1,5 +1,4 @@
-/* verbena status */
-#include <getopt.h>
+/* verbena status: takes a census of the ranks, and sorts it into jobs. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -7,17 +6,18 @@
 #include "base/error.h"
 #include "base/heap.h"
 #include "tools/command.h"
+#include "tools/flag_table.h"
 #include "tools/status/show.h"
 
 #define PATIENCE_MS 2000
 
-static const char usage[] =
-    "usage: verbena status [OPTION...] [PID | JOB]\n\n"
-    "Shows what each rank is doing, and for whom it waits, in this user's jobs that have a rank "
-    "on\n"
-    "this host. PID is a rank's or a launcher's, and JOB is a VERBENA_JOB_ID.\n\n"
-    "  --json             write one JSON object\n"
-    "  --timeout SECONDS  how long a rank may take to answer (default 2)\n";
+enum { FLAG_JSON = FLAG_LONG_ONLY, FLAG_TIMEOUT };
+
+struct request {
+    const char *wanted; /* a process or a job; NULL: all */
+    bool as_json;
+    int64_t patience_ms;
+};
 
 /* Until a rank has a generation, only the name and the token tell its job. */
 static bool share_job(const struct contact *one, const struct contact *other)
@@ -94,57 +94,65 @@ static vb_status survey(struct census *census, const char *wanted, json_t *jobs)
     return describe_jobs(census, jobs);
 }
 
-static int show(const char *wanted, bool as_json, int64_t patience_ms)
+static void print_jobs(const json_t *root, bool as_json)
 {
-    struct census census = {.patience_ms = patience_ms};
+    if (as_json) {
+        json_dumpf(root, stdout, JSON_INDENT(2));
+        putchar('\n');
+        return;
+    }
+    const json_t *jobs = json_object_get(root, "jobs");
+    for (size_t i = 0; i < json_array_size(jobs); i++) {
+        fputs(i ? "\n" : "", stdout);
+        status_print(json_array_get(jobs, i));
+    }
+}
+
+static vb_status show(const struct request *request)
+{
+    const char *wanted = request->wanted;
+    struct census census = {.patience_ms = request->patience_ms};
     list_init(&census.contacts);
     json_t *jobs = json_array(), *root = json_pack("{s:o}", "jobs", jobs);
     vb_status status = root ? survey(&census, wanted, jobs) : FAIL(VB_ERR_NOMEM, "memory ran out");
     census_clear(&census);
-    if (status == VB_OK && as_json) {
-        json_dumpf(root, stdout, JSON_INDENT(2));
-        putchar('\n');
-    }
-    for (size_t i = 0; status == VB_OK && !as_json && i < json_array_size(jobs); i++) {
-        fputs(i ? "\n" : "", stdout);
-        status_print(json_array_get(jobs, i));
-    }
+    if (status == VB_OK)
+        print_jobs(root, request->as_json);
     if (status == VB_OK && !json_array_size(jobs))
         status = FAIL(VB_ERR_INVALID, "no rank of this user's on this host %s%s",
                       wanted ? "belongs to a process or job " : "is running", wanted ? wanted : "");
-    if (status != VB_OK)
-        command_complain("%s", vb_last_error());
     json_decref(root);
-    return status == VB_OK ? EXIT_SUCCESS : EXIT_FAILURE;
+    return status;
+}
+
+static vb_status take_flag(void *options, const struct flag_row *row, const char *text)
+{
+    struct request *request = options;
+    if (row->code == FLAG_TIMEOUT)
+        return command_parse_seconds(text, &request->patience_ms);
+    request->as_json = true;
+    return VB_OK;
 }
 
 int status_main(int argc, char **argv)
 {
-    static const struct option flags[] = {
-        {"json", no_argument, NULL, 'j'},
-        {"timeout", required_argument, NULL, 't'},
-        {"help", no_argument, NULL, 'h'},
-        {0},
+    static const struct flag_row rows[] = {
+        {FLAG_JSON, "json", NULL, "write one JSON object"},
+        {FLAG_TIMEOUT, "timeout", "SECONDS", "how long a rank may take to answer (2)"},
     };
-    bool as_json = false;
-    int64_t patience_ms = PATIENCE_MS;
-    for (int code; (code = getopt_long(argc, argv, ":h", flags, NULL)) != -1;) {
-        switch (code) {
-        case 'j':
-            as_json = true;
-            break;
-        case 't':
-            if (command_parse_seconds("--timeout", optarg, &patience_ms) != VB_OK)
-                return command_misuse("status", "%s", vb_last_error());
-            break;
-        case 'h':
-            fputs(usage, stdout);
-            return EXIT_SUCCESS;
-        default:
-            return command_bad_option(code, argv);
-        }
-    }
-    if (argc - optind > 1)
-        return command_misuse("status", "give one process or job, not %d", argc - optind);
-    return show(argv[optind], as_json, patience_ms);
+    static const struct flag_table table = {
+        .rows = rows,
+        .count = COUNT_OF(rows),
+        .operand = "[PID | JOB]",
+        .about =
+            "Shows what each rank is doing, and for whom it waits, in this user's jobs that have\n"
+            "a rank on this host. PID is a rank's or a launcher's, and JOB is a VERBENA_JOB_ID.",
+        .apply = take_flag,
+        .surplus_hint = "give one process or job",
+    };
+    struct request request = {.patience_ms = PATIENCE_MS};
+    int exit_status;
+    if (!flag_table_parse(&table, argc, argv, &request, &request.wanted, &exit_status))
+        return exit_status;
+    return command_conclude(show(&request));
 }

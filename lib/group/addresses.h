@@ -2,10 +2,24 @@
  * resolves to 127.0.1.1, or to a network that the peers are not on. */
 #pragma once
 
+#include "base/socket.h"
 #include "config/endpoint.h"
-#include "group/rendezvous.h"
+#include "config/settings.h"
 
 #define RESOLVED_MAX 16
+
+struct rendezvous_addresses {
+    /* Where this rank should listen: loopback if the endpoint is spelt as loopback, so that a job
+     * on one machine opens nothing to the network; otherwise the wildcard. The port is 0.
+     * Where a loopback endpoint meets VERBENA_SOCKET_IFNAME, it is the offered address. */
+    struct address listen;
+    /* What it should offer its peers: VERBENA_SOCKET_IFNAME's address, or else the one by which it
+     * reaches the store, or else the best interface's. */
+    struct address offer;
+    /* The store's host as this rank reaches it; length 0 with the application's. A rank there
+     * may have offered a loopback address, for which other hosts use this one. */
+    struct address store;
+};
 
 /* Gives how many it found; with none, the last error says why. */
 size_t addresses_resolve(const struct endpoint *endpoint, struct address found[RESOLVED_MAX]);

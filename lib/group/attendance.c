@@ -5,6 +5,7 @@
 #include "base/heap.h"
 #include "base/message.h"
 #include "base/silence.h"
+#include "group/heartbeat.h"
 #include "group/lobby.h"
 
 #define CALL_INTERVAL (200 * MILLISECOND)
@@ -176,9 +177,7 @@ vb_status attendance_tend(struct attendance *attendance)
 {
     const struct settings *settings = attendance->membership->settings;
     int64_t now = clock_now();
-    bool beats = now >= attendance->last_beat + control_beat_interval(settings);
-    if (beats)
-        attendance->last_beat = now;
+    bool beats = heartbeat_take_turn(&attendance->last_beat, settings, now);
     enlist_applicants(attendance);
     list_for_each (attendee, &attendance->everyone, struct attendee, node) {
         if (!attendee->connection) {

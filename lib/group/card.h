@@ -2,7 +2,8 @@
 #pragma once
 
 #include "base/names.h"
-#include "group/rendezvous.h"
+#include "base/socket.h"
+#include "config/settings.h"
 #include "proto/control.pb-c.h"
 
 #define CARD_CPUS_MAX 8192

@@ -1,5 +1,8 @@
 #include "group/control.h"
 
+#include "base/kept_error.h"
+#include "group/failure.h"
+#include "group/heartbeat.h"
 #include "proto/door.pb-c.h"
 
 #define VERDICT_PATIENCE (500 * MILLISECOND)
@@ -36,11 +39,8 @@ static void send_to_hub(struct control *control, Verbena__ToHub__BodyCase kind, 
 Verbena__Failure control_verdict(struct control *control)
 {
     vb_status status = control->status;
-    Verbena__Failure failure = VERBENA__FAILURE__INIT;
-    failure.status = status == VB_ERR_NOMEM || status == VB_ERR_SYSTEM || status == VB_ERR_EVICTED
-                         ? VB_ERR_PEER
-                         : status;
-    failure.text = control->cause;
+    bool is_local = status == VB_ERR_NOMEM || status == VB_ERR_SYSTEM || status == VB_ERR_EVICTED;
+    Verbena__Failure failure = failure_of(is_local ? VB_ERR_PEER : status, control->cause);
     failure.origin = control->roster->rank;
     failure.origin_status = status;
     failure.evicted = control->evicted;
@@ -49,8 +49,8 @@ Verbena__Failure control_verdict(struct control *control)
     return failure;
 }
 
-/* Takes the last error as the cause for now. */
-static Verbena__Failure suspect(struct control *control, vb_status status, int evicted)
+/* Takes the last error as the cause, until the verdict comes. */
+static Verbena__Failure start_failing(struct control *control, vb_status status, int evicted)
 {
     control->status = status;
     control->evicted = evicted;
@@ -65,7 +65,7 @@ static void report(struct control *control, vb_status status, int evicted)
 {
     if (control->state >= CONTROL_LEFT)
         return;
-    Verbena__Failure failure = suspect(control, status, evicted);
+    Verbena__Failure failure = start_failing(control, status, evicted);
     send_to_hub(control, VERBENA__TO_HUB__BODY_FAILURE, &failure);
 }
 
@@ -100,16 +100,11 @@ static void take_verdict(struct control *control, const Verbena__Failure *failur
     settle(control, error_from_peer(status), failure->text);
 }
 
-static bool is_overdue(const struct control *control, int64_t now)
-{
-    return now > clock_add_ms(control->last_beat, control->settings->heartbeat_timeout_ms);
-}
-
 /* A rank that was cut off blames rank 0, which knows better unless it was stopped. */
 void control_take_hearsay(struct control *control, Verbena__Failure failure)
 {
     if (failure.evicted == control->roster->rank && !control->was_away &&
-        !is_overdue(control, clock_now()))
+        !heartbeat_is_overdue(control->last_beat, control->settings))
         failure.evicted = -1;
     take_verdict(control, &failure);
 }
@@ -198,6 +193,11 @@ static void on_question(struct control *control, const Verbena__Question *questi
 
 /* ---- The connection ---- */
 
+static struct address hub_address(const struct roster *roster)
+{
+    return roster_address(roster, 0, roster->cards[0]->door_port);
+}
+
 static void on_message(struct connection *connection, const void *received)
 {
     struct control *control = connection->owner;
@@ -236,7 +236,7 @@ static void on_broken(struct connection *connection)
     const struct roster *roster = control->roster;
     connection_close(&control->connection);
     if (control->state == CONTROL_JOINING) {
-        struct address hub = roster_address(roster, 0, roster->cards[0]->door_port);
+        struct address hub = hub_address(roster);
         error_set("cannot join %s at %s: %s; if it is alive, set VERBENA_SOCKET_IFNAME there",
                   roster_name(roster, 0).text, address_text(&hub).text, vb_last_error());
     } else {
@@ -244,8 +244,7 @@ static void on_broken(struct connection *connection)
     }
     if (control->state != CONTROL_FAILED)
         control->evicted = 0;
-    /* This rank's own finding stands, unless it only blamed a peer, who may have seen this first.
-     */
+    /* This rank's own cause stands, unless it only blamed a peer, who may have seen this first. */
     if (control->state == CONTROL_FAILING && control->status != VB_ERR_PEER)
         set_state(control, CONTROL_FAILED);
     settle(control, VB_ERR_PEER, vb_last_error());
@@ -257,8 +256,7 @@ static const struct connection_handler hub_handler = {&verbena__from_hub__descri
 static vb_status call_hub(struct control *control, vb_status readiness)
 {
     const struct roster *roster = control->roster;
-    char problem[ERROR_TEXT_MAX];
-    text_copy(problem, sizeof problem, vb_last_error());
+    struct kept_error problem = keep_error();
     if (roster->size == 1) {
         control->state = CONTROL_RUNNING;
         control->joined = readiness == VB_OK;
@@ -266,7 +264,7 @@ static vb_status call_hub(struct control *control, vb_status readiness)
     }
     if (roster->rank == 0)
         TRY(hub_serve(&control->hub, roster, control->settings));
-    struct address hub = roster_address(roster, 0, roster->cards[0]->door_port);
+    struct address hub = hub_address(roster);
     TRY(connection_call(control->loop, &hub, control->settings->token, &hub_handler, control,
                         &control->connection));
 
@@ -276,7 +274,8 @@ static vb_status call_hub(struct control *control, vb_status readiness)
     join.generation = roster->generation->number;
     join.rank = roster->rank;
     if (readiness != VB_OK) {
-        failure = suspect(control, FAIL(readiness, "%s", problem), -1);
+        restore_error(&problem);
+        failure = start_failing(control, readiness, -1);
         join.failure = &failure;
     }
     Verbena__Knock knock = VERBENA__KNOCK__INIT;
@@ -326,10 +325,10 @@ void control_close(struct control *control)
 static void beat(struct control *control, int64_t now)
 {
     /* After a pause of its own, this rank may just not have read the others' heartbeats yet. */
-    bool was_paused = now - control->last_beat > 2 * control_beat_interval(control->settings);
+    bool was_paused = now - control->last_beat > 2 * heartbeat_interval(control->settings);
     int64_t timeout_ms = control->settings->heartbeat_timeout_ms;
     int64_t heard_since = was_paused ? 0 : now - MIN(timeout_ms, now / MILLISECOND) * MILLISECOND;
-    control->was_away |= is_overdue(control, now);
+    control->was_away |= heartbeat_is_overdue(control->last_beat, control->settings);
     control->last_beat = now;
     if (control->hub.seats)
         hub_beat(&control->hub, heard_since);
@@ -350,7 +349,7 @@ static void beat(struct control *control, int64_t now)
 static void settle_alone(struct control *control, int64_t now)
 {
     if (control->status == VB_ERR_PEER && control->connection &&
-        now - control->connection->heard > 2 * control_beat_interval(control->settings)) {
+        now - control->connection->heard > 2 * heartbeat_interval(control->settings)) {
         roster_fail_silent(control->roster, 0, control->settings->heartbeat_timeout_ms);
         text_copy(control->cause, sizeof control->cause, vb_last_error());
         if (now >
@@ -362,12 +361,12 @@ static void settle_alone(struct control *control, int64_t now)
 
 int64_t control_tick(struct control *control, int64_t now)
 {
-    if (now >= control->last_beat + control_beat_interval(control->settings))
+    if (now >= control->last_beat + heartbeat_interval(control->settings))
         beat(control, now);
     if (control->state == CONTROL_FAILING && now >= control->verdict_deadline)
         settle_alone(control, now);
 
-    int64_t next = control->last_beat + control_beat_interval(control->settings);
+    int64_t next = control->last_beat + heartbeat_interval(control->settings);
     if (control->state == CONTROL_FAILING)
         next = MIN(next, control->verdict_deadline);
     int64_t hub_next = control->hub.seats ? hub_tick(&control->hub, now) : NEVER;

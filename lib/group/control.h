@@ -84,10 +84,5 @@ void control_dissolve(struct control *control);
 void control_inquire(struct control *control, uint64_t group, uint64_t sequence, int *members,
                      int member_count, int64_t patience_ms, bool urgent);
 
-static inline int64_t control_beat_interval(const struct settings *settings)
-{
-    return MIN(settings->heartbeat_timeout_ms, 4000) * MILLISECOND / 4;
-}
-
 /* Sends heartbeats and acts on deadlines; gives the time to call it again. */
 int64_t control_tick(struct control *control, int64_t now);

@@ -18,9 +18,12 @@
 #include <stdlib.h>
 
 #include "base/heap.h"
+#include "base/kept_error.h"
 #include "base/log.h"
 #include "base/message.h"
 #include "group/attendance.h"
+#include "group/failure.h"
+#include "group/heartbeat.h"
 #include "group/lobby.h"
 #include "group/registry.h"
 #include "group/vote.h"
@@ -38,6 +41,8 @@ static bool is_suspect(const struct control *control, int rank)
     return rank == control->evicted;
 }
 
+/* One that answers is alive, and gets time to call vb_reform. One that has not answered gets two
+ * heartbeats if it is thought to be lost, and otherwise the heartbeat timeout. */
 static bool awaits_member(const struct attendee *member, const struct sitting *sitting, int64_t now)
 {
     const struct membership *membership = member->attendance->membership;
@@ -54,7 +59,7 @@ static bool awaits_member(const struct attendee *member, const struct sitting *s
     }
     if (member->broke)
         return false;
-    return now < member->first_call + 2 * control_beat_interval(settings) ||
+    return now < member->first_call + 2 * heartbeat_interval(settings) ||
            (!is_suspect(control, member->rank) &&
             now < clock_add_ms(sitting->start, settings->heartbeat_timeout_ms));
 }
@@ -117,18 +122,16 @@ static struct count count_heads(const struct attendance *attendance, const struc
     return count;
 }
 
-/* ---- Proposing ---- */
+/* ---- Drawing up the next generation ---- */
 
 /* Ends everyone's wait with the last error. */
 static vb_status adjourn(struct attendance *attendance, vb_status status)
 {
-    char reason[ERROR_TEXT_MAX];
-    text_copy(reason, sizeof reason, vb_last_error());
-    Verbena__Failure failure = VERBENA__FAILURE__INIT;
-    failure.status = status;
-    failure.text = reason;
+    struct kept_error reason = keep_error();
+    Verbena__Failure failure = failure_of(status, reason.text);
     attendance_tell(attendance, VERBENA__MOTION__KIND_ADJOURN, &failure);
-    return FAIL(status, "%s", reason);
+    restore_error(&reason);
+    return status;
 }
 
 static bool follows_failure(const struct attendance *attendance, const struct count *count)
@@ -213,19 +216,19 @@ static void dismiss_unreachable_applicants(struct attendance *attendance)
             lobby_dismiss(attendance->membership->lobby, attendee->card->id);
 }
 
-/* Each of these gives VB_PENDING, with the last error saying what is missing. */
+/* ---- The steps. VB_PENDING means that something is missing, and the last error says what. ---- */
 
 static vb_status lack_quorum(const struct attendance *attendance, const struct count *count)
 {
     const struct roster *roster = attendance->membership->roster;
+    if (count->superseded)
+        return FAIL(VB_ERR_EVICTED, "the job has gone on without %s",
+                    roster_name(roster, roster->rank).text);
     char names[KIB] = "";
     for (int rank = 0, named = 0; rank < roster->size && named < NAMED_MAX; rank++)
         if (!has_voted(&attendance->members[rank]))
             text_append(names, sizeof names, "%s%s", named++ ? ", " : "",
                         roster_name(roster, rank).text);
-    if (count->superseded)
-        return FAIL(VB_ERR_EVICTED, "the job has gone on without %s",
-                    roster_name(roster, roster->rank).text);
     return FAIL(VB_PENDING,
                 "only %d of the %d ranks have voted, and it takes more than half, or half with "
                 "rank 0; the others, such as %s, may be running on beyond reach. With "
@@ -273,7 +276,7 @@ static vb_status decide(struct attendance *attendance)
 bool sitting_was_paused(struct sitting *sitting, const struct settings *settings)
 {
     int64_t gap = clock_now() - sitting->last_look;
-    bool paused = gap > MAX(2 * control_beat_interval(settings), 5 * VIGIL_INTERVAL);
+    bool paused = gap > MAX(2 * heartbeat_interval(settings), 5 * VIGIL_INTERVAL);
     sitting->last_look += gap;
     if (paused) {
         sitting->start += gap;
@@ -282,7 +285,8 @@ bool sitting_was_paused(struct sitting *sitting, const struct settings *settings
     return paused;
 }
 
-/* VB_OK means to look again. */
+/* Takes the next step, if it can; VB_OK means to look again. What an earlier ballot may have
+ * decided must be proposed again as it is, so that waits for nobody beyond the quorum. */
 static vb_status advance(struct attendance *attendance, const struct sitting *sitting)
 {
     struct count count = count_heads(attendance, sitting);
@@ -345,7 +349,7 @@ static vb_status sit(struct attendance *attendance, struct sitting *sitting)
 vb_status convene(struct membership *membership, struct sitting *sitting)
 {
     const struct roster *roster = membership->roster;
-    struct vote own = vote_promise(membership->witness.own, roster->generation->number, 0);
+    struct vote own = vote_enter(membership->witness.own, roster->generation->number);
     sitting->round = MAX(sitting->round, ballot_round(own.promised)) + 1;
     if (sitting->round > BALLOT_ROUNDS)
         return FAIL(VB_ERR_PEER, "the ranks cannot agree who convenes them: some reach each other "

@@ -5,9 +5,8 @@
 /* What one vb_reform remembers from ballot to ballot. */
 struct sitting {
     int64_t start, last_look;
-    int64_t
-        deadline;   /* for a quorum and for the minimum; NEVER until they are all that is missing */
-    unsigned round; /* the best that it has seen */
+    int64_t deadline; /* NEVER until only a quorum or the minimum is missing */
+    unsigned round;   /* the best that it has seen */
 };
 
 /* Whether this process was stopped since the last call. That time counts against nobody. */

@@ -6,6 +6,8 @@
 #include "base/message.h"
 #include "group/membership.h"
 
+#define ASKER_PATIENCE (10 * SECOND)
+
 struct early_rank {
     struct door *door;
     Verbena__Join *join;
@@ -95,7 +97,7 @@ static void on_status(struct membership *membership, struct connection *connecti
     static const struct connection_handler handler = {&verbena__knock__descriptor, 0, ignore,
                                                       drop_asker};
     list_for_each (asker, &membership->door.askers, struct connection, node)
-        if (connection_flushed(asker) || clock_now() > asker->heard + 10 * SECOND)
+        if (connection_flushed(asker) || clock_now() > asker->heard + ASKER_PATIENCE)
             drop_asker(asker);
     connection->handler = &handler;
     list_append(&membership->door.askers, &connection->node);

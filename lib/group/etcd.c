@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "base/heap.h"
+#include "base/text.h"
 #include "group/etcd_http.h"
 
 #define BASE64 sodium_base64_VARIANT_ORIGINAL
@@ -199,9 +200,4 @@ void etcd_close(struct etcd *etcd)
     json_decref(etcd->reply);
     etcd_http_close(etcd->http);
     free(etcd);
-}
-
-struct address etcd_own_address(const struct etcd *etcd)
-{
-    return etcd->answer.own;
 }

@@ -5,9 +5,8 @@
  * may not have taken effect. Any other error, such as a bad certificate, is final. */
 #pragma once
 
-#include "base/socket.h"
 #include "config/settings.h"
-#include "group/rendezvous.h"
+#include "group/blob.h"
 
 struct etcd;
 
@@ -20,8 +19,6 @@ struct etcd_entry {
 vb_status etcd_open(const struct settings *settings, struct etcd **etcd);
 /* NULL does nothing. */
 void etcd_close(struct etcd *etcd);
-/* This end of the connection that carried the last answer. */
-struct address etcd_own_address(const struct etcd *etcd);
 
 vb_status etcd_get(struct etcd *etcd, const char *key, struct etcd_entry *entry);
 vb_status etcd_count(struct etcd *etcd, const char *prefix, int64_t *keys);

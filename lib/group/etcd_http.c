@@ -141,15 +141,6 @@ static vb_status explain(const struct etcd_http *http, CURLcode code)
     return FAIL(VB_ERR_PEER, "%s%s", text, hung_up ? " (is VERBENA_ETCD_TLS right?)" : "");
 }
 
-static vb_status find_own_address(struct etcd_http *http)
-{
-    char *host = NULL;
-    long port = 0;
-    curl.easy_getinfo(http->easy, CURLINFO_LOCAL_IP, &host);
-    curl.easy_getinfo(http->easy, CURLINFO_LOCAL_PORT, &port);
-    return address_parse(host ? host : "", (int)port, &http->answer.own);
-}
-
 static vb_status perform(struct etcd_http *http)
 {
     struct etcd_answer *answer = &http->answer;
@@ -169,7 +160,7 @@ static vb_status perform(struct etcd_http *http)
         return FAIL(VB_ERR_PEER, "HTTP status %ld, %.*s", answer->code,
                     (int)MIN(answer->body.bytes, 200),
                     answer->body.bytes ? (char *)answer->body.data : "");
-    return find_own_address(http);
+    return VB_OK;
 }
 
 /* The URL has the name, which the certificate must match. libcurl also gets the address, since it

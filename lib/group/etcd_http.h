@@ -1,15 +1,15 @@
 /* Carries requests to one of etcd's endpoints, over a connection that it keeps. */
 #pragma once
 
-#include "group/rendezvous.h"
+#include "config/settings.h"
+#include "group/blob.h"
 
 struct etcd_http;
 
 struct etcd_answer {
-    long code;        /* HTTP's */
-    struct blob body; /* valid until the next request */
-    bool repeated;    /* an earlier copy of the request may have arrived too */
-    struct address own;
+    long code;          /* HTTP's */
+    struct blob body;   /* valid until the next request */
+    bool repeated;      /* an earlier copy of the request may have arrived too */
     const char *origin; /* as https://host:port */
 };
 

@@ -13,7 +13,10 @@
 
 void founding_init(struct founding *founding, const struct settings *settings)
 {
-    *founding = (struct founding){settings, false, clock_now(), NEVER, NEVER};
+    *founding = (struct founding){.settings = settings,
+                                  .unclaimed_since = clock_now(),
+                                  .enough_since = NEVER,
+                                  .next_try = NEVER};
 }
 
 static int compare_applicants(const void *one, const void *other)
@@ -30,6 +33,7 @@ void founding_sort(Verbena__Presence **applicants, size_t count)
     qsort(applicants, count, sizeof(Verbena__Presence *), compare_applicants);
 }
 
+/* Of two foundings of the job, the later has had more restarts. */
 static const Verbena__Predecessor *latest_predecessor(Verbena__Presence **applicants, size_t count)
 {
     const Verbena__Presence *latest = NULL;

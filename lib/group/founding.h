@@ -6,7 +6,7 @@
 
 struct founding {
     const struct settings *settings;
-    bool knew_group;
+    bool knew_group;                       /* this lobby has had a member */
     int64_t unclaimed_since, enough_since; /* NEVER while that is not so */
     int64_t next_try;                      /* when only time is missing */
 };

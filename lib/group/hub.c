@@ -5,6 +5,8 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/heap.h"
+#include "group/failure.h"
+#include "group/heartbeat.h"
 #include "group/inquiry.h"
 
 #define MESSAGE_MAX MIB
@@ -15,30 +17,24 @@ static int rank_of(const struct seat *seat)
     return seat - seat->hub->seats;
 }
 
-void hub_send(struct hub *hub, int rank, const Verbena__FromHub *message)
-{
-    if (hub->seats[rank].connection)
-        connection_send(hub->seats[rank].connection, message ? &message->base : NULL);
-}
-
-static void broadcast(struct hub *hub, const Verbena__FromHub *message)
-{
-    for (int rank = 0; rank < hub->roster->size; rank++)
-        hub_send(hub, rank, message);
-}
-
-static Verbena__FromHub failure_message(struct hub *hub)
+void hub_tell(struct hub *hub, int rank, Verbena__FromHub__BodyCase kind, const void *body)
 {
     Verbena__FromHub message = VERBENA__FROM_HUB__INIT;
-    message.body_case = VERBENA__FROM_HUB__BODY_FAILURE;
-    message.failure = &hub->failure;
-    return message;
+    message.body_case = kind;
+    message.failure = (void *)body; /* every case is a pointer in one union */
+    if (hub->seats[rank].connection)
+        connection_send(hub->seats[rank].connection, &message.base);
 }
 
-static bool is_overdue(const struct hub *hub)
+/* NULL is a heartbeat. */
+static void broadcast(struct hub *hub, const ProtobufCMessage *message)
 {
-    return clock_now() > clock_add_ms(hub->last_beat, hub->settings->heartbeat_timeout_ms);
+    for (int rank = 0; rank < hub->roster->size; rank++)
+        if (hub->seats[rank].connection)
+            connection_send(hub->seats[rank].connection, message);
 }
+
+/* ---- The verdict ---- */
 
 /* A host takes all its ranks with it, and the survivors should not wait for each in turn. */
 static size_t list_suspects(struct hub *hub)
@@ -53,35 +49,37 @@ static size_t list_suspects(struct hub *hub)
     return count;
 }
 
-static void announce_failure(struct hub *hub, const Verbena__Failure *failure)
+static void announce_failure(struct hub *hub, Verbena__Failure failure)
 {
     if (hub->ended)
         return;
     /* Ranks that went while rank 0 was stopped went because of that, whomever they blame. */
-    Verbena__Failure own_fault = {.status = VB_ERR_PEER, .origin = -1, .evicted = 0};
-    if (failure->status == VB_ERR_PEER && (hub->was_away || is_overdue(hub))) {
+    if (failure.status == VB_ERR_PEER &&
+        (hub->was_away || heartbeat_is_overdue(hub->last_beat, hub->settings))) {
         roster_fail_silent(hub->roster, 0, hub->settings->heartbeat_timeout_ms);
-        own_fault.text = (char *)vb_last_error();
-        failure = &own_fault;
+        failure = failure_of(VB_ERR_PEER, vb_last_error());
+        failure.evicted = 0;
     }
     hub->ended = true;
-    text_copy(hub->failure_text, sizeof hub->failure_text, failure->text);
-    hub->failure = *failure;
-    hub->failure.base = (ProtobufCMessage)PROTOBUF_C_MESSAGE_INIT(&verbena__failure__descriptor);
-    hub->failure.text = hub->failure_text;
+    text_copy(hub->failure_text, sizeof hub->failure_text, failure.text);
+    hub->failure = failure_of(failure.status, hub->failure_text);
+    hub->failure.origin = failure.origin;
+    hub->failure.origin_status = failure.origin_status;
+    hub->failure.evicted = failure.evicted;
     hub->failure.suspects = hub->suspects;
     hub->failure.n_suspects = list_suspects(hub);
-    Verbena__FromHub message = failure_message(hub);
-    broadcast(hub, &message);
+    for (int rank = 0; rank < hub->roster->size; rank++)
+        hub_tell(hub, rank, VERBENA__FROM_HUB__BODY_FAILURE, &hub->failure);
 }
 
 void hub_fail(struct hub *hub, vb_status status, int evicted)
 {
-    announce_failure(hub, &(Verbena__Failure){.status = status,
-                                              .text = (char *)vb_last_error(),
-                                              .origin = -1,
-                                              .evicted = evicted});
+    Verbena__Failure failure = failure_of(status, vb_last_error());
+    failure.evicted = evicted;
+    announce_failure(hub, failure);
 }
+
+/* ---- What ranks say ---- */
 
 static void announce_milestone(struct hub *hub, Verbena__FromHub__BodyCase milestone)
 {
@@ -89,7 +87,7 @@ static void announce_milestone(struct hub *hub, Verbena__FromHub__BodyCase miles
     message.body_case = milestone;
     message.all_joined = true; /* shares its storage with all_left */
     hub->deadline = NEVER;
-    broadcast(hub, &message);
+    broadcast(hub, &message.base);
 }
 
 static void on_leave(struct hub *hub, struct seat *seat, const Verbena__Leave *leave)
@@ -109,11 +107,8 @@ static void on_leave(struct hub *hub, struct seat *seat, const Verbena__Leave *l
 
 static void tell_time(struct hub *hub, int rank, Verbena__Time time)
 {
-    Verbena__FromHub message = VERBENA__FROM_HUB__INIT;
     time.realtime = clock_read(CLOCK_REALTIME);
-    message.body_case = VERBENA__FROM_HUB__BODY_TIME;
-    message.time = &time;
-    hub_send(hub, rank, &message);
+    hub_tell(hub, rank, VERBENA__FROM_HUB__BODY_TIME, &time);
 }
 
 static void on_message(struct connection *connection, const void *received)
@@ -124,7 +119,7 @@ static void on_message(struct connection *connection, const void *received)
     if (hub->ended)
         return;
     if (message->body_case == VERBENA__TO_HUB__BODY_FAILURE)
-        announce_failure(hub, message->failure);
+        announce_failure(hub, *message->failure);
     else if (message->body_case == VERBENA__TO_HUB__BODY_INQUIRY)
         inquiry_open(hub, rank_of(seat), message->inquiry);
     else if (message->body_case == VERBENA__TO_HUB__BODY_ANSWER)
@@ -157,19 +152,19 @@ void hub_seat(struct hub *hub, struct connection *connection, const Verbena__Joi
     connection->owner = seat;
     hub->joined++;
 
-    if (hub->ended) {
-        Verbena__FromHub failure = failure_message(hub);
-        hub_send(hub, join->rank, &failure);
-    } else if (join->failure) {
-        announce_failure(hub, join->failure);
-    } else if (hub->joined == hub->roster->size) {
+    if (hub->ended)
+        hub_tell(hub, join->rank, VERBENA__FROM_HUB__BODY_FAILURE, &hub->failure);
+    else if (join->failure)
+        announce_failure(hub, *join->failure);
+    else if (hub->joined == hub->roster->size)
         announce_milestone(hub, VERBENA__FROM_HUB__BODY_ALL_JOINED);
-    }
 }
+
+/* ---- Heartbeats and deadlines ---- */
 
 void hub_beat(struct hub *hub, int64_t heard_since)
 {
-    hub->was_away = is_overdue(hub);
+    hub->was_away = heartbeat_is_overdue(hub->last_beat, hub->settings);
     hub->last_beat = clock_now();
     broadcast(hub, NULL);
     for (int rank = 0; rank < hub->roster->size && !hub->ended; rank++) {
@@ -215,6 +210,8 @@ int64_t hub_tick(struct hub *hub, int64_t now)
     int64_t next = inquiries_tick(hub, now);
     return MIN(next, hub->deadline);
 }
+
+/* ---- Opening and closing ---- */
 
 vb_status hub_serve(struct hub *hub, const struct roster *roster, const struct settings *settings)
 {

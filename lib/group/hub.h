@@ -4,6 +4,7 @@
 #pragma once
 
 #include "base/connection.h"
+#include "base/error.h"
 #include "group/roster.h"
 
 #define SUSPECTS_MAX 256
@@ -29,7 +30,7 @@ struct hub {
 
     bool ended; /* all have left, or `failure` is set */
     Verbena__Failure failure;
-    char failure_text[2048];
+    char failure_text[ERROR_TEXT_MAX];
     int suspects[SUSPECTS_MAX];
 };
 
@@ -45,5 +46,5 @@ void hub_beat(struct hub *hub, int64_t heard_since);
 int64_t hub_tick(struct hub *hub, int64_t now);
 
 /* For inquiry.c. */
-void hub_send(struct hub *hub, int rank, const Verbena__FromHub *message);
+void hub_tell(struct hub *hub, int rank, Verbena__FromHub__BodyCase kind, const void *body);
 void hub_fail(struct hub *hub, vb_status status, int evicted); /* with the last error */

@@ -11,10 +11,10 @@
 #define FINDING_FRESHNESS SECOND
 #define NAMED_MAX 6
 
-enum { RANK_QUESTIONED = 1, RANK_ASKED = 2 };
+enum { OWES_ANSWER = 1, AWAITS_FINDING = 2 };
 
-/* The first account of a call that came in. */
-struct witness {
+/* What one rank says that a call was. */
+struct account {
     bool present;
     int rank;
     uint64_t stamp;
@@ -28,10 +28,10 @@ struct inquiry {
     int64_t deadline; /* for the answers; once concluded, for the finding */
     int unanswered, absent;
     char absentees[1536];
-    uint64_t focus;                          /* the last call that the answers give */
-    struct witness witnesses[INQUIRY_CALLS]; /* by calls before that one */
-    struct witness rivals[2]; /* once two accounts of the focus are known to differ */
-    uint8_t ranks[];
+    uint64_t focus;                         /* the last call that the answers give */
+    struct account accounts[INQUIRY_CALLS]; /* the first to come, by calls before that one */
+    struct account rivals[2];               /* once two accounts of the focus are known to differ */
+    uint8_t ranks[];                        /* the flags above */
 };
 
 static void note_absent(struct hub *hub, struct inquiry *inquiry, int rank, const char *why,
@@ -49,16 +49,13 @@ static void send_finding(struct hub *hub, struct inquiry *inquiry, int rank)
     finding.group = inquiry->group;
     finding.sequence = inquiry->sequence;
     finding.absentees = inquiry->absentees;
-    Verbena__FromHub message = VERBENA__FROM_HUB__INIT;
-    message.body_case = VERBENA__FROM_HUB__BODY_FINDING;
-    message.finding = &finding;
-    hub_send(hub, rank, &message);
+    hub_tell(hub, rank, VERBENA__FROM_HUB__BODY_FINDING, &finding);
 }
 
 static void fail_for_mismatch(struct hub *hub, const struct inquiry *inquiry)
 {
-    const struct witness *rivals = inquiry->rivals;
-    const struct witness *low = &rivals[rivals[1].rank < rivals[0].rank],
+    const struct account *rivals = inquiry->rivals;
+    const struct account *low = &rivals[rivals[1].rank < rivals[0].rank],
                          *high = &rivals[low == rivals];
     error_set("ranks disagree %s the group's collective number %llu: %s called %s, %s %s called %s",
               strcmp(low->text, high->text) ? "on" : "before", (unsigned long long)inquiry->focus,
@@ -75,13 +72,13 @@ static void conclude(struct hub *hub, struct inquiry *inquiry)
         return;
     }
     for (int rank = 0; rank < hub->roster->size; rank++)
-        if (inquiry->ranks[rank] & RANK_QUESTIONED)
+        if (inquiry->ranks[rank] & OWES_ANSWER)
             note_absent(hub, inquiry, rank, "does not answer: it is stopped, or cut off", "");
     if (inquiry->absent > NAMED_MAX)
         text_append(inquiry->absentees, sizeof inquiry->absentees, "; and %d more ranks",
                     inquiry->absent - NAMED_MAX);
     for (int rank = 0; rank < hub->roster->size; rank++)
-        if (inquiry->ranks[rank] & RANK_ASKED)
+        if (inquiry->ranks[rank] & AWAITS_FINDING)
             send_finding(hub, inquiry, rank);
     inquiry->concluded = true;
     inquiry->deadline = clock_now() + FINDING_FRESHNESS;
@@ -89,19 +86,16 @@ static void conclude(struct hub *hub, struct inquiry *inquiry)
 
 static void question(struct hub *hub, struct inquiry *inquiry, int rank)
 {
-    if (rank < 0 || rank >= hub->roster->size || inquiry->ranks[rank] & RANK_QUESTIONED)
+    if (rank < 0 || rank >= hub->roster->size || inquiry->ranks[rank] & OWES_ANSWER)
         return;
-    inquiry->ranks[rank] |= RANK_QUESTIONED;
+    inquiry->ranks[rank] |= OWES_ANSWER;
     inquiry->unanswered++;
 
     Verbena__Question body = VERBENA__QUESTION__INIT;
     body.id = inquiry->id;
     body.group = inquiry->group;
     body.sequence = inquiry->focus;
-    Verbena__FromHub message = VERBENA__FROM_HUB__INIT;
-    message.body_case = VERBENA__FROM_HUB__BODY_QUESTION;
-    message.question = &body;
-    hub_send(hub, rank, &message);
+    hub_tell(hub, rank, VERBENA__FROM_HUB__BODY_QUESTION, &body);
 }
 
 void inquiry_open(struct hub *hub, int asker, const Verbena__Inquiry *request)
@@ -114,7 +108,7 @@ void inquiry_open(struct hub *hub, int asker, const Verbena__Inquiry *request)
         if (inquiry->concluded)
             send_finding(hub, inquiry, asker);
         else
-            inquiry->ranks[asker] |= RANK_ASKED;
+            inquiry->ranks[asker] |= AWAITS_FINDING;
         return;
     }
     struct inquiry *inquiry = heap_calloc(1, sizeof *inquiry + hub->roster->size);
@@ -124,7 +118,7 @@ void inquiry_open(struct hub *hub, int asker, const Verbena__Inquiry *request)
     inquiry->group = request->group;
     inquiry->sequence = inquiry->focus = request->sequence;
     inquiry->deadline = deadline;
-    inquiry->ranks[asker] = RANK_ASKED;
+    inquiry->ranks[asker] = AWAITS_FINDING;
     list_prepend(&hub->inquiries, &inquiry->node);
     size_t members = request->n_members ? request->n_members : (size_t)hub->roster->size;
     for (size_t i = 0; i < members; i++)
@@ -137,7 +131,7 @@ static void dig_deeper(struct hub *hub, struct inquiry *inquiry)
     inquiry->id = ++hub->last_question;
     inquiry->unanswered = 0;
     memset(inquiry->ranks, 0, hub->roster->size);
-    memset(inquiry->witnesses, 0, sizeof inquiry->witnesses);
+    memset(inquiry->accounts, 0, sizeof inquiry->accounts);
     question(hub, inquiry, inquiry->rivals[0].rank);
     question(hub, inquiry, inquiry->rivals[1].rank);
 }
@@ -152,8 +146,8 @@ static bool compare_calls(struct hub *hub, struct inquiry *inquiry, int rank,
         const Verbena__Call *call = answer->calls[i];
         if (inquiry->focus - call->sequence >= INQUIRY_CALLS)
             continue;
-        struct witness *first = &inquiry->witnesses[inquiry->focus - call->sequence];
-        struct witness account = {true, rank, call->stamp};
+        struct account *first = &inquiry->accounts[inquiry->focus - call->sequence];
+        struct account account = {true, rank, call->stamp};
         text_copy(account.text, sizeof account.text, call->text);
         if (!first->present) {
             *first = account;
@@ -179,9 +173,9 @@ void inquiry_take_answer(struct hub *hub, int rank, const Verbena__Answer *answe
 {
     list_for_each (inquiry, &hub->inquiries, struct inquiry, node) {
         if (inquiry->id != answer->question || inquiry->concluded ||
-            !(inquiry->ranks[rank] & RANK_QUESTIONED))
+            !(inquiry->ranks[rank] & OWES_ANSWER))
             continue;
-        inquiry->ranks[rank] &= ~RANK_QUESTIONED;
+        inquiry->ranks[rank] &= ~OWES_ANSWER;
         if (compare_calls(hub, inquiry, rank, answer))
             return;
 

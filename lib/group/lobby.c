@@ -3,15 +3,19 @@
 #include <stdlib.h>
 
 #include "base/heap.h"
+#include "base/kept_error.h"
 #include "base/log.h"
 #include "base/message.h"
 #include "base/silence.h"
 #include "base/thread.h"
 #include "group/addresses.h"
+#include "group/failure.h"
+#include "group/heartbeat.h"
 #include "group/locate.h"
 #include "group/vote.h"
 
-#define FIRST_PAUSE (2 * MILLISECOND)
+#define FIRST_PAUSE (2 * MILLISECOND) /* between calls; it doubles */
+#define CONNECT_PATIENCE_MS 500
 
 /* ---- Talking ---- */
 
@@ -127,8 +131,9 @@ static void on_news(struct connection *connection, const void *received)
 static void on_broken(struct connection *connection)
 {
     struct line *line = connection->owner;
-    error_set("no lobby answers at %s, port %d: %s; %s", line->endpoint.host, line->endpoint.port,
-              vb_last_error(), "one of the job's ranks must run on the host of that endpoint");
+    error_set("no lobby answers at %s, port %d: %s; one of the job's ranks must run on the host of "
+              "that endpoint",
+              line->endpoint.host, line->endpoint.port, vb_last_error());
     lobby_note_problem(line->lobby, connection->denied ? VB_ERR_MISMATCH : VB_OK);
     line->refused = true;
     lobby_hang_up(line);
@@ -175,9 +180,11 @@ static bool has_gone_quiet(const struct line *line)
 {
     int64_t timeout_ms = settings_of(line->lobby)->heartbeat_timeout_ms;
     bool connected = socket_wait(line->connection->watch.fd, POLLOUT, 0);
-    return connection_is_silent(line->connection, connected ? timeout_ms : MIN(timeout_ms, 500));
+    return connection_is_silent(line->connection,
+                                connected ? timeout_ms : MIN(timeout_ms, CONNECT_PATIENCE_MS));
 }
 
+/* A member wants every line, and an applicant only those up to the first that answers. */
 static int64_t tend_lines(struct lobby *lobby, bool beats)
 {
     int64_t next = NEVER;
@@ -199,7 +206,7 @@ static int64_t tend_lines(struct lobby *lobby, bool beats)
 
 /* ---- The thread ---- */
 
-/* Whether it differs from what the lobby was told. */
+/* Reads its vitals, and gives whether that differs from what the lobby was told. */
 static bool describe_predecessor(struct lobby *lobby)
 {
     struct vitals *vitals = lobby->membership->witness.predecessor;
@@ -218,14 +225,12 @@ static bool describe_predecessor(struct lobby *lobby)
 static void *attend(void *argument)
 {
     struct lobby *lobby = argument;
-    int64_t interval = control_beat_interval(settings_of(lobby));
+    int64_t interval = heartbeat_interval(settings_of(lobby));
     lock_acquire(lobby->membership->lock);
     while (!lobby->stopping) {
         if (clock_now() >= lobby->next_look)
             lobby_tend_etcd(lobby);
-        bool beats = clock_now() >= lobby->last_beat + interval;
-        if (beats)
-            lobby->last_beat = clock_now();
+        bool beats = heartbeat_take_turn(&lobby->last_beat, settings_of(lobby), clock_now());
         if (describe_predecessor(lobby))
             lobby_say_present(lobby);
         int64_t next = tend_lines(lobby, beats);
@@ -323,11 +328,8 @@ void lobby_dismiss(struct lobby *lobby, uint64_t applicant)
 
 void lobby_finish(struct lobby *lobby, vb_status status)
 {
-    char reason[ERROR_TEXT_MAX];
-    text_copy(reason, sizeof reason, status == VB_OK ? "" : vb_last_error());
-    Verbena__Failure failure = VERBENA__FAILURE__INIT;
-    failure.status = status;
-    failure.text = reason;
+    struct kept_error reason = keep_error();
+    Verbena__Failure failure = failure_of(status, status == VB_OK ? "" : reason.text);
     say_to_all(lobby,
                (Verbena__ToLobby){.kind_case = VERBENA__TO_LOBBY__KIND_FINISH, .finish = &failure});
     /* This process may end before its lobby has read that. */

@@ -7,12 +7,15 @@
 #include "base/heap.h"
 #include "base/message.h"
 #include "base/silence.h"
-#include "group/control.h"
+#include "group/card.h"
+#include "group/failure.h"
 #include "group/founding.h"
+#include "group/heartbeat.h"
 
 /* Changes that come together reach the members as one. */
 #define NEWS_INTERVAL (5 * MILLISECOND)
 
+/* An applicant or a member. */
 struct guest {
     struct lobby_host *host;
     struct list node;
@@ -27,7 +30,7 @@ struct lobby_host {
     struct list members, applicants;
     struct founding founding;
     bool finished;
-    bool stirred; /* since the last news */
+    bool stirred; /* a guest has come, changed or gone since the last news */
     int64_t last_news, last_beat;
 };
 
@@ -60,9 +63,7 @@ static void drop(struct guest *guest)
 /* With the last error. */
 static void refuse(struct guest *guest, vb_status status)
 {
-    Verbena__Failure failure = VERBENA__FAILURE__INIT;
-    failure.status = status;
-    failure.text = (char *)vb_last_error();
+    Verbena__Failure failure = failure_of(status, vb_last_error());
     tell(guest, VERBENA__FROM_LOBBY__KIND_REFUSAL, &failure);
     drop(guest);
 }
@@ -202,7 +203,7 @@ static void on_greeting(void *owner, struct connection *connection, const void *
 
 /* ---- News ---- */
 
-static void found(struct lobby_host *host, Verbena__Generation *generation)
+static void announce_founding(struct lobby_host *host, Verbena__Generation *generation)
 {
     list_for_each (applicant, &host->applicants, struct guest, node) {
         if (generation_find(generation, applicant->presence->card->id) < 0)
@@ -217,13 +218,15 @@ static void found(struct lobby_host *host, Verbena__Generation *generation)
     message_free(&generation);
 }
 
+/* Founds the job if it may. Otherwise it tells the applicants why not, and the members who waits;
+ * `cards` is room for that. */
 static void spread_news(struct lobby_host *host, Verbena__Presence **queue, size_t length,
                         Verbena__Card **cards, bool beats)
 {
     Verbena__Generation *generation = NULL;
     if (founding_try(&host->founding, queue, length, !list_empty(&host->members), &generation) ==
         VB_OK) {
-        found(host, generation);
+        announce_founding(host, generation);
         return;
     }
     Verbena__Queue news = VERBENA__QUEUE__INIT;
@@ -249,6 +252,7 @@ static void spread_news(struct lobby_host *host, Verbena__Presence **queue, size
     }
 }
 
+/* It runs at each heartbeat, so its arrays stay out of the count of heap allocations. */
 static void take_stock(struct lobby_host *host, bool beats)
 {
     size_t length = 0;
@@ -276,10 +280,8 @@ static void drop_silent(struct lobby_host *host, struct list *guests)
 
 int64_t lobby_host_tick(struct lobby_host *host, int64_t now)
 {
-    int64_t interval = control_beat_interval(host->settings);
-    bool beats = now >= host->last_beat + interval;
+    bool beats = heartbeat_take_turn(&host->last_beat, host->settings, now);
     if (beats) {
-        host->last_beat = now;
         drop_silent(host, &host->members);
         drop_silent(host, &host->applicants);
     }
@@ -288,7 +290,8 @@ int64_t lobby_host_tick(struct lobby_host *host, int64_t now)
         host->last_news = now;
         take_stock(host, beats);
     }
-    int64_t next = MIN(host->last_beat + interval, host->founding.next_try);
+    int64_t next =
+        MIN(host->last_beat + heartbeat_interval(host->settings), host->founding.next_try);
     return host->stirred ? MIN(next, host->last_news + NEWS_INTERVAL) : next;
 }
 

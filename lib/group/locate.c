@@ -6,7 +6,6 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/fd.h"
-#include "group/addresses.h"
 
 #define RESOLVE_PAUSE_US 250000
 

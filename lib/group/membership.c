@@ -2,9 +2,11 @@
 
 #include <inttypes.h>
 
+#include "base/kept_error.h"
 #include "base/log.h"
 #include "base/message.h"
 #include "group/convener.h"
+#include "group/heartbeat.h"
 #include "group/lobby.h"
 #include "group/registry.h"
 #include "group/vote.h"
@@ -41,7 +43,8 @@ static vb_status check_included(const struct membership *membership)
 /* ---- Coming in ---- */
 
 /* The last steps that keep a new group from running beside an old one. */
-static vb_status found(struct membership *membership, const Verbena__Generation *generation)
+static vb_status complete_founding(struct membership *membership,
+                                   const Verbena__Generation *generation)
 {
     struct lobby *lobby = membership->lobby;
     struct vitals *predecessor = membership->witness.predecessor;
@@ -71,7 +74,7 @@ vb_status membership_apply(struct membership *membership,
     const struct lobby *lobby = membership->lobby;
     while (!membership->voter.latest) {
         if (lobby->founded)
-            return found(membership, lobby->founded);
+            return complete_founding(membership, lobby->founded);
         if (lobby->fate != FATE_OPEN)
             membership->witness.own->fate = lobby->fate;
         if (lobby->status != VB_OK)
@@ -118,6 +121,7 @@ void membership_open_generation(struct membership *membership)
     int vanished = witness_watch(&membership->witness, roster);
     if (roster->generation->number && vanished >= 0)
         control_report_death(membership->control, vanished);
+    /* A convener that called before this rank was in the generation could not end it here. */
     if (voter_is_led(membership))
         control_report(membership->control,
                        FAIL(VB_ERR_PEER, "generation %" PRIu64 " failed before %s had joined it",
@@ -129,12 +133,14 @@ void membership_open_generation(struct membership *membership)
 
 /* ---- Going on ---- */
 
+/* The rank that was lost takes no turn. */
 static int64_t turn_to_convene(const struct membership *membership)
 {
     int rank = membership->roster->rank, evicted = membership->control->evicted;
     return clock_now() + MIN(rank - (evicted >= 0 && evicted < rank), TURNS_MAX) * TURN;
 }
 
+/* Follows whoever convenes, and convenes when nobody has by this rank's turn. */
 static vb_status await_decision(struct membership *membership)
 {
     struct voter *voter = &membership->voter;
@@ -205,17 +211,16 @@ vb_status membership_reform(struct membership *membership, bool after_failure, b
         status = membership->card->door_port ? await_decision(membership)
                                              : reform_alone(membership, leaving);
     if (status != VB_OK) {
-        char reason[ERROR_TEXT_MAX];
-        text_copy(reason, sizeof reason, vb_last_error());
+        struct kept_error reason = keep_error();
         if (status == VB_ERR_ABORTED)
             membership_end(membership, FATE_STOPPED);
         voter_take_stance(membership, STANCE_LEAVING);
-        error_set("%s", reason);
+        restore_error(&reason);
     }
     return status;
 }
 
-bool membership_has_applicants(struct membership *membership)
+bool membership_has_applicants(const struct membership *membership)
 {
     const Verbena__Queue *queue = membership->lobby ? membership->lobby->queue : NULL;
     if (!queue || membership->roster->size >= membership->settings->max_ranks)
@@ -261,12 +266,9 @@ static int64_t watch_lease(struct membership *membership, int64_t now, int64_t n
 
 int64_t membership_tick(struct membership *membership, int64_t now)
 {
-    int64_t interval = control_beat_interval(membership->settings);
-    if (now >= membership->last_beat + interval) {
-        membership->last_beat = now;
+    if (heartbeat_take_turn(&membership->last_beat, membership->settings, now))
         voter_beat(membership);
-    }
-    int64_t next = membership->last_beat + interval;
+    int64_t next = membership->last_beat + heartbeat_interval(membership->settings);
     if (!membership->control->roster)
         return next;
 

@@ -67,6 +67,7 @@ vb_status registry_renew(struct registry *registry, uint64_t member)
     return UNLOCKED(registry->lock, renew(registry, member));
 }
 
+/* A member that is enrolled need not count: it knows of one. */
 static vb_status look(struct etcd *etcd, bool counts_members, struct registry_view *view)
 {
     struct etcd_entry generation = {0}, lobby;
@@ -98,8 +99,7 @@ vb_status registry_offer_lobby(struct registry *registry, const struct registry_
                                               value, registry->lease, &swapped));
 }
 
-/* ---- Generations. These come from the application's thread, which has a client of its own. ----
- */
+/* ---- Generations. The application's thread asks, through a client of its own. ---- */
 
 static vb_status put_generation(struct etcd *etcd, const Verbena__Generation *generation,
                                 int64_t revision, bool *swapped)
@@ -126,7 +126,8 @@ static vb_status get_generation(struct etcd *etcd, Verbena__Generation **generat
     return VB_OK;
 }
 
-static vb_status found(struct etcd *etcd, const Verbena__Generation *generation, int64_t revision)
+static vb_status put_first_generation(struct etcd *etcd, const Verbena__Generation *generation,
+                                      int64_t revision)
 {
     bool swapped = false;
     for (int tries = 0; tries < FOUNDING_TRIES; tries++)
@@ -147,11 +148,12 @@ vb_status registry_found(const struct settings *settings, struct lock *lock,
 {
     struct etcd *etcd;
     TRY(etcd_open(settings, &etcd));
-    vb_status status = UNLOCKED(lock, found(etcd, generation, revision));
+    vb_status status = UNLOCKED(lock, put_first_generation(etcd, generation, revision));
     etcd_close(etcd);
     return status;
 }
 
+/* Sets *other if that, and not the proposal, follows the last generation. */
 static vb_status decide(struct etcd *etcd, const Verbena__Generation *proposal,
                         Verbena__Generation **other)
 {

@@ -11,6 +11,7 @@
 #pragma once
 
 #include "base/lock.h"
+#include "base/text.h"
 #include "group/etcd.h"
 #include "proto/control.pb-c.h"
 

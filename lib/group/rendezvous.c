@@ -10,8 +10,9 @@
 
 #include "base/error.h"
 #include "base/heap.h"
+#include "base/kept_error.h"
 #include "base/message.h"
-#include "group/addresses.h"
+#include "group/failure.h"
 #include "group/store_server.h"
 
 #define CARD_PREFIX "card/"
@@ -147,7 +148,7 @@ static vb_status await_roster(struct rendezvous *rendezvous)
     TRY(get_message(rendezvous, STORE_ROSTER_KEY, &verbena__store__roster__descriptor, &message));
     const Verbena__Store__Roster *roster = rendezvous->roster = (Verbena__Store__Roster *)message;
     if (roster->failure)
-        return store_failure_to_error(roster->failure);
+        return failure_to_error(roster->failure);
     if (roster->n_cards != rendezvous->ranks)
         return refuse_size(rendezvous->rank, rendezvous->ranks, roster->n_cards);
     return VB_OK;
@@ -176,11 +177,10 @@ static vb_status swap_through_store(struct rendezvous *rendezvous, struct blob d
 /* Spares the others their wait, as far as the store allows. Keeps the last error. */
 static void tell_others(struct rendezvous *rendezvous, vb_status status)
 {
-    char text[ERROR_TEXT_MAX];
-    text_copy(text, sizeof text, vb_last_error());
+    struct kept_error kept = keep_error();
     if (status != VB_ERR_TIMEOUT && status != VB_ERR_MISMATCH)
         status = FAIL_WITHIN(VB_ERR_PEER, "rank %zu failed", rendezvous->rank);
-    Verbena__Store__Failure failure = store_failure_from_error(status);
+    Verbena__Failure failure = failure_of(status, vb_last_error());
     if (rendezvous->store->ops->abandon) {
         rendezvous->store->ops->abandon(rendezvous->store, &failure);
     } else if (rendezvous->rank == 0) {
@@ -188,7 +188,7 @@ static void tell_others(struct rendezvous *rendezvous, vb_status status)
         roster.failure = &failure;
         set_message(rendezvous, STORE_ROSTER_KEY, &roster.base);
     }
-    error_set("%s", text);
+    restore_error(&kept);
 }
 
 static void close_store(struct rendezvous *rendezvous)

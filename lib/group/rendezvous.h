@@ -2,30 +2,12 @@
  * allgather. All waits end at the join deadline. A group of one opens no socket. */
 #pragma once
 
-#include "base/socket.h"
-#include "config/settings.h"
+#include "group/addresses.h"
+#include "group/blob.h"
 
 #define RENDEZVOUS_CARD_MAX (16 * KIB)
 
 struct rendezvous;
-
-struct blob {
-    uint8_t *data;
-    size_t bytes;
-};
-
-struct rendezvous_addresses {
-    /* Where this rank should listen: loopback if the endpoint is spelt as loopback, so that a job
-     * on one machine opens nothing to the network; otherwise the wildcard. The port is 0.
-     * Where a loopback endpoint meets VERBENA_SOCKET_IFNAME, it is the offered address. */
-    struct address listen;
-    /* What it should offer its peers: VERBENA_SOCKET_IFNAME's address, or else the one by which it
-     * reaches the store, or else the best interface's. */
-    struct address offer;
-    /* The store's host as this rank reaches it; length 0 with the application's. A rank there
-     * may have offered a loopback address, for which other hosts use this one. */
-    struct address store;
-};
 
 /* One rank starts the built-in store; the others wait for it. The settings must outlive this. */
 vb_status rendezvous_open(const struct settings *settings, struct rendezvous **rendezvous);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "group/card.h"
+#include "group/rendezvous.h"
 
 struct roster {
     int rank, size;

@@ -21,7 +21,7 @@ struct store_ops {
      * of the prefix and the rank is set. */
     vb_status (*survey)(struct store *store, const char *prefix, bool *present, size_t *surveyed);
     /* Ends every rank's wait with this failure. NULL where the store cannot. */
-    void (*abandon)(struct store *store, Verbena__Store__Failure *failure);
+    void (*abandon)(struct store *store, Verbena__Failure *failure);
     void (*close)(struct store *store);
 };
 
@@ -44,8 +44,10 @@ static inline size_t store_value_max(size_t ranks)
     return ranks * (RENDEZVOUS_CARD_MAX + 64) + 4 * KIB;
 }
 
-struct short_text store_rank_key(const char *prefix, size_t rank);
-
-/* Between the last error and its form on the wire. The failure borrows the last error's text. */
-Verbena__Store__Failure store_failure_from_error(vb_status status);
-vb_status store_failure_to_error(const Verbena__Store__Failure *failure);
+/* "card/7" */
+static inline struct short_text store_rank_key(const char *prefix, size_t rank)
+{
+    struct short_text key = {""};
+    text_append(key.text, sizeof key.text, "%s%zu", prefix, rank);
+    return key;
+}

@@ -24,8 +24,11 @@ struct search {
 
 struct short_text store_host(const struct settings *settings)
 {
-    return settings->agent_store ? (struct short_text){"torchrun's agent"}
-                                 : store_rank_key("rank ", settings->store_rank);
+    if (settings->agent_store)
+        return (struct short_text){"torchrun's agent"};
+    struct short_text host = {""};
+    text_append(host.text, sizeof host.text, "rank %" PRId64, settings->store_rank);
+    return host;
 }
 
 vb_status store_await_connect(int fd, const struct address *address, int64_t deadline)

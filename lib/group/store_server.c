@@ -12,9 +12,11 @@
 
 #include "base/error.h"
 #include "base/heap.h"
+#include "base/kept_error.h"
 #include "base/listener.h"
 #include "base/thread.h"
 #include "group/addresses.h"
+#include "group/failure.h"
 
 /* When it is told to stop, the server waits this long for ranks that make no progress, */
 #define MEMBER_PATIENCE (5 * SECOND)
@@ -62,7 +64,7 @@ struct store_server {
 
     struct loop loop;
     struct listener listener;
-    struct connection_handler handler, roster_handler;
+    struct connection_handler handler, roster_handler; /* rank 0 alone may send a long value */
     struct list connections, readers;
     struct seat *seats;
     size_t seats_held, seats_claimed;
@@ -71,13 +73,13 @@ struct store_server {
     size_t keys, bytes;
     int64_t last_slice_time;
 
-    Verbena__Store__Failure verdict;
-    char verdict_text[ERROR_TEXT_MAX];
+    vb_status verdict; /* VB_OK until there is one */
+    struct kept_error reason;
 };
 
 /* ---- Replies ---- */
 
-static void reply_with(struct client *client, Verbena__Store__Failure *failure, size_t total_bytes,
+static void reply_with(struct client *client, Verbena__Failure *failure, size_t total_bytes,
                        const uint8_t *slice, size_t slice_bytes)
 {
     Verbena__Store__Reply reply = VERBENA__STORE__REPLY__INIT;
@@ -91,7 +93,7 @@ static void reply_with(struct client *client, Verbena__Store__Failure *failure, 
 /* A failure takes the last error's text. */
 static void reply(struct client *client, vb_status status)
 {
-    Verbena__Store__Failure failure = store_failure_from_error(status);
+    Verbena__Failure failure = failure_of(status, vb_last_error());
     reply_with(client, status == VB_OK ? NULL : &failure, 0, NULL, 0);
 }
 
@@ -123,17 +125,16 @@ static void start_reading(struct client *client, const struct entry *entry)
 
 static vb_status check_verdict(const struct store_server *server)
 {
-    return server->verdict.status ? store_failure_to_error(&server->verdict) : VB_OK;
+    return server->verdict == VB_OK ? VB_OK : FAIL(server->verdict, "%s", server->reason.text);
 }
 
 /* Makes the last error the verdict, unless there is one. */
 static vb_status condemn(struct store_server *server, vb_status status)
 {
-    if (server->verdict.status)
+    if (server->verdict != VB_OK)
         return status;
-    text_copy(server->verdict_text, sizeof server->verdict_text, vb_last_error());
-    server->verdict.status = status;
-    server->verdict.text = server->verdict_text;
+    server->verdict = status;
+    server->reason = keep_error();
     for (size_t i = 0; i < server->ranks; i++) {
         list_for_each (waiter, &server->buckets[i].waiters, struct client, node) {
             list_remove(&waiter->node);
@@ -242,8 +243,7 @@ static vb_status serve_claim(struct client *client, const Verbena__Store__Claim 
     if (claim->world_size != server->ranks || claim->rank >= server->ranks)
         return condemn(server, FAIL(VB_ERR_MISMATCH,
                                     "rank %u (%.100s) has WORLD_SIZE %u, but rank %" PRId64
-                                    " has %zu; give "
-                                    "all ranks the same",
+                                    " has %zu; give all ranks the same",
                                     claim->rank, claim->process, claim->world_size,
                                     server->settings->store_rank, server->ranks));
     struct seat *seat = &server->seats[claim->rank];
@@ -268,8 +268,8 @@ static vb_status serve_claim(struct client *client, const Verbena__Store__Claim 
 static bool is_for_next_round(const struct store_server *server,
                               const Verbena__Store__Request *request)
 {
-    return request->kind_case == VERBENA__STORE__REQUEST__KIND_CLAIM && server->verdict.status &&
-           server->verdict.status != VB_ERR_MISMATCH && request->claim->rank < server->ranks &&
+    return request->kind_case == VERBENA__STORE__REQUEST__KIND_CLAIM && server->verdict != VB_OK &&
+           server->verdict != VB_ERR_MISMATCH && request->claim->rank < server->ranks &&
            server->seats[request->claim->rank].was_claimed;
 }
 
@@ -288,7 +288,7 @@ static vb_status serve(struct client *client, const Verbena__Store__Request *req
     case VERBENA__STORE__REQUEST__KIND_SURVEY:
         return serve_survey(client, request->survey->prefix);
     case VERBENA__STORE__REQUEST__KIND_ABANDON:
-        condemn(client->server, store_failure_to_error(request->abandon));
+        condemn(client->server, failure_to_error(request->abandon));
         return VB_OK;
     default:
         return FAIL(VB_ERR_INVALID, "the store does not know this request");
@@ -360,9 +360,8 @@ static int64_t closing_time(const struct store_server *server)
         return MIN(MAX(stop, server->last_slice_time),
                    clock_add_ms(stop, server->settings->join_timeout_ms)) +
                MEMBER_PATIENCE;
-    bool more_may_call =
-        server->verdict.status == VB_ERR_MISMATCH ||
-        (server->verdict.status == VB_ERR_PEER && server->seats_claimed < server->ranks);
+    bool more_may_call = server->verdict == VB_ERR_MISMATCH ||
+                         (server->verdict == VB_ERR_PEER && server->seats_claimed < server->ranks);
     return more_may_call ? stop + LATECOMER_PATIENCE : stop;
 }
 

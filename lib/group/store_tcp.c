@@ -7,6 +7,7 @@
 #include "base/connection.h"
 #include "base/error.h"
 #include "base/heap.h"
+#include "group/failure.h"
 #include "group/store_search.h"
 #include "group/store_server.h"
 
@@ -42,7 +43,7 @@ static struct short_text describe(const struct tcp_store *store)
 static vb_status take_reply(struct tcp_store *store, const Verbena__Store__Reply *reply)
 {
     if (reply->failure)
-        return store_failure_to_error(reply->failure);
+        return failure_to_error(reply->failure);
     if (!store->received)
         store->answer.bytes = reply->total_bytes;
     if (store->answer.bytes > store_value_max(store->settings->world_size) ||
@@ -138,7 +139,7 @@ static vb_status tcp_survey(struct store *base, const char *prefix, bool *presen
     return VB_OK;
 }
 
-static void tcp_abandon(struct store *store, Verbena__Store__Failure *failure)
+static void tcp_abandon(struct store *store, Verbena__Failure *failure)
 {
     ask_promptly(tcp_store_of(store), REQUEST(ABANDON, abandon, failure), 0, NULL);
 }

@@ -7,6 +7,7 @@
 #define BALLOT_MASK ((1U << BALLOT_BITS) - 1)
 #define SEALED UINT64_MAX
 
+/* The word's number less that one, where both wrap at 15 bits. */
 static int generations_ahead(uint64_t word, uint64_t generation)
 {
     return (int16_t)(((word >> 2 * BALLOT_BITS) - generation) << 1) / 2;
@@ -32,6 +33,11 @@ static struct vote cast(struct vitals *vitals, uint64_t generation, uint32_t bal
         if (atomic_compare_exchange_strong(&vitals->vote, &word, next | STARTED))
             return vote;
     }
+}
+
+struct vote vote_enter(struct vitals *vitals, uint64_t generation)
+{
+    return cast(vitals, generation, 0, false);
 }
 
 struct vote vote_promise(struct vitals *vitals, uint64_t generation, uint32_t ballot)

@@ -28,8 +28,9 @@ static inline bool is_quorum(int votes, bool with_rank_0, int size)
     return 2 * votes + with_rank_0 > size;
 }
 
-/* Each gives the vote as it then stands. A ballot below the promised one changes nothing, so ballot
- * 0 only moves the page on to that generation. */
+/* Each gives the vote as it then stands. The first only moves the page on to that generation, if it
+ * is behind. A ballot below the promised one changes nothing. */
+struct vote vote_enter(struct vitals *vitals, uint64_t generation);
 struct vote vote_promise(struct vitals *vitals, uint64_t generation, uint32_t ballot);
 struct vote vote_accept(struct vitals *vitals, uint64_t generation, uint32_t ballot);
 

@@ -17,6 +17,11 @@ struct caller {
     uint32_t ballot;
 };
 
+static struct caller *caller_of(const struct connection *connection)
+{
+    return connection->owner;
+}
+
 static bool is_same(const Verbena__Generation *one, const Verbena__Generation *other)
 {
     return one && other && one->job == other->job && one->number == other->number;
@@ -115,7 +120,7 @@ static void respond(struct connection *connection, const Verbena__Generation *pr
 void voter_respond_to_all(struct membership *membership)
 {
     list_for_each (connection, &membership->voter.conveners, struct connection, node)
-        if (((struct caller *)connection->owner)->generation)
+        if (caller_of(connection)->generation)
             respond(connection, NULL);
 }
 
@@ -195,7 +200,7 @@ static void drop_caller(struct connection *connection)
 
 static void on_motion(struct connection *connection, const void *motion)
 {
-    signal_raise(((struct caller *)connection->owner)->membership->changed);
+    signal_raise(caller_of(connection)->membership->changed);
     if (!take_motion(connection, motion))
         drop_caller(connection);
 }
@@ -205,9 +210,9 @@ static void drop_oldest_idlers(struct voter *voter)
 {
     int idlers = 0;
     list_for_each (connection, &voter->conveners, struct connection, node)
-        idlers += !((struct caller *)connection->owner)->generation;
+        idlers += !caller_of(connection)->generation;
     list_for_each (connection, &voter->conveners, struct connection, node)
-        if (!((struct caller *)connection->owner)->generation && idlers-- >= IDLERS_MAX)
+        if (!caller_of(connection)->generation && idlers-- >= IDLERS_MAX)
             drop_caller(connection);
 }
 
@@ -240,7 +245,7 @@ void voter_beat(struct membership *membership)
 bool voter_is_led(struct membership *membership)
 {
     const Verbena__Generation *latest = membership->voter.latest;
-    uint32_t promised = vote_promise(membership->witness.own, latest->number, 0).promised;
+    uint32_t promised = vote_enter(membership->witness.own, latest->number).promised;
     list_for_each (connection, &membership->voter.conveners, struct connection, node) {
         const struct caller *caller = connection->owner;
         if (is_same(caller->generation, latest) && caller->ballot == promised)

@@ -55,7 +55,7 @@ void witness_close(struct witness *witness)
 void witness_note(struct witness *witness, const Verbena__Generation *generation, int rank)
 {
     struct vitals *own = witness->own;
-    vote_promise(own, generation->number, 0);
+    vote_enter(own, generation->number);
     own->job = generation->job;
     own->generation = generation->number;
     own->restarts = (int)generation->restarts;

@@ -28,7 +28,7 @@ Test(vote, starts_afresh_in_each_generation_even_where_the_count_wraps)
 {
     struct vitals page = {0};
     for (uint64_t generation = 65534; generation < 65539; generation++) {
-        struct vote vote = vote_promise(&page, generation, 0);
+        struct vote vote = vote_enter(&page, generation);
         cr_assert(!vote.superseded && !vote.promised && !vote.accepted);
         cr_assert(vote_promise(&page, generation - 1, ballot_of(9, 0)).superseded);
         cr_assert_eq(vote_accept(&page, generation, ballot_of(1, 0)).accepted, ballot_of(1, 0));

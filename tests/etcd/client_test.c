@@ -118,11 +118,11 @@ Test(client, keys_go_with_their_lease)
     cr_expect_eq(etcd_swap(etcd, "a/1", 0, TEXT("x"), lease, &swapped), VB_ERR_PEER);
 }
 
-static int find_socket(struct address own)
+static int find_socket_to(struct address server)
 {
     for (int fd = 0; fd < 1024; fd++) {
-        struct address address = socket_own_address(fd);
-        if (address.any.sa_family == AF_INET && address_port(&address) == address_port(&own))
+        struct address address = socket_peer_address(fd);
+        if (address.any.sa_family == AF_INET && address_port(&address) == address_port(&server))
             return fd;
     }
     return -1;
@@ -135,11 +135,11 @@ Test(client, goes_through_no_proxy_and_leaves_no_child_its_socket)
     setenv("ALL_PROXY", address_text(&proxy).text, 1);
     unsetenv("no_proxy");
     unsetenv("NO_PROXY");
-    start();
+    struct address server = server_start(false);
+    add_endpoint(server);
+    reopen();
     cr_expect_eq(count(""), 0);
-    struct address own = etcd_own_address(etcd);
-    cr_expect_str_eq(address_host(&own).text, "127.0.0.1");
-    int fd = find_socket(own), status;
+    int fd = find_socket_to(server), status;
     cr_assert_eq(fcntl(fd, F_GETFD), FD_CLOEXEC);
     pid_t child = fork();
     if (!child)

@@ -1,3 +1,4 @@
+/* Resolves endpoints, and ranks this host's interfaces by how likely peers are to reach them. */
 #include "group/addresses.h"
 
 #include <ifaddrs.h>

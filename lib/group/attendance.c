@@ -1,3 +1,6 @@
+/* The convener's clerk, for one ballot. It calls every door until that answers, repeats to each
+ * what has been moved so far, and records the responses. It decides nothing. The convener calls its
+ * own door too, so that it votes as any member does. */
 #include "group/attendance.h"
 
 #include <stdlib.h>

@@ -1,3 +1,4 @@
+/* Fills in this process's card, and checks, compares and copies those that come from others. */
 #include "group/card.h"
 
 #include <errno.h>

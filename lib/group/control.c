@@ -1,3 +1,12 @@
+/* A rank goes through these states in each generation:
+ *
+ *     JOINING -> RUNNING -> LEAVING -> LEFT
+ *        |          |          |
+ *        +----------+----------+--> FAILING -> FAILED
+ *
+ * A verdict leads straight to FAILED. So does the loss of the hub, or its silence after a report,
+ * and then the rank settles on a cause by itself. The connection also carries heartbeats, the
+ * questions of an inquiry, and rank 0's time. */
 #include "group/control.h"
 
 #include "base/kept_error.h"

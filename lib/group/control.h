@@ -44,7 +44,7 @@ struct control {
     vb_status status;           /* with `cause`, once it has failed */
     char cause[ERROR_TEXT_MAX]; /* it outlasts the generation, for Work that is waited for later */
     int evicted;                /* the rank that was given up for lost, or -1 */
-    int suspects[SUSPECTS_MAX];
+    int suspects[SUSPECTS_MAX]; /* others that have probably gone with it */
     size_t suspect_count;
 
     const struct control_handler *handler;

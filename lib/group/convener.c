@@ -11,7 +11,10 @@
  * Both steps need a quorum of the members, so two generations can never follow one. A member also
  * votes for those whose death it has witnessed. A closed or silent connection only ends the wait
  * for a rank, and is no vote. If the convener dies, the next takes up whatever a member has
- * accepted. With etcd, a compare-and-swap there takes the place of both quorums. */
+ * accepted. With etcd, a compare-and-swap there takes the place of both quorums.
+ *
+ * This file decides: whom to wait for, what to propose, and when it is chosen. attendance.c carries
+ * its messages, and voter.c is the other end. */
 #include "group/convener.h"
 
 #include <inttypes.h>

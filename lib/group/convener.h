@@ -1,3 +1,4 @@
+/* Leading a vote on the next generation; convener.c has the procedure. */
 #pragma once
 
 #include "group/membership.h"

@@ -1,3 +1,6 @@
+/* A caller's first message, the knock, says who takes the connection: the hub, the voter, or the
+ * owner's `report`. A rank may knock for a generation that this one has not opened yet, and is kept
+ * waiting until it has. */
 #include "group/door.h"
 
 #include <stdlib.h>

@@ -10,11 +10,12 @@ struct door {
     struct listener listener;
     struct list early_ranks; /* they have heard of a generation before its rank 0 has opened it */
     size_t early_count;
-    struct list askers;
+    struct list askers; /* for a report */
 };
 
 void door_init(struct door *door);
 vb_status door_open(struct membership *membership, const struct address *address, uint32_t *port);
 void door_close(struct door *door);
 
+/* Once a generation has been opened. */
 void door_seat_early_ranks(struct membership *membership);

@@ -1,4 +1,5 @@
-/* The gateway spells bytes in base64 and 64-bit numbers as strings, and leaves out what is zero. */
+/* Turns calls into JSON and back. The gateway spells bytes in base64 and 64-bit numbers as strings,
+ * and leaves out what is zero. */
 #include "group/etcd.h"
 
 #include <inttypes.h>

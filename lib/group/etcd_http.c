@@ -1,3 +1,6 @@
+/* HTTP and TLS are libcurl's, which is loaded on first use. The sockets and the resolving of names
+ * stay ours, so that a fork closes them and no thread is started. A build without libcurl's headers
+ * has only the refusal at the end. */
 #include "group/etcd_http.h"
 
 #include "base/error.h"

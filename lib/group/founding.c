@@ -1,3 +1,12 @@
+/* A job is founded when no member claims the lobby, the minimum has come, the last call is over,
+ * and no earlier group can still be running. That last is certain if
+ *
+ *   - nobody here has seen the job run, and nobody replaces a member; or
+ *   - the replacements show that the last generation can have no successor; or
+ *   - with etcd, and then only so: no member holds a lease there.
+ *
+ * Without etcd, the maximum of ranks also does, not counting spares that waited while the job ran.
+ * Unless the job is both full and certain, members first get LOBBY_CLAIM_PATIENCE to call. */
 #include "group/founding.h"
 
 #include <inttypes.h>

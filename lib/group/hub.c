@@ -1,3 +1,5 @@
+/* Each rank has a seat, which it takes through rank 0's door; rank 0 does too. A hub serves one
+ * generation, and ends once: with all ranks having left, or with its verdict. */
 #include "group/hub.h"
 
 #include <stdlib.h>

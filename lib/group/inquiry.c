@@ -1,3 +1,6 @@
+/* Each answer has a rank's last calls up to the one in question, with their running hashes. If the
+ * oldest of those differ already, the two rivals are asked for the calls before that, until the
+ * first difference is found. */
 #include "group/inquiry.h"
 
 #include <stdlib.h>

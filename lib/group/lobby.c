@@ -1,3 +1,7 @@
+/* The lobby's client. It keeps a *line* to each place where a lobby may be: the job's endpoints, or
+ * the one that etcd names (lobby_etcd.c). On each it says who this rank is, and hears who waits or
+ * that the job has been founded. Before it calls an endpoint on its own host, it tries to host the
+ * lobby there itself (lobby_host.c). */
 #include "group/lobby.h"
 
 #include <stdlib.h>
@@ -94,7 +98,7 @@ static void on_news(struct connection *connection, const void *received)
     struct line *line = connection->owner;
     struct lobby *lobby = line->lobby;
     line->answers = true;
-    line->refused = false;
+    line->broke = false;
     switch (news->kind_case) {
     case VERBENA__FROM_LOBBY__KIND_QUEUE:
         line->calls = 0;
@@ -135,7 +139,7 @@ static void on_broken(struct connection *connection)
               "that endpoint",
               line->endpoint.host, line->endpoint.port, vb_last_error());
     lobby_note_problem(line->lobby, connection->denied ? VB_ERR_MISMATCH : VB_OK);
-    line->refused = true;
+    line->broke = true;
     lobby_hang_up(line);
 }
 

@@ -15,30 +15,35 @@ struct line {
     struct lobby *lobby;
     struct endpoint endpoint;
     struct connection *connection;
-    bool answers, refused;
+    bool answers;   /* on this connection */
+    bool broke;     /* the last call did, or was refused */
     unsigned calls; /* since it last answered */
     int64_t next_call;
-    Verbena__Queue *queue;
+    Verbena__Queue *queue; /* the last news on this connection */
 };
 
 struct lobby {
-    const Verbena__Queue *queue;  /* for a member: who waits; or NULL */
-    Verbena__Generation *founded; /* with this rank in it */
-    vb_status status;             /* an error ends the application */
-    enum vitals_fate fate;
+    /* What the rest of the membership reads. */
+    const Verbena__Queue *queue;      /* for a member: who waits; or NULL */
+    Verbena__Generation *founded;     /* with this rank in it */
+    vb_status status;                 /* an error ends the application */
+    enum vitals_fate fate;            /* an applicant's, if the job has ended */
     char problem[ERROR_TEXT_MAX];     /* the error, or else why the wait goes on */
     Verbena__Predecessor predecessor; /* as the lobby was told */
     bool enrolled;                    /* in etcd, as a member */
     int64_t lease_end;                /* as a member, at the earliest; or NEVER */
     int64_t revision;                 /* of etcd's generation, when no member was seen there */
 
+    /* The lobby's own. */
     struct membership *membership;
     struct rendezvous_addresses addresses;
-    int64_t deadline; /* for founding */
-    bool member, sees_members, saw_group, stopping;
+    int64_t deadline;                     /* for founding */
+    bool member, sees_members, saw_group; /* as in its Presence */
+    bool stopping;
     pthread_t thread;
     struct loop loop;
-    int64_t last_beat, next_look;
+    int64_t last_beat;
+    int64_t next_look;       /* at etcd; or NEVER */
     struct lobby_host *host; /* if this process is it */
     struct registry registry;
     size_t line_count;
@@ -51,10 +56,12 @@ vb_status lobby_open(struct membership *membership, const struct rendezvous_addr
 /* Sets the pointer to NULL; does nothing if it is. */
 void lobby_close(struct lobby **lobby);
 
-/* For members. */
+/* From now on this rank is a member. */
 void lobby_claim(struct lobby *lobby);
+/* Fails the wait of an applicant that cannot be reached. */
 void lobby_dismiss(struct lobby *lobby, uint64_t applicant);
-/* Unless the status is VB_OK, the last error is the reason. */
+/* Tells the applicants that the job is over. Unless the status is VB_OK, the last error is the
+ * reason. */
 void lobby_finish(struct lobby *lobby, vb_status status);
 
 /* Between lobby.c and lobby_etcd.c. */

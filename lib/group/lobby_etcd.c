@@ -1,5 +1,6 @@
-/* With etcd, the lobby is wherever its key says. Whoever finds none, or a dead one, offers its own.
- */
+/* The lobby thread's round of etcd: it keeps this rank's lease, sees whether the job has members,
+ * and points the one line at the lobby that etcd names. Whoever finds none there, or a dead one,
+ * offers its own. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -34,6 +35,7 @@ static void point_line(struct lobby *lobby, const char *place)
     lobby->line_count = 1;
 }
 
+/* A replacement also ends its predecessor's, which would hold up a founding until it ran out. */
 static vb_status keep_lease(struct lobby *lobby)
 {
     struct registry *registry = &lobby->registry;
@@ -57,7 +59,7 @@ static vb_status consult_etcd(struct lobby *lobby)
     struct registry_view view;
     TRY(keep_lease(lobby));
     TRY(registry_look(registry, &view));
-    if (!view.lobby.text[0] || (lobby->lines->refused && lobby->lines->calls > 1)) {
+    if (!view.lobby.text[0] || (lobby->lines->broke && lobby->lines->calls > 1)) {
         lobby_try_hosting(lobby, &lobby->addresses.listen);
         if (lobby->host)
             TRY(registry_offer_lobby(registry, &view, own_lobby(lobby).text));

@@ -1,3 +1,6 @@
+/* Its guests are applicants, which wait, and members, whose presence *claims* the lobby for a
+ * running job. An unclaimed lobby founds the job once founding.c allows it. A claimed one only
+ * tells the members who waits; taking those in is up to their next vote. */
 #include "group/lobby_host.h"
 
 #include <stdlib.h>

@@ -1,3 +1,4 @@
+/* With no connection yet whose address it could offer, a rank asks the kernel for the route. */
 #include "group/locate.h"
 
 #include <string.h>

@@ -1,3 +1,6 @@
+/* The application's thread drives the changes here: it applies, waits for a decision or convenes,
+ * and adopts the outcome. The service thread and the lobby's do the listening, and raise `changed`
+ * whenever there is something new to look at. */
 #include "group/membership.h"
 
 #include <inttypes.h>

@@ -1,5 +1,17 @@
-/* This process as a member of a job, from generation to generation. All of it runs under the
- * session's lock. Calls that wait release that meanwhile. */
+/* This process as a member of a job, from generation to generation. Start here to read this folder.
+ *
+ * Each rank has a *card*, and a *generation* is a list of cards. A generation comes about by:
+ *
+ *     rendezvous   a job of a fixed size swaps cards through a *store*
+ *     founding     the *lobby* of an elastic job makes one of the *applicants* that wait there
+ *     a vote       one member *convenes* the others, and any applicants, to choose the next
+ *
+ * Whichever it was, the *voter* learns it, and the member then adopts it into its *roster* and
+ * opens a *control* connection to the *hub* on rank 0. That lasts until all leave or one fails.
+ * Others reach a member at its *door*. Its *vitals* let a *witness* on its host prove its death,
+ * and with etcd the *registry* there settles which generation is the job's.
+ *
+ * All of it runs under the session's lock. Calls that wait release that meanwhile. */
 #pragma once
 
 #include "group/control.h"

@@ -1,3 +1,5 @@
+/* Each call is a few requests to etcd, made with the lock released. So a `struct registry` belongs
+ * to the lobby's thread alone, and others read only what registry_open has set. */
 #include "group/registry.h"
 
 #include <inttypes.h>

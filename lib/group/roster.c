@@ -1,3 +1,4 @@
+/* Makes a fixed job's first generation, and answers questions about the present one. */
 #include "group/roster.h"
 
 #include <limits.h>

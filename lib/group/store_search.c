@@ -1,3 +1,5 @@
+/* The loop that both clients share: it resolves, calls and pauses, and words the deadline's error.
+ */
 #include "group/store_search.h"
 
 #include <inttypes.h>

@@ -1,3 +1,4 @@
+/* Only the bytes on the wire; store_agent.c makes a store of them. */
 #include "group/store_torch.h"
 
 #include <errno.h>

@@ -1,3 +1,4 @@
+/* The page is a memfd, which other processes of the user open as /proc/PID/fd/FD. */
 #include "group/vitals.h"
 
 #include <errno.h>
@@ -86,6 +87,7 @@ void vitals_let_go(struct vitals *vitals)
     pthread_mutex_unlock(&vitals->pulse);
 }
 
+/* The kernel tells only the first to try the mutex, so that one leaves word for the rest. */
 bool vitals_gone(struct vitals *vitals)
 {
     int outcome = vitals->gone ? EBUSY : pthread_mutex_trylock(&vitals->pulse);

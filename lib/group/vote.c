@@ -1,7 +1,7 @@
+/* The word holds, from the top: a bit that is set once the member has a generation, 15 bits of that
+ * generation's number, and 24 each for the promised and the accepted ballot. */
 #include "group/vote.h"
 
-/* From the top: a bit that is set once the member has a generation, 15 bits of that generation's
- * number, and 24 each for the promised and the accepted ballot. */
 #define STARTED (UINT64_C(1) << 63)
 #define BALLOT_BITS 24
 #define BALLOT_MASK ((1U << BALLOT_BITS) - 1)

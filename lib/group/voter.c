@@ -1,3 +1,7 @@
+/* Any number of conveners may be connected at once. The voter answers each one's motions with its
+ * stance and its votes: its own, and those of the dead whose vitals it has mapped. The ballots are
+ * kept in the vitals (vote.h), and the generation that was accepted is kept here. A convener that
+ * is behind is told of the later generation instead. */
 #include "group/voter.h"
 
 #include <stdlib.h>

@@ -1,4 +1,4 @@
-/* A member's part in another's sitting, or in its own; convener.c has the whole procedure. It runs
+/* A member's part in a vote, whoever convenes it; convener.c has the whole procedure. It runs
  * on the service thread, so a rank votes even while its application is stuck. */
 #pragma once
 
@@ -20,7 +20,7 @@ struct voter {
     Verbena__Generation *accepted; /* to follow that one */
 
     Verbena__Response__Stance stance;
-    bool saw_failure;
+    bool saw_failure;    /* it re-forms after one, and not for vb_admit */
     vb_status adjourned; /* with the reason, if a convener has given up */
     char reason[ERROR_TEXT_MAX];
     struct list conveners;
@@ -33,6 +33,7 @@ void voter_close(struct voter *voter);
 void voter_admit(struct membership *membership, struct connection *connection);
 /* Copies a generation that has been decided, if it is news and concerns this rank. */
 void voter_learn(struct membership *membership, const Verbena__Generation *generation);
+/* These tell every convener where the voter now stands. */
 void voter_take_stance(struct membership *membership, Verbena__Response__Stance stance);
 void voter_respond_to_all(struct membership *membership);
 /* Sends heartbeats, and drops conveners that have fallen silent. */

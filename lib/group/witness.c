@@ -1,3 +1,6 @@
+/* A member opens its neighbours' pages through /proc as each generation begins, since by the time
+ * that one has died it is too late. Its own page is the launcher's if it was given one, and the
+ * launcher also names the predecessor's. */
 #include "group/witness.h"
 
 #include <errno.h>
@@ -106,8 +109,8 @@ int witness_next_loss(struct witness *witness)
 {
     for (int i = 0; i < witness->count; i++) {
         struct neighbour *neighbour = &witness->neighbours[i];
-        if (!neighbour->mourned && vitals_gone(neighbour->vitals)) {
-            neighbour->mourned = true;
+        if (!neighbour->reported && vitals_gone(neighbour->vitals)) {
+            neighbour->reported = true;
             return neighbour->rank;
         }
     }

@@ -10,12 +10,12 @@
 struct neighbour {
     struct vitals *vitals;
     int rank;
-    bool mourned;
+    bool reported; /* by witness_next_loss */
 };
 
 struct witness {
     struct vitals *own;
-    int fd;
+    int fd;                     /* of its own */
     struct vitals *predecessor; /* the member that this one replaces, or NULL */
     struct neighbour neighbours[NEIGHBOURS_MAX];
     int count;

@@ -34,7 +34,8 @@ static struct address ipv6(struct in6_addr host)
                             .v6 = {.sin6_family = AF_INET6, .sin6_addr = host}};
 }
 
-static bool is_on_this_host(struct address address)
+/* A route would not tell: that to an interface's second address starts from its first. */
+bool address_is_on_this_host(struct address address)
 {
     address_set_port(&address, 0);
     int fd = fd_own(socket(address.any.sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
@@ -45,7 +46,7 @@ static bool is_on_this_host(struct address address)
 
 static struct address wildcard(void)
 {
-    return is_on_this_host(ipv6(in6addr_any)) ? ipv6(in6addr_any) : ipv4(INADDR_ANY);
+    return address_is_on_this_host(ipv6(in6addr_any)) ? ipv6(in6addr_any) : ipv4(INADDR_ANY);
 }
 
 static bool is_localhost(const struct endpoint *endpoint)
@@ -58,7 +59,7 @@ size_t addresses_resolve(const struct endpoint *endpoint, struct address found[R
     /* RFC 6761 fixes its meaning, and a container's hosts file may lack it. */
     if (is_localhost(endpoint)) {
         struct address loopback = ipv4(INADDR_LOOPBACK);
-        found[0] = is_on_this_host(loopback) ? loopback : ipv6(in6addr_loopback);
+        found[0] = address_is_on_this_host(loopback) ? loopback : ipv6(in6addr_loopback);
         address_set_port(&found[0], endpoint->port);
         return 1;
     }
@@ -98,7 +99,7 @@ static const struct endpoint *first_on_this_host(const struct endpoint *endpoint
     for (size_t i = 0; count > 1 && i < count; i++) {
         struct address found[RESOLVED_MAX];
         for (size_t left = addresses_resolve(&endpoints[i], found); left--;)
-            if (is_on_this_host(found[left]))
+            if (address_is_on_this_host(found[left]))
                 return &endpoints[i];
     }
     return &endpoints[0];

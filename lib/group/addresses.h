@@ -24,6 +24,8 @@ struct rendezvous_addresses {
 /* Gives how many it found; with none, the last error says why. */
 size_t addresses_resolve(const struct endpoint *endpoint, struct address found[RESOLVED_MAX]);
 
+bool address_is_on_this_host(struct address address);
+
 /* Where the built-in store listens: at the port of the first endpoint that is on this host, on
  * loopback if the endpoint is spelt so, and otherwise on the wildcard. */
 struct address addresses_for_server(const struct settings *settings);

@@ -15,7 +15,6 @@
 #include "group/addresses.h"
 #include "group/failure.h"
 #include "group/heartbeat.h"
-#include "group/locate.h"
 #include "group/vote.h"
 
 #define FIRST_PAUSE (2 * MILLISECOND) /* between calls; it doubles */
@@ -163,7 +162,7 @@ static void call(struct line *line)
     lock_release(lobby->membership->lock);
     size_t count = addresses_resolve(&line->endpoint, found);
     const struct address *address = count ? &found[line->calls % count] : NULL;
-    if (address && !settings_use_etcd(settings) && locate_is_here(address))
+    if (address && !settings_use_etcd(settings) && address_is_on_this_host(*address))
         hosting = addresses_for_server(settings);
     lock_acquire(lobby->membership->lock);
 

@@ -1,7 +1,6 @@
 /* With no connection yet whose address it could offer, a rank asks the kernel for the route. */
 #include "group/locate.h"
 
-#include <string.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -21,14 +20,6 @@ static vb_status find_route(const struct address *target, struct address *own)
         *own = socket_own_address(fd);
     fd_close(&fd);
     return status;
-}
-
-bool locate_is_here(const struct address *target)
-{
-    struct address own;
-    return address_is_loopback(target) ||
-           (find_route(target, &own) == VB_OK &&
-            strcmp(address_host(&own).text, address_host(target).text) == 0);
 }
 
 static bool find_any_route(const struct endpoint *endpoints, size_t count, struct address *target,

@@ -5,4 +5,3 @@
 
 /* Waits until some endpoint's name resolves. */
 vb_status locate_rank(const struct settings *settings, struct rendezvous_addresses *addresses);
-bool locate_is_here(const struct address *target);

@@ -185,6 +185,16 @@ Test(addresses, rank_0_takes_the_endpoint_on_its_own_host)
     cr_expect_eq(address_port(&ranks[1].addresses.store), 29500);
 }
 
+Test(addresses, an_interfaces_second_address_is_on_this_host)
+{
+    struct attendee *ranks = meeting_plan(2, 2, "10.9.1.7:29400,10.9.0.2:29500");
+    run_on_host("ip link add eth0 type veth peer name eth1; ip link set eth0 up; "
+                "ip addr add 10.9.0.1/24 dev eth0; ip addr add 10.9.0.2/24 dev eth0",
+                ranks, 2);
+    meeting_expect_success(ranks, 2);
+    expect_host(&ranks[1].addresses.store, "10.9.0.2");
+}
+
 Test(addresses, a_rank_does_not_take_itself_for_the_store)
 {
     struct attendee *ranks = meeting_plan(2, 2, "127.0.0.1:40000");

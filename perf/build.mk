@@ -3,7 +3,7 @@ PERF_TESTED := $(filter-out tools/main.c,$(wildcard perf/*.c) $(call sources,too
 $(BUILD)/tests/perf: $(call objects,$(PERF_TESTED)) | $(BUILD)/bin/verbena
 $(BUILD)/tests/perf: OWN_LIBS := $(shell pkg-config --libs jansson)
 
-# What scripts/recovery and scripts/scale run as ranks.
-$(BUILD)/compare/recovery $(BUILD)/compare/scale: $(BUILD)/compare/%: perf/compare/%.c $(BUILD)/lib/libverbena.so
+# What scripts/costs, compare-links, recovery and scale run as ranks.
+$(BUILD)/compare/%: perf/compare/%.c perf/compare/program.h $(BUILD)/lib/libverbena.so
 	@mkdir -p $(@D)
-	$(CC) -D_GNU_SOURCE -Ilib $(EXAMPLE_BUILD)
+	$(CC) -D_GNU_SOURCE -I. -Ilib $(EXAMPLE_BUILD)

@@ -6,30 +6,17 @@
  *   costs recording  the time that step statistics add; only even steps must be recorded
  *   costs steps      resident memory over a million steps
  *   costs stepless   the same over a million calls, with no step marked */
-#include <stdbool.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <time.h>
 #include <unistd.h>
-#include <verbena.h>
 
-#define MIB (1024.0 * 1024)
+#include "perf/compare/program.h"
+
 #define IDLE_SECONDS 5
 #define TURNS 301
 #define WARM_CALLS 4
-#define TINY_CALLS                                                                                 \
-    64 /* a multiple of the period at which receives are posted and sends signalled */
+/* A multiple of the period at which receives are posted and sends signalled. */
+#define TINY_CALLS 64
 
 static vb_comm *comm;
-
-static void must(vb_status status)
-{
-    if (status != VB_OK) {
-        fprintf(stderr, "costs: %s\n", vb_last_error());
-        exit(1);
-    }
-}
 
 static vb_counters counters(void)
 {
@@ -50,30 +37,21 @@ static void allreduce(void *buffer, size_t bytes, int times)
         must(vb_allreduce(comm, buffer, buffer, bytes / sizeof(float), VB_F32, VB_SUM, NULL, NULL));
 }
 
-/* Proportional, so that pages that peers map count once. */
 static double resident_mib(void)
 {
-    char line[128];
-    double kib = 0;
-    FILE *file = fopen("/proc/self/smaps_rollup", "r");
-    while (file && fgets(line, sizeof line, file))
-        if (strncmp(line, "Pss:", 4) == 0)
-            kib = strtod(line + 4, NULL);
-    if (file)
-        fclose(file);
-    return kib / 1024;
+    return memory_kib("Pss:") / KIB;
 }
 
 static void memory(void)
 {
     /* Ordinary memory, since it takes the most scratch. */
-    for (size_t bytes = 1 << 20; bytes <= 256 << 20; bytes *= 16) {
+    for (size_t bytes = MIB; bytes <= 256 * MIB; bytes *= 16) {
         void *buffer = calloc(1, bytes);
         allreduce(buffer, bytes, 2);
         free(buffer);
-        double scratch = largest(counters().scratch_bytes / MIB);
+        double scratch = largest((double)counters().scratch_bytes / MIB);
         if (vb_rank(comm) == 0)
-            printf("scratch after %3.0f MiB: %.0f MiB\n", bytes / MIB, scratch);
+            printf("scratch after %3zu MiB: %.0f MiB\n", bytes / MIB, scratch);
     }
     double resident = largest(resident_mib());
     clock_t start = clock();
@@ -99,10 +77,10 @@ static void count_verbs(void *buffer, size_t bytes, int times, double units, con
 static void verbs(void)
 {
     void *buffer;
-    must(vb_alloc(comm, 16 << 20, &buffer));
-    memset(buffer, 0, 16 << 20);
+    must(vb_alloc(comm, 16 * MIB, &buffer));
+    memset(buffer, 0, 16 * MIB);
     count_verbs(buffer, 8, TINY_CALLS, TINY_CALLS, "8-byte allreduce");
-    count_verbs(buffer, 16 << 20, 2, 32, "MiB of a 16 MiB allreduce");
+    count_verbs(buffer, 16 * MIB, 2, 32, "MiB of a 16 MiB allreduce");
 }
 
 /* callgrind collects inside this function. */
@@ -125,36 +103,17 @@ static void tiny(void)
 
 /* ---- Step statistics ---- */
 
-static double now_ns(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * 1e9 + now.tv_nsec;
-}
-
-static int compare_doubles(const void *one, const void *other)
-{
-    double a = *(const double *)one, b = *(const double *)other;
-    return (a > b) - (a < b);
-}
-
-static double median(double values[TURNS])
-{
-    qsort(values, TURNS, sizeof *values, compare_doubles);
-    return values[TURNS / 2];
-}
-
 /* The time of each call, and of ending the step. The first few calls bring the ranks together. */
 static double time_step(uint64_t step, void *buffer, size_t bytes, int calls, double *ending)
 {
     must(vb_step_begin(comm, step));
     allreduce(buffer, bytes, WARM_CALLS);
-    double start = now_ns();
+    int64_t start = clock_now();
     allreduce(buffer, bytes, calls);
-    double end = now_ns();
+    int64_t end = clock_now();
     must(vb_step_end(comm));
-    *ending = now_ns() - end;
-    return (end - start) / calls;
+    *ending = (double)(clock_now() - end);
+    return (double)(end - start) / calls;
 }
 
 /* A step has fewer calls than wake the recorder's thread, so all encoding falls in vb_step_end. */
@@ -168,8 +127,9 @@ static void time_recording(const char *what, void *buffer, size_t bytes, int cal
     if (vb_rank(comm) == 0)
         printf("%s: %.0f ns off; recording adds %.0f ns, or %.2f%%; later, %.0f ns to encode and "
                "write each record\n",
-               what, median(off), median(added), 100 * median(added) / median(off),
-               median(encoding) / (calls + WARM_CALLS));
+               what, median(off, TURNS), median(added, TURNS),
+               100 * median(added, TURNS) / median(off, TURNS),
+               median(encoding, TURNS) / (calls + WARM_CALLS));
 }
 
 static void recording(void)
@@ -177,15 +137,15 @@ static void recording(void)
     float ordinary[2] = {0};
     void *pooled;
     double ending[TURNS];
-    must(vb_alloc(comm, 1 << 20, &pooled));
-    memset(pooled, 0, 1 << 20);
+    must(vb_alloc(comm, MIB, &pooled));
+    memset(pooled, 0, MIB);
     time_recording("8 bytes of ordinary memory", ordinary, sizeof ordinary, 1000);
     time_recording("8 bytes of the pool", pooled, 8, 1000);
-    time_recording("1 MiB of the pool", pooled, 1 << 20, 32);
+    time_recording("1 MiB of the pool", pooled, MIB, 32);
     for (int turn = 0; turn < TURNS; turn++)
         time_step(2, ordinary, sizeof ordinary, 1, &ending[turn]);
     if (vb_rank(comm) == 0)
-        printf("ending a step of %d calls: %.0f ns\n", WARM_CALLS + 1, median(ending));
+        printf("ending a step of %d calls: %.0f ns\n", WARM_CALLS + 1, median(ending, TURNS));
 }
 
 static void watch_memory(bool marks_steps)
@@ -223,7 +183,7 @@ int main(int argc, char **argv)
     } modes[] = {{"memory", memory},       {"verbs", verbs}, {"tiny", tiny},
                  {"recording", recording}, {"steps", steps}, {"stepless", stepless}};
     void (*measure)(void) = NULL;
-    for (size_t i = 0; argc == 2 && i < sizeof modes / sizeof *modes; i++)
+    for (size_t i = 0; argc == 2 && i < COUNT_OF(modes); i++)
         if (strcmp(argv[1], modes[i].name) == 0)
             measure = modes[i].measure;
     if (!measure) {

@@ -2,15 +2,10 @@
  *
  * usage: links TURNS MEBIBYTES ADDRESS_OF_RANK_0 */
 #include <arpa/inet.h>
-#include <err.h>
-#include <stdbool.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <sys/socket.h>
-#include <time.h>
 #include <unistd.h>
 
-#include "verbena.h"
+#include "perf/compare/program.h"
 
 #define TURNS_MAX 99
 #define STREAM_PORT 29501
@@ -46,17 +41,9 @@ static float *buffer;
 static size_t count;
 static int rank, ranks;
 
-static void must(vb_status status)
-{
-    if (status != VB_OK)
-        errx(1, "%s", vb_last_error());
-}
-
 static double seconds_on(clockid_t clock)
 {
-    struct timespec now;
-    clock_gettime(clock, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+    return (double)clock_read(clock) / SECOND;
 }
 
 static double over_ranks(double value, vb_op op)
@@ -123,8 +110,8 @@ static void compute(double steps)
 
 static void doze(double seconds)
 {
-    time_t whole = (time_t)seconds;
-    nanosleep(&(struct timespec){whole, (long)((seconds - (double)whole) * 1e9)}, NULL);
+    struct timespec duration = clock_timespec((int64_t)(seconds * SECOND));
+    nanosleep(&duration, NULL);
 }
 
 static double time_alone(void (*activity)(double), double amount)
@@ -194,20 +181,12 @@ static void take_turn(int stream, double figures[FIGURE_COUNT][TURNS_MAX], int t
     figures[PROCESSOR_SHARE][turn] = 100 * asleep.processor / allreduce;
 }
 
-static int compare_doubles(const void *left, const void *right)
-{
-    double a = *(const double *)left, b = *(const double *)right;
-    return (a > b) - (a < b);
-}
-
 static void print_figures(double figures[FIGURE_COUNT][TURNS_MAX], int turns)
 {
     printf("%-40s%8s%8s%8s\n", "", "median", "least", "most");
     for (int figure = 0; figure < FIGURE_COUNT; figure++) {
-        double *values = figures[figure];
-        qsort(values, turns, sizeof *values, compare_doubles);
-        printf("%-40s%8.1f%8.1f%8.1f\n", labels[figure],
-               (values[(turns - 1) / 2] + values[turns / 2]) / 2, values[0], values[turns - 1]);
+        double *values = figures[figure], middle = median(values, turns);
+        printf("%-40s%8.1f%8.1f%8.1f\n", labels[figure], middle, values[0], values[turns - 1]);
     }
 }
 

@@ -4,15 +4,10 @@
  * usage: recovery ROUNDS GIB      with GIB above 0, the victim has that much resident, and a child
  */
 #include <signal.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
-#include <verbena.h>
 
-#include "base/clock.h"
-#include "base/util.h"
+#include "perf/compare/program.h"
 
 enum { RANKS = 4, COUNT = 1024, FUSE_MS = 100, CHILD_SECONDS = 2 };
 
@@ -20,20 +15,13 @@ static vb_comm *comm;
 
 static void require(bool success, const char *complaint)
 {
-    if (!success) {
-        fprintf(stderr, "recovery: %s\n", complaint);
-        exit(EXIT_FAILURE);
-    }
-}
-
-static void check(vb_status status)
-{
-    require(status == VB_OK, vb_last_error());
+    if (!success)
+        errx(EXIT_FAILURE, "%s", complaint);
 }
 
 static int64_t greatest(int64_t value)
 {
-    check(vb_allreduce(comm, &value, &value, 1, VB_I64, VB_MAX, NULL, NULL));
+    must(vb_allreduce(comm, &value, &value, 1, VB_I64, VB_MAX, NULL, NULL));
     return value;
 }
 
@@ -84,8 +72,8 @@ static void run_trial(int victim, size_t bytes)
     while (sum_ones() == VB_OK)
         continue;
     int64_t noticed = clock_now();
-    check(vb_reform(comm));
-    check(sum_ones());
+    must(vb_reform(comm));
+    must(sum_ones());
     int64_t recovered = greatest(clock_now());
     noticed = greatest(noticed);
     require(vb_size(comm) == RANKS - 1, "the survivors did not go on alone");
@@ -100,14 +88,14 @@ int main(int argc, char **argv)
     long trials = strtol(argv[1], NULL, 10) * RANKS;
     size_t bytes = strtoul(argv[2], NULL, 10) * GIB;
     setvbuf(stdout, NULL, _IOLBF, 0);
-    check(vb_init(NULL, &comm));
+    must(vb_init(NULL, &comm));
     for (;;) {
         for (; vb_size(comm) < RANKS; usleep(10000))
-            check(vb_admit(comm, NULL));
+            must(vb_admit(comm, NULL));
         if (vb_restarts(comm) >= trials)
             break;
         run_trial(vb_restarts(comm) % RANKS, bytes);
     }
-    check(vb_finalize(comm));
+    must(vb_finalize(comm));
     return EXIT_SUCCESS;
 }

@@ -1,12 +1,12 @@
-#include "perf/alloc.h"
-
+/* The allocator test: the pool against malloc and a registration, and against itself when full. */
 #include <stdlib.h>
 
 #include "base/clock.h"
 #include "base/heap.h"
 #include "perf/flag.h"
 #include "perf/json.h"
-#include "perf/traffic.h"
+#include "perf/p2p/traffic.h"
+#include "perf/perf.h"
 #include "tools/command.h"
 #include "tools/flag_table.h"
 #include "transport/verbs/verbs.h"
@@ -189,7 +189,7 @@ static vb_status measure_crowds(struct trial *trial)
 /* A group of one opens no device by itself. The session closes this one. */
 static vb_status open_device(struct trial *trial)
 {
-    struct session *session = circuit_session(trial->comm);
+    struct session *session = raw_link_session(trial->comm);
     struct transport **transport = &session->transports[TRANSPORT_VERBS];
     struct topo *topo;
     struct verbs_rails rails;
@@ -283,7 +283,7 @@ static vb_status print_json(const struct trial *trial)
 static vb_status run(struct trial *trial)
 {
     if (open_device(trial) != VB_OK) {
-        if (circuit_session(trial->comm)->settings.transports & 1U << TRANSPORT_VERBS)
+        if (raw_link_session(trial->comm)->settings.transports & 1U << TRANSPORT_VERBS)
             return FAIL_WITHIN(VB_ERR_SYSTEM, "VERBENA_TRANSPORT asks for verbs");
         text_copy(trial->device, sizeof trial->device, vb_last_error());
     }
@@ -314,7 +314,7 @@ int alloc_main(const struct perf_test *test, int argc, char **argv)
         command_complain("%s", vb_last_error());
         return EXIT_FAILURE;
     }
-    bool ran = circuit_leave(trial.comm, run(&trial));
+    bool ran = raw_link_leave(trial.comm, run(&trial));
     free(trial.samples);
     if (!ran || !grows_too_much(&trial))
         return ran ? EXIT_SUCCESS : EXIT_FAILURE;

@@ -6,34 +6,41 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "perf/alloc.h"
-#include "perf/collective.h"
-#include "perf/model.h"
-#include "perf/p2p.h"
-#include "perf/pairs.h"
-#include "perf/sweep.h"
-#include "perf/tune.h"
+#include "perf/collectives/operations.h"
+#include "perf/p2p/options.h"
 #include "tools/command.h"
 #include "tools/run/launch.h"
 
 static const struct perf_test tests[] = {
-    {"allreduce", sweep_main, &collective_allreduce, "every rank gets the reduction"},
-    {"reduce", sweep_main, &collective_reduce, "the root gets the reduction"},
-    {"reduce_scatter", sweep_main, &collective_reduce_scatter,
+    {"allreduce", sweep_main, &swept_operations[COLLECTIVE_ALLREDUCE],
+     "every rank gets the reduction"},
+    {"reduce", sweep_main, &swept_operations[COLLECTIVE_REDUCE], "the root gets the reduction"},
+    {"reduce_scatter", sweep_main, &swept_operations[COLLECTIVE_REDUCE_SCATTER],
      "each rank gets one block of the reduction"},
-    {"broadcast", sweep_main, &collective_broadcast, "every rank gets the root's buffer"},
-    {"allgather", sweep_main, &collective_allgather, "every rank gets every rank's block"},
-    {"gather", sweep_main, &collective_gather, "the root gets every rank's block"},
-    {"scatter", sweep_main, &collective_scatter, "each rank gets one of the root's blocks"},
-    {"alltoall", sweep_main, &collective_alltoall, "each rank gets one block from every rank"},
-    {"barrier", sweep_main, &collective_barrier, "every rank waits for all"},
-    {"sendrecv", sweep_main, &collective_sendrecv, "each rank sends to the next, in a ring"},
-    {"write_lat", p2p_main, &p2p_write_lat, "two ranks: the latency of an RDMA write"},
-    {"write_bw", p2p_main, &p2p_write_bw, "two ranks: the bandwidth of RDMA writes"},
-    {"read_lat", p2p_main, &p2p_read_lat, "two ranks: the latency of a one-sided read"},
-    {"read_bw", p2p_main, &p2p_read_bw, "two ranks: the bandwidth of one-sided reads"},
-    {"send_lat", p2p_main, &p2p_send_lat, "two ranks: the latency of a send"},
-    {"send_bw", p2p_main, &p2p_send_bw, "two ranks: the bandwidth of sends"},
+    {"broadcast", sweep_main, &swept_operations[COLLECTIVE_BROADCAST],
+     "every rank gets the root's buffer"},
+    {"allgather", sweep_main, &swept_operations[COLLECTIVE_ALLGATHER],
+     "every rank gets every rank's block"},
+    {"gather", sweep_main, &swept_operations[COLLECTIVE_GATHER],
+     "the root gets every rank's block"},
+    {"scatter", sweep_main, &swept_operations[COLLECTIVE_SCATTER],
+     "each rank gets one of the root's blocks"},
+    {"alltoall", sweep_main, &swept_operations[COLLECTIVE_ALLTOALL],
+     "each rank gets one block from every rank"},
+    {"barrier", sweep_main, &swept_operations[COLLECTIVE_BARRIER], "every rank waits for all"},
+    {"sendrecv", sweep_main, &swept_operations[SWEPT_SENDRECV],
+     "each rank sends to the next, in a ring"},
+    {"write_lat", p2p_main, &(struct p2p_kind){VERB_WRITE, true},
+     "two ranks: the latency of an RDMA write"},
+    {"write_bw", p2p_main, &(struct p2p_kind){VERB_WRITE, false},
+     "two ranks: the bandwidth of RDMA writes"},
+    {"read_lat", p2p_main, &(struct p2p_kind){VERB_READ, true},
+     "two ranks: the latency of a one-sided read"},
+    {"read_bw", p2p_main, &(struct p2p_kind){VERB_READ, false},
+     "two ranks: the bandwidth of one-sided reads"},
+    {"send_lat", p2p_main, &(struct p2p_kind){VERB_SEND, true}, "two ranks: the latency of a send"},
+    {"send_bw", p2p_main, &(struct p2p_kind){VERB_SEND, false},
+     "two ranks: the bandwidth of sends"},
     {"pairs", pairs_main, NULL, "every pair of ranks, to find a slow host or port"},
     {"alloc", alloc_main, NULL, "the pool's allocator, against malloc and registration"},
     {"tune", tune_main, NULL, "measures the algorithms, and writes a tuning file"},

@@ -1,4 +1,13 @@
-/* verbena perf: a table of tests, each with its own flags. */
+/* verbena perf: a table of tests, each with its own flags.
+ *
+ *     collectives/   allreduce and the rest, in the manner of nccl-tests
+ *     p2p/           write_bw and the rest, in the manner of perftest
+ *     pairs/         sends between all pairs of ranks, to find a slow port
+ *     tuning/        tune and model
+ *     alloc.c        the allocator
+ *
+ * The other files here serve several of those. compare/ is no part of the command: it holds the
+ * programs behind docs/performance.md. */
 #pragma once
 
 #define EXIT_TOO_SLOW 3
@@ -12,6 +21,14 @@ struct perf_test {
 };
 
 int perf_main(int argc, char **argv);
+
+/* The subject of the first is a struct swept_operation, and of the second a struct p2p_kind. */
+int sweep_main(const struct perf_test *test, int argc, char **argv);
+int p2p_main(const struct perf_test *test, int argc, char **argv);
+int pairs_main(const struct perf_test *test, int argc, char **argv);
+int tune_main(const struct perf_test *test, int argc, char **argv);
+int model_main(const struct perf_test *test, int argc, char **argv);
+int alloc_main(const struct perf_test *test, int argc, char **argv);
 
 /* Runs the test again as each of `ranks` new processes, with the same flags and then --np=0. */
 int perf_launch(const struct perf_test *test, int ranks, int argc, char **argv);

@@ -2,7 +2,7 @@ COMMAND := $(BUILD)/bin/verbena
 
 all: $(COMMAND)
 
-$(COMMAND): $(call objects,$(call sources,tools) $(wildcard perf/*.c)) $(INTERNAL)
+$(COMMAND): $(call objects,$(call sources,tools) $(filter-out perf/compare/%,$(call sources,perf))) $(INTERNAL)
 	@mkdir -p $(@D)
 	$(LINK) -o $@ $^ $(LIBS)
 

@@ -6,12 +6,12 @@
 #include <unistd.h>
 
 #include "base/error.h"
-#include "perf/collective.h"
-#include "perf/sweep.h"
+#include "perf/collectives/operations.h"
+#include "perf/perf.h"
 
 static vb_status flip_last_bit(const struct call *call, vb_work **works)
 {
-    TRY(collective_allreduce.start(call, works));
+    TRY(swept_operations[COLLECTIVE_ALLREDUCE].start(call, works));
     ((char *)call->out)[call->count * vb_dtype_size(call->dtype) - 1] ^= 1;
     return VB_OK;
 }
@@ -23,7 +23,7 @@ static vb_status do_nothing(const struct call *call, vb_work **works)
 
 static vb_status write_the_input(const struct call *call, vb_work **works)
 {
-    TRY(collective_allreduce.start(call, works));
+    TRY(swept_operations[COLLECTIVE_ALLREDUCE].start(call, works));
     if (call->in != call->out)
         ((char *)call->in)[0] ^= 1;
     return VB_OK;
@@ -36,7 +36,7 @@ static vb_status refuse(const struct call *call, vb_work **works)
 
 static void expect_failure(vb_status (*start)(const struct call *, vb_work **), const char *text)
 {
-    struct collective faulty = collective_allreduce;
+    struct swept_operation faulty = swept_operations[COLLECTIVE_ALLREDUCE];
     faulty.start = start;
     char *argv[] = {"perf faulty", "-b8K", "-e8K", "-n1", "-w0", NULL};
     int capture = memfd_create("output", 0), real_stderr = dup(STDERR_FILENO);

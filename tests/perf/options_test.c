@@ -1,8 +1,8 @@
 #include <stdio.h>
 
-#include "perf/buffer.h"
+#include "perf/collectives/bench.h"
+#include "perf/collectives/buffer.h"
 #include "perf/flag.h"
-#include "perf/measure.h"
 #include "tests/tools/shell.h"
 
 static struct shell shell;
@@ -37,8 +37,8 @@ Test(options, long_names_are_those_of_nccl_tests)
         "--run_cycles=8", "--check=9",           "--op=MulSum",      "--datatype= Half\r",
         "--root=all",     "--average=3",         "--blocking=1",     "--ngpus=1",
         "--nthreads=1",   "--memory=Registered", "--algo=TREE",      NULL};
-    struct options options;
-    cr_assert_eq(options_parse(COUNT_OF(argv) - 1, argv, &options), 0);
+    struct sweep_options options;
+    cr_assert_eq(sweep_parse(COUNT_OF(argv) - 1, argv, &options), 0);
     cr_expect(options.min_bytes == KIB && options.max_bytes == 2 * KIB);
     cr_expect(options.step_bytes == 3 && options.step_factor == 4);
     cr_expect(options.iterations == 5 && options.warmups == 6 && options.batch == 7);

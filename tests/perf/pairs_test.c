@@ -1,14 +1,14 @@
 #include <stdlib.h>
 
-#include "perf/pairs.h"
-#include "perf/verdict.h"
+#include "perf/pairs/blame.h"
+#include "perf/pairs/rounds.h"
 #include "tests/perf/command.h"
 
 #define RANKS_MAX 12
 
 static int sites[RANKS_MAX];
-static float figures[RANKS_MAX * RANKS_MAX];
-static struct readings readings = {0, sites, figures};
+static float bandwidths[RANKS_MAX * RANKS_MAX];
+static struct readings readings = {0, sites, bandwidths};
 
 /* All pairs run at 19 to 21. */
 static void make_cluster(int ranks, int ranks_at_site)
@@ -17,89 +17,89 @@ static void make_cluster(int ranks, int ranks_at_site)
     for (int rank = 0; rank < ranks; rank++)
         sites[rank] = rank - rank % ranks_at_site;
     for (int i = 0; i < ranks * ranks; i++)
-        figures[i] = (float)(19 + i * 7 % 3);
+        bandwidths[i] = (float)(19 + i * 7 % 3);
 }
 
-static void set_figure(int from, int to, float figure)
+static void set_bandwidth(int from, int to, float bandwidth)
 {
-    figures[from * readings.ranks + to] = figure;
+    bandwidths[from * readings.ranks + to] = bandwidth;
 }
 
-static void slow_sender(int rank, float figure)
+static void slow_sender(int rank, float bandwidth)
 {
     for (int peer = 0; peer < readings.ranks; peer++)
         if (sites[peer] != sites[rank])
-            set_figure(rank, peer, figure);
+            set_bandwidth(rank, peer, bandwidth);
 }
 
-static void expect_verdict(double threshold, int slow, unsigned blamed_mask)
+static void expect_findings(double threshold, int slow, unsigned blamed_mask)
 {
-    struct verdict verdict;
-    cr_assert_eq(verdict_reach(&readings, threshold, &verdict), VB_OK);
+    struct findings findings;
+    cr_assert_eq(blame_assign(&readings, threshold, &findings), VB_OK);
     unsigned blamed = 0;
     for (int site = 0; site < readings.ranks; site++)
-        blamed |= (unsigned)verdict.sites[site].blamed << site;
-    cr_expect(verdict.slow == slow && blamed == blamed_mask,
-              "%d ranks: %d slow and 0x%x blamed, not %d and 0x%x", readings.ranks, verdict.slow,
+        blamed |= (unsigned)findings.sites[site].blamed << site;
+    cr_expect(findings.slow == slow && blamed == blamed_mask,
+              "%d ranks: %d slow and 0x%x blamed, not %d and 0x%x", readings.ranks, findings.slow,
               blamed, slow, blamed_mask);
-    free(verdict.sites);
+    free(findings.sites);
 }
 
-Test(verdict, an_even_cluster_has_no_fault)
+Test(blame, an_even_cluster_has_no_fault)
 {
     make_cluster(8, 1);
-    expect_verdict(0, 0, 0);
-    expect_verdict(18, 0, 0);
+    expect_findings(0, 0, 0);
+    expect_findings(18, 0, 0);
 }
 
-Test(verdict, a_port_that_is_slow_one_way_is_named_from_three_ranks_on)
+Test(blame, a_port_that_is_slow_one_way_is_named_from_three_ranks_on)
 {
     for (int ranks = 3; ranks <= RANKS_MAX; ranks++) {
         make_cluster(ranks, 1);
         slow_sender(1, 5);
-        expect_verdict(0, ranks - 1, 1 << 1);
+        expect_findings(0, ranks - 1, 1 << 1);
     }
 }
 
-Test(verdict, several_slow_ports_are_named_and_their_partners_are_not)
+Test(blame, several_slow_ports_are_named_and_their_partners_are_not)
 {
     make_cluster(6, 1);
     slow_sender(0, 5);
     slow_sender(2, 9);
     slow_sender(5, 1);
-    expect_verdict(15, 12, 1 << 0 | 1 << 2 | 1 << 5);
+    expect_findings(15, 12, 1 << 0 | 1 << 2 | 1 << 5);
 }
 
-Test(verdict, ranks_that_share_a_port_are_named_once)
+Test(blame, ranks_that_share_a_port_are_named_once)
 {
     make_cluster(8, 2);
     slow_sender(4, 5);
     slow_sender(5, 5);
-    expect_verdict(0, 12, 1 << 4);
+    expect_findings(0, 12, 1 << 4);
 }
 
-Test(verdict, one_slow_pair_blames_neither_end)
+Test(blame, one_slow_pair_blames_neither_end)
 {
     make_cluster(5, 1);
-    set_figure(3, 1, 2);
-    expect_verdict(0, 1, 0);
+    set_bandwidth(3, 1, 2);
+    expect_findings(0, 1, 0);
     make_cluster(2, 1);
-    set_figure(0, 1, 2);
-    expect_verdict(10, 1, 0);
+    set_bandwidth(0, 1, 2);
+    expect_findings(10, 1, 0);
 }
 
-Test(verdict, a_fabric_that_is_slow_throughout_blames_no_port)
+Test(blame, a_fabric_that_is_slow_throughout_blames_no_port)
 {
     make_cluster(6, 1);
-    expect_verdict(50, 15, 0);
+    expect_findings(50, 15, 0);
 }
 
-Test(verdict, pairs_of_another_transport_are_left_out)
+Test(blame, pairs_of_another_transport_are_left_out)
 {
     make_cluster(3, 1);
     for (int i = 0; i < 9; i++)
-        figures[i] = NAN;
-    expect_verdict(10, 0, 0);
+        bandwidths[i] = NAN;
+    expect_findings(10, 0, 0);
 }
 
 Test(pairs, each_rank_meets_each_other_once)

@@ -1,4 +1,4 @@
-#include "perf/traffic.h"
+#include "perf/p2p/traffic.h"
 #include "tests/support/job.h"
 
 static const struct window_ops *real_ops;
@@ -12,34 +12,34 @@ static void start_short(struct window *window, const struct transfer *transfer)
 
 JOB(traffic, a_byte_that_one_lane_drops_is_found, .ranks = 2)
 {
-    struct circuit circuit;
-    struct circuit_spec spec = {.verb = VERB_READ, .largest = 1000, .lanes = 2, .depth = 4};
-    MUST(circuit_open(&circuit, comm, !rank, &spec));
-    real_ops = circuit.lanes[1].window->ops;
+    struct raw_link raw;
+    struct raw_link_spec spec = {.verb = VERB_READ, .largest = 1000, .lanes = 2, .depth = 4};
+    MUST(raw_link_open(&raw, comm, !rank, &spec));
+    real_ops = raw.lanes[1].window->ops;
     struct window_ops faulty = *real_ops;
     faulty.start = start_short;
-    circuit.lanes[1].window->ops = &faulty;
+    raw.lanes[1].window->ops = &faulty;
 
     struct outcome outcome;
-    MUST(traffic_measure(&circuit, &(struct traffic){1000, 10, 0, rank, !rank}, &outcome));
+    MUST(traffic_measure(&raw, &(struct traffic){1000, 10, 0, rank, !rank}, &outcome));
     CHECK_EQ(outcome.wrong, 1 + 4); /* the warm-up's place, and the four that fit in the cycle */
-    circuit_close(&circuit, VB_OK);
+    raw_link_close(&raw, VB_OK);
 }
 
 JOB(traffic, each_message_is_really_sent, .ranks = 2, .networks = ON_SHM | ON_TCP)
 {
-    struct circuit circuit;
-    struct circuit_spec spec = {.verb = VERB_SEND, .largest = 1 << 17, .lanes = 3, .depth = 4};
+    struct raw_link raw;
+    struct raw_link_spec spec = {.verb = VERB_SEND, .largest = 1 << 17, .lanes = 3, .depth = 4};
     vb_counters before = {.size = sizeof before}, after = before;
     struct outcome outcome;
-    MUST(circuit_open(&circuit, comm, !rank, &spec));
+    MUST(raw_link_open(&raw, comm, !rank, &spec));
     MUST(vb_get_counters(comm, &before));
-    MUST(traffic_measure(&circuit, &(struct traffic){1 << 17, 10, 0, rank, !rank}, &outcome));
+    MUST(traffic_measure(&raw, &(struct traffic){1 << 17, 10, 0, rank, !rank}, &outcome));
     MUST(vb_get_counters(comm, &after));
     uint64_t sent = after.shm_bytes + after.tcp_bytes - before.shm_bytes - before.tcp_bytes;
     CHECK_EQ(sent >> 17, rank ? 3 * (1 + 10) : 0);
     CHECK_EQ(outcome.messages, 30);
-    circuit_close(&circuit, VB_OK);
+    raw_link_close(&raw, VB_OK);
 }
 
 Test(traffic, the_peak_counts_only_messages_that_lie_wholly_within_it)

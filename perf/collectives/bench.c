@@ -1,0 +1,215 @@
+#include "perf/collectives/bench.h"
+
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/heap.h"
+#include "perf/collectives/buffer.h"
+#include "perf/pattern.h"
+
+#define SLOT_ALIGNMENT 256
+
+vb_status bench_open(struct bench *bench)
+{
+    const struct sweep_options *options = bench->options;
+    bench->slot_bytes = round_up(MAX(options->max_bytes, 1), SLOT_ALIGNMENT);
+    bench->calls = heap_calloc(options->batch, sizeof *bench->calls);
+    bench->works = heap_calloc(options->batch, sizeof(vb_work *[CALL_WORKS_MAX]));
+    bench->samples = heap_calloc(options->percentiles ? options->iterations : 1, sizeof(double));
+    if (!bench->calls || !bench->works || !bench->samples)
+        return VB_ERR_NOMEM;
+    size_t bytes = bench->slot_bytes * options->batch;
+    TRY(buffer_alloc(bench->comm, options->memory, bytes, &bench->in));
+    return buffer_alloc(bench->comm, options->memory, bytes, &bench->out);
+}
+
+/* After a failure, the caller has aborted the group, so Work that is left over ends at once. */
+vb_status bench_close(struct bench *bench)
+{
+    for (int i = 0; bench->works && i < bench->options->batch * CALL_WORKS_MAX; i++)
+        if (bench->works[i])
+            vb_wait(bench->works[i]);
+    free(bench->calls);
+    free(bench->works);
+    free(bench->samples);
+    TRY(buffer_free(bench->comm, bench->options->memory, bench->in));
+    return buffer_free(bench->comm, bench->options->memory, bench->out);
+}
+
+static int in_blocks(const struct bench *bench, int root)
+{
+    return swept_in_blocks(bench->operation, vb_rank(bench->comm), vb_size(bench->comm), root);
+}
+
+static int out_blocks(const struct bench *bench, int root)
+{
+    return swept_out_blocks(bench->operation, vb_rank(bench->comm), vb_size(bench->comm), root);
+}
+
+static void lay_out_calls(struct bench *bench, const struct row *row, enum placement placement,
+                          const vb_opts *opts)
+{
+    const struct swept_operation *operation = bench->operation;
+    size_t own_block = vb_rank(bench->comm) * row->count * vb_dtype_size(row->dtype);
+    for (int slot = 0; slot < bench->options->batch; slot++) {
+        char *in = (char *)bench->in + slot * bench->slot_bytes;
+        char *out = (char *)bench->out + slot * bench->slot_bytes;
+        if (placement == IN_PLACE) {
+            in = out + (operation->in < operation->out ? own_block : 0);
+            out += operation->out < operation->in ? own_block : 0;
+        }
+        bench->calls[slot] = (struct call){
+            .comm = bench->comm,
+            .in = in_blocks(bench, row->root) ? in : NULL,
+            .out = out_blocks(bench, row->root) ? out : NULL,
+            .count = row->count,
+            .dtype = row->dtype,
+            .op = row->op,
+            .root = row->root,
+            .opts = opts,
+            .blocks = bench->options->batch == 1,
+        };
+    }
+}
+
+static struct pattern pattern_of(const struct bench *bench, int slot)
+{
+    const struct call *call = &bench->calls[slot];
+    return (struct pattern){call->dtype, call->op, bench->operation->reduces, vb_size(bench->comm),
+                            hash_mix(bench->seed, slot)};
+}
+
+static void *block_at(const struct call *call, void *buffer, int index)
+{
+    return (char *)buffer + index * call->count * vb_dtype_size(call->dtype);
+}
+
+static struct block input_block(const struct call *call, int index)
+{
+    return (struct block){vb_rank(call->comm), index, block_at(call, call->in, index), call->count};
+}
+
+/* What belongs in a block of the output follows from the collective's shape. */
+static struct block output_block(const struct swept_operation *operation, const struct call *call,
+                                 int index)
+{
+    int rank = vb_rank(call->comm), ranks = vb_size(call->comm);
+    int source = operation->reduces                 ? PATTERN_REDUCED
+                 : operation->out == BLOCK_PER_RANK ? index
+                 : operation->root == ROOT_SENDS    ? call->root
+                                                    : (rank + ranks - 1) % ranks;
+    return (struct block){source, operation->in == BLOCK_PER_RANK ? rank : 0,
+                          block_at(call, call->out, index), call->count};
+}
+
+static void write_fresh_data(struct bench *bench)
+{
+    bench->seed++;
+    for (int slot = 0; slot < bench->options->batch; slot++) {
+        const struct call *call = &bench->calls[slot];
+        struct pattern pattern = pattern_of(bench, slot);
+        /* The input comes last, since in place it shares the output's memory. */
+        for (int i = 0; i < out_blocks(bench, call->root); i++)
+            pattern_poison(&pattern, output_block(bench->operation, call, i));
+        for (int i = 0; i < in_blocks(bench, call->root); i++)
+            pattern_fill(&pattern, input_block(call, i));
+    }
+}
+
+/* Out of place, a changed input is wrong too. */
+static uint64_t count_wrong(const struct bench *bench, enum placement placement)
+{
+    uint64_t wrong = 0;
+    for (int slot = 0; slot < bench->options->batch; slot++) {
+        const struct call *call = &bench->calls[slot];
+        struct pattern pattern = pattern_of(bench, slot);
+        for (int i = 0; i < out_blocks(bench, call->root); i++)
+            wrong += pattern_count_wrong(&pattern, output_block(bench->operation, call, i));
+        for (int i = 0; placement == OUT_OF_PLACE && i < in_blocks(bench, call->root); i++)
+            wrong += pattern_count_wrong(&pattern, input_block(call, i));
+    }
+    return wrong;
+}
+
+static vb_status iterate(struct bench *bench)
+{
+    int batch = bench->options->batch;
+    for (int slot = 0; slot < batch; slot++)
+        TRY(bench->operation->start(&bench->calls[slot], &bench->works[slot * CALL_WORKS_MAX]));
+    for (int i = 0; i < batch * CALL_WORKS_MAX; i++) {
+        vb_work *work = bench->works[i];
+        bench->works[i] = NULL;
+        if (work)
+            TRY(vb_wait(work));
+    }
+    return bench->options->synchronize ? vb_barrier(bench->comm, NULL, NULL) : VB_OK;
+}
+
+static vb_status combine_times(const struct bench *bench, double *times, size_t count)
+{
+    static const vb_op ops[] = {
+        [AVERAGE_MEAN] = VB_AVG, [AVERAGE_MIN] = VB_MIN, [AVERAGE_MAX] = VB_MAX};
+    if (bench->options->average == AVERAGE_RANK_0)
+        return vb_broadcast(bench->comm, times, count, VB_F64, 0, NULL, NULL);
+    return vb_allreduce(bench->comm, times, times, count, VB_F64, ops[bench->options->average],
+                        NULL, NULL);
+}
+
+static vb_status time_iterations(struct bench *bench, struct result *result)
+{
+    const struct sweep_options *options = bench->options;
+    double us_each_per_ns = 1.0 / MICROSECOND / options->batch;
+    for (int i = 0; i < options->warmups; i++)
+        TRY(iterate(bench));
+    TRY(vb_barrier(bench->comm, NULL, NULL));
+
+    int64_t start = clock_now(), last = start;
+    for (int i = 0; i < options->iterations; i++) {
+        TRY(iterate(bench));
+        /* Reading the clock is a fair part of the smallest operations, so only on request. */
+        if (options->percentiles) {
+            int64_t now = clock_now();
+            bench->samples[i] = (double)(now - last) * us_each_per_ns;
+            last = now;
+        }
+    }
+    int64_t elapsed = clock_now() - start;
+    result->microseconds = (double)MAX(elapsed, 1) * us_each_per_ns / options->iterations;
+
+    TRY(combine_times(bench, &result->microseconds, 1));
+    if (options->percentiles) {
+        TRY(combine_times(bench, bench->samples, options->iterations));
+        percentiles_take(bench->samples, options->iterations, result->percentile_us);
+    }
+    return VB_OK;
+}
+
+static vb_status check_iterations(struct bench *bench, enum placement placement, uint64_t *total)
+{
+    /* In place, each timed iteration has changed the next one's input. */
+    uint64_t wrong = placement == OUT_OF_PLACE ? count_wrong(bench, placement) : 0;
+    for (int i = 0; i < bench->options->checks; i++) {
+        write_fresh_data(bench);
+        TRY(iterate(bench));
+        uint64_t wrong_now = count_wrong(bench, placement);
+        wrong = MAX(wrong, wrong_now);
+    }
+    bench->saw_wrong |= wrong > 0;
+    return vb_allreduce(bench->comm, &wrong, total, 1, VB_U64, VB_SUM, NULL, NULL);
+}
+
+vb_status bench_measure(struct bench *bench, struct row *row, enum placement placement)
+{
+    struct result *result = &row->results[placement];
+    vb_opts opts = VB_OPTS_INIT;
+    opts.algo = bench->options->algo;
+    opts.premul_factor = pattern_premul_factor(vb_rank(bench->comm));
+
+    lay_out_calls(bench, row, placement, &opts);
+    write_fresh_data(bench);
+    TRY(time_iterations(bench, result));
+    result->algbw = (double)row->bytes / result->microseconds / 1000;
+    result->busbw = result->algbw * bench->operation->bus_factor(vb_size(bench->comm));
+    return bench->options->checks ? check_iterations(bench, placement, &result->wrong) : VB_OK;
+}

@@ -1,0 +1,43 @@
+/* Times and checks one collective at one size. Every rank makes the same calls. */
+#pragma once
+
+#include "perf/collectives/operations.h"
+#include "perf/collectives/options.h"
+#include "perf/percentile.h"
+
+/* The same on every rank. Times are for one operation. */
+struct result {
+    double microseconds;
+    double algbw, busbw; /* GB/s */
+    double percentile_us[PERCENTILE_COUNT];
+    uint64_t wrong; /* elements, over all ranks */
+};
+
+enum placement { OUT_OF_PLACE, IN_PLACE, PLACEMENT_COUNT };
+
+struct row {
+    size_t bytes, count;
+    vb_dtype dtype;
+    vb_op op;
+    int root;
+    struct result results[PLACEMENT_COUNT];
+};
+
+struct bench {
+    vb_comm *comm;
+    const struct swept_operation *operation;
+    const struct sweep_options *options;
+    /* Each buffer has a slot of this size for each operation in flight. */
+    size_t slot_bytes;
+    void *in, *out;
+    struct call *calls; /* one for each slot */
+    vb_work **works;    /* CALL_WORKS_MAX for each slot */
+    double *samples;    /* one for each iteration, with --percentiles */
+    uint64_t seed;
+    bool saw_wrong; /* known without the library's word, which is under test */
+};
+
+/* The bench starts with its first three fields set, and the rest zero. Close it in any case. */
+vb_status bench_open(struct bench *bench);
+vb_status bench_close(struct bench *bench);
+vb_status bench_measure(struct bench *bench, struct row *row, enum placement placement);

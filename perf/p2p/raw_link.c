@@ -1,0 +1,220 @@
+#include "perf/p2p/raw_link.h"
+
+#include <inttypes.h>
+#include <sched.h>
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "base/heap.h"
+#include "comm/group.h"
+#include "tools/command.h"
+
+#define SWAP_TAG 0x70657266
+#define SWAP_TIMEOUT_MS INT64_C(1000000000) /* a lost peer shows in the heartbeats */
+#define PASSES_PER_LOOK 256
+
+struct session *raw_link_session(vb_comm *comm)
+{
+    return comm->session;
+}
+
+vb_status peer_swap(vb_comm *comm, int peer, const void *mine, void *theirs, size_t bytes)
+{
+    vb_opts opts = VB_OPTS_INIT;
+    opts.timeout_ms = SWAP_TIMEOUT_MS;
+    TRY(vb_send(comm, mine, bytes, VB_U8, peer, SWAP_TAG, NULL, NULL));
+    return vb_recv(comm, theirs, bytes, VB_U8, peer, SWAP_TAG, &opts, NULL);
+}
+
+/* The cause is known once the ranks have agreed on it. */
+static vb_status fail_with_generation(struct session *session)
+{
+    while (session->control.state == CONTROL_FAILING)
+        signal_wait(&session->engine.changed, &session->lock, NEVER);
+    return FAIL(session->control.status, "%s", session->control.cause);
+}
+
+vb_status raw_link_check(struct raw_link *raw)
+{
+    struct session *session = raw->session;
+    lock_share(&session->lock);
+    return session_sound(session) ? VB_OK : fail_with_generation(session);
+}
+
+vb_status raw_link_idle(struct raw_link *raw)
+{
+    struct session *session = raw->session;
+    TRY(raw_link_check(raw));
+    if (session->engine.crowded)
+        sched_yield();
+    if (++raw->idle_passes % PASSES_PER_LOOK)
+        return VB_OK;
+
+    int64_t now = clock_now();
+    if (raw->idle_passes == PASSES_PER_LOOK)
+        raw->idle_since = now;
+    if (now >= clock_add_ms(raw->idle_since, session->settings.timeout_ms))
+        return FAIL(VB_ERR_TIMEOUT, "nothing moved for %" PRId64 " ms (VERBENA_TIMEOUT_MS) with %s",
+                    session->settings.timeout_ms, roster_name(&session->roster, raw->peer).text);
+    if (now - raw->idle_since >= session->settings.spin_us * MICROSECOND)
+        sched_yield();
+    return VB_OK;
+}
+
+/* ---- Opening, with the lock ---- */
+
+static vb_status swap_greetings(struct raw_link *raw, const struct greeting *own,
+                                struct greeting *theirs)
+{
+    struct session *session = raw->session;
+    lock_release(&session->lock);
+    vb_status status = peer_swap(raw->comm, raw->peer, own, theirs, sizeof *own);
+    lock_acquire(&session->lock);
+    return status == VB_OK ? raw_link_check(raw) : status;
+}
+
+static vb_status open_window(struct raw_link *raw, struct raw_lane *lane, struct link *link)
+{
+    bool writes = raw->spec.verb == VERB_WRITE;
+    const struct window_ops *ops = link->transport->ops->windows;
+    if (!ops || (writes && !ops->writes))
+        return FAIL(VB_ERR_INVALID,
+                    "the ranks are joined by %s, which has no one-sided %s; that takes verbs%s, "
+                    "and the send tests run on every transport",
+                    transport_names[raw->transport], writes ? "write" : "read",
+                    writes ? "" : " or shm");
+    struct window_spec spec = {.base = lane->out,
+                               .bytes = 2 * raw->half_bytes,
+                               .depth = raw->spec.depth,
+                               .readable = !writes,
+                               .writable = writes,
+                               .watched = writes && raw->spec.ping_pong};
+    struct greeting own = {0}, theirs;
+    TRY(ops->open(link, &spec, &lane->window, &own));
+    raw->spec.depth = lane->window->depth;
+    lane->link = raw->transport == TRANSPORT_VERBS ? verbs_window_link(lane->window) : link;
+    TRY(swap_greetings(raw, &own, &theirs));
+    vb_status status;
+    while ((status = ops->meet(lane->window, &theirs)) == VB_PENDING)
+        TRY(raw_link_idle(raw));
+    return status;
+}
+
+/* Apart from the group's own. */
+static uint64_t channel_id(const struct raw_link *raw, int lane)
+{
+    return hash_mix(raw->comm->id, LANE_COUNT + lane);
+}
+
+static vb_status open_channel(struct raw_link *raw, int index, struct link *link)
+{
+    struct raw_lane *lane = &raw->lanes[index];
+    const struct transport_ops *ops = link->transport->ops;
+    if (raw->transport == TRANSPORT_VERBS && raw->spec.own_queue_pairs) {
+        struct greeting own = {0}, theirs;
+        TRY(ops->link_create(link->transport, raw->peer, &link, &own));
+        TRY(swap_greetings(raw, &own, &theirs));
+        vb_status status;
+        while ((status = ops->link_meet(link, &theirs)) == VB_PENDING)
+            TRY(raw_link_idle(raw));
+        TRY(status);
+        TRY(ops->link_start(link, -1)); /* verbs has no use for the socket */
+    }
+    lane->link = link;
+    return ops->channel_open(link, channel_id(raw, index), &lane->channel);
+}
+
+static vb_status open_lanes(struct raw_link *raw)
+{
+    struct greeting nothing = {0};
+    TRY(swap_greetings(raw, &nothing, &(struct greeting){0})); /* this makes the link */
+    struct link *link = links_get(&raw->session->links, raw->peer);
+    for (int i = 0; i < raw->spec.lanes; i++)
+        TRY(raw->spec.verb == VERB_SEND ? open_channel(raw, i, link)
+                                        : open_window(raw, &raw->lanes[i], link));
+    return swap_greetings(raw, &nothing, &(struct greeting){0}); /* both have met */
+}
+
+/* ---- Memory ---- */
+
+static vb_status allocate_lane(struct raw_link *raw, struct raw_lane *lane)
+{
+    size_t places = raw->ring_mask + 1;
+    TRY(vb_alloc(raw->comm, 2 * raw->half_bytes, (void **)&lane->out));
+    lane->in = lane->out + raw->half_bytes;
+    if (!(lane->start_times = heap_calloc(places, sizeof *lane->start_times)))
+        return VB_ERR_NOMEM;
+    if (raw->spec.verb != VERB_SEND)
+        return VB_OK;
+    lane->sends.requests = heap_calloc(places, sizeof(struct request));
+    lane->receives.requests = heap_calloc(places, sizeof(struct request));
+    return lane->sends.requests && lane->receives.requests ? VB_OK : VB_ERR_NOMEM;
+}
+
+vb_status raw_link_open(struct raw_link *raw, vb_comm *comm, int peer,
+                        const struct raw_link_spec *spec)
+{
+    struct session *session = comm->session;
+    *raw = (struct raw_link){
+        .comm = comm,
+        .session = session,
+        .peer = peer,
+        .spec = *spec,
+        .transport = roster_transport(&session->roster, vb_rank(comm), peer),
+        .half_bytes = round_up(MAX(spec->largest, RAW_LINK_CYCLE_BYTES) + 1, RAW_LINK_CYCLE_BYTES),
+    };
+    while (raw->ring_mask + 1 < spec->depth)
+        raw->ring_mask = 2 * raw->ring_mask + 1;
+    if (!(raw->lanes = heap_calloc(spec->lanes, sizeof *raw->lanes)))
+        return VB_ERR_NOMEM;
+    for (int i = 0; i < spec->lanes; i++)
+        TRY(allocate_lane(raw, &raw->lanes[i]));
+
+    lock_acquire(&session->lock);
+    vb_status status = open_lanes(raw);
+    lock_release(&session->lock);
+    return status;
+}
+
+void raw_link_close(struct raw_link *raw, vb_status status)
+{
+    struct session *session = raw->session;
+    char reason[ERROR_TEXT_MAX];
+    text_copy(reason, sizeof reason, vb_last_error());
+    if (status != VB_OK)
+        vb_abort(raw->comm, reason);
+
+    lock_acquire(&session->lock);
+    if (status != VB_OK)
+        engine_halt(&session->engine); /* the transports forget the requests */
+    for (int i = 0; raw->lanes && i < raw->spec.lanes; i++) {
+        struct raw_lane *lane = &raw->lanes[i];
+        if (lane->window)
+            lane->window->ops->close(lane->window);
+        if (lane->channel && session_sound(session))
+            lane->channel->ops->channel_close(lane->link, channel_id(raw, i));
+        vb_pool_free(session->pool, lane->out);
+        free(lane->sends.requests);
+        free(lane->receives.requests);
+        free(lane->start_times);
+    }
+    if (session_sound(session))
+        engine_flush(&session->engine);
+    lock_release(&session->lock);
+    free(raw->lanes);
+    error_set("%s", reason);
+}
+
+bool raw_link_leave(vb_comm *comm, vb_status status)
+{
+    if (status != VB_OK) {
+        char reason[ERROR_TEXT_MAX];
+        text_copy(reason, sizeof reason, vb_last_error());
+        command_complain("%s", reason);
+        vb_abort(comm, reason);
+    }
+    if (vb_finalize(comm) == VB_OK || status != VB_OK)
+        return status == VB_OK;
+    command_complain("%s", vb_last_error());
+    return false;
+}

@@ -1,0 +1,197 @@
+/* The table has perftest's headings and columns, since scripts pick them by text and position. */
+#include "perf/p2p/report.h"
+
+#include "perf/json.h"
+
+#define RULE                                                                                       \
+    "---------------------------------------------------------------------------------------"
+
+double p2p_bandwidth(const struct p2p_options *options, size_t bytes, double rate)
+{
+    return (double)bytes * rate / (options->gbits ? 1e9 / 8 : (double)MIB);
+}
+
+const char *p2p_bandwidth_unit(const struct p2p_options *options)
+{
+    return options->gbits ? "Gb/sec" : "MB/sec";
+}
+
+static const char *host_of(const struct raw_link *raw, int rank)
+{
+    return raw->session->roster.cards[rank]->host_name;
+}
+
+/* ---- The table ---- */
+
+static void print_address(const char *side, const struct verbs_address *address)
+{
+    printf(" %s address: LID %#04x QPN %#06x PSN %#08x\n GID: ", side, address->lid,
+           address->qp_number, address->first_psn);
+    for (size_t i = 0; i < sizeof address->gid; i++)
+        printf("%02d%c", address->gid[i], i + 1 < sizeof address->gid ? ':' : '\n');
+}
+
+static void print_verbs(const struct p2p_report *report)
+{
+    const struct raw_link *raw = report->raw;
+    const struct settings *settings = &raw->session->settings;
+    const struct verbs_port *port = verbs_port_of(raw->lanes->link->transport);
+    struct verbs_path path = verbs_path_of(raw->lanes->link);
+    printf(" Device          : %s\n Port            : %d\n Connection type : RC\n"
+           " Mtu             : %d[B]\n Link type       : %s\n GID index       : %d\n"
+           " Service level   : %d\n Traffic class   : %d\n",
+           port->device, port->number, path.mtu, port->ethernet ? "Ethernet" : "IB",
+           port->gid_index, (int)settings->ib_sl, (int)settings->ib_tc);
+    if (raw->spec.verb == VERB_READ)
+        printf(" Outstand reads  : %d\n", path.reads);
+    else
+        printf(" Max inline data : %d[B]\n", path.inline_bytes);
+    if (raw->spec.verb == VERB_WRITE && raw->spec.ping_pong)
+        printf(" Arrival seen by : %s\n",
+               raw->lanes->window->ordered_bytes ? "last byte" : "immediate");
+    puts(RULE);
+    for (int remote = 0; remote < 2; remote++) {
+        for (int i = 0; i < raw->spec.lanes; i++) {
+            path = verbs_path_of(raw->lanes[i].link);
+            print_address(remote ? "remote" : "local", remote ? &path.theirs : &path.own);
+        }
+    }
+}
+
+static void print_heading(const struct p2p_report *report)
+{
+    static const char *const verbs[] = {
+        [VERB_WRITE] = "RDMA_Write", [VERB_READ] = "RDMA_Read", [VERB_SEND] = "Send"};
+    const struct p2p_options *options = report->options;
+    const struct raw_link *raw = report->raw;
+    printf(RULE "\n                    %s %s%s Test\n", verbs[options->kind->verb],
+           options->bidirectional ? "Bidirectional " : "",
+           options->kind->latency ? "Latency" : "BW");
+    printf(" Transport       : %s\n Server          : %s\n Client          : %s\n"
+           " Number of qps   : %d\n TX depth        : %u\n",
+           transport_names[raw->transport], host_of(raw, 0), host_of(raw, 1), raw->spec.lanes,
+           raw->spec.depth);
+    if (raw->transport == TRANSPORT_VERBS)
+        print_verbs(report);
+    puts(RULE);
+
+    const char *unit = p2p_bandwidth_unit(options);
+    if (!options->kind->latency)
+        printf(" #bytes     #iterations    BW peak[%s]    BW average[%s]   MsgRate[Mpps]", unit,
+               unit);
+    else if (options->seconds)
+        printf(" #bytes        #iterations       t_avg[usec]    tps average");
+    else
+        printf(" #bytes #iterations    t_min[usec]    t_max[usec]  t_typical[usec]    t_avg[usec]  "
+               "  t_stdev[usec]   99%% percentile[usec]   99.9%% percentile[usec] ");
+    for (int i = 0; options->percentiles && i < PERCENTILE_COUNT; i++)
+        printf("   %6s[usec]", percentiles[i].name);
+    putchar('\n');
+}
+
+static void print_row(const struct p2p_options *options, size_t bytes,
+                      const struct outcome *outcome)
+{
+    const struct spread *times = &outcome->times;
+    unsigned long long messages = outcome->messages;
+    if (!options->kind->latency)
+        printf(" %-7zu    %-10llu       %-7.2f            %-7.2f\t\t   %-7.6f", bytes, messages,
+               p2p_bandwidth(options, bytes, outcome->peak_rate),
+               p2p_bandwidth(options, bytes, outcome->rate), outcome->rate / 1e6);
+    else if (options->seconds)
+        printf(" %-7zu       %llu            %-7.2f        %-7.2f", bytes, messages, times->mean,
+               outcome->rate);
+    else
+        printf(" %-7zu %llu          %-7.2f        %-7.2f      %-7.2f  \t       %-7.2f     \t%-7.2f"
+               "\t\t%-7.2f \t\t%-7.2f",
+               bytes, messages, times->least, times->percentile[PERCENTILE_MAX],
+               times->percentile[PERCENTILE_50], times->mean, times->deviation,
+               times->percentile[PERCENTILE_99], times->p999);
+    for (int i = 0; options->percentiles && i < PERCENTILE_COUNT; i++)
+        printf("   %12.2f", times->percentile[i]);
+    putchar('\n');
+}
+
+/* ---- JSON ---- */
+
+static json_t *describe_verbs(const struct raw_link *raw)
+{
+    if (raw->transport != TRANSPORT_VERBS)
+        return json_null();
+    const struct settings *settings = &raw->session->settings;
+    const struct verbs_port *port = verbs_port_of(raw->lanes->link->transport);
+    struct verbs_path path = verbs_path_of(raw->lanes->link);
+    return json_pack("{ss si si si si si si si}", "device", port->device, "port", port->number,
+                     "gid_index", port->gid_index, "mtu", path.mtu, "inline_size",
+                     path.inline_bytes, "outstanding_reads", path.reads, "sl", (int)settings->ib_sl,
+                     "tclass", (int)settings->ib_tc);
+}
+
+static json_t *describe_run(const struct p2p_report *report)
+{
+    const struct p2p_options *options = report->options;
+    const struct raw_link *raw = report->raw;
+    return json_pack("{ss ss ss ss ss so si si sb ss so so s[]}", "version", vb_version(), "test",
+                     report->test, "transport", transport_names[raw->transport], "server",
+                     host_of(raw, 0), "client", host_of(raw, 1), "verbs", describe_verbs(raw),
+                     "qps", raw->spec.lanes, "tx_depth", (int)raw->spec.depth, "bidirectional",
+                     options->bidirectional, "bw_unit", p2p_bandwidth_unit(options), "min_bw",
+                     json_threshold(options->min_bw), "max_lat",
+                     json_threshold(options->max_latency), "results");
+}
+
+static json_t *describe_times(const struct spread *times)
+{
+    json_t *object = json_pack("{sf sf sf sf}", "min", times->least, "avg", times->mean, "stdev",
+                               times->deviation, "p99.9", times->p999);
+    for (int i = 0; i < PERCENTILE_COUNT; i++)
+        json_object_set_new(object, percentiles[i].name, json_real(times->percentile[i]));
+    return object;
+}
+
+static json_t *describe_row(const struct p2p_options *options, size_t bytes,
+                            const struct outcome *outcome)
+{
+    bool latency = options->kind->latency;
+    return json_pack(
+        "{sI sI so so sf so sI}", "size", (json_int_t)bytes, "iterations",
+        (json_int_t)outcome->messages, "bw_peak",
+        latency ? json_null() : json_real(p2p_bandwidth(options, bytes, outcome->peak_rate)),
+        "bw_average",
+        latency ? json_null() : json_real(p2p_bandwidth(options, bytes, outcome->rate)),
+        "msg_rate_mpps", outcome->rate / 1e6, "time_us",
+        latency || options->percentiles ? describe_times(&outcome->times) : json_null(), "wrong",
+        (json_int_t)outcome->wrong);
+}
+
+/* ---- Either ---- */
+
+void p2p_report_begin(struct p2p_report *report)
+{
+    if (report->options->json)
+        report->document = describe_run(report);
+    else
+        print_heading(report);
+    fflush(stdout);
+}
+
+void p2p_report_row(struct p2p_report *report, size_t bytes, const struct outcome *outcome)
+{
+    if (report->options->json)
+        json_array_append_new(json_object_get(report->document, "results"),
+                              describe_row(report->options, bytes, outcome));
+    else
+        print_row(report->options, bytes, outcome);
+    fflush(stdout);
+}
+
+vb_status p2p_report_end(struct p2p_report *report, bool ok)
+{
+    if (report->options->json) {
+        json_object_set_new(report->document, "ok", json_boolean(ok));
+        return json_print(report->document);
+    }
+    puts(RULE);
+    return fflush(stdout) || ferror(stdout) ? FAIL(VB_ERR_SYSTEM, "cannot write the table: %m")
+                                            : VB_OK;
+}

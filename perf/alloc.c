@@ -3,9 +3,10 @@
 
 #include "base/clock.h"
 #include "base/heap.h"
+#include "comm/group.h"
 #include "perf/flag.h"
-#include "perf/json.h"
-#include "perf/p2p/traffic.h"
+#include "perf/output.h"
+#include "perf/percentile.h"
 #include "perf/perf.h"
 #include "tools/command.h"
 #include "tools/flag_table.h"
@@ -189,7 +190,7 @@ static vb_status measure_crowds(struct trial *trial)
 /* A group of one opens no device by itself. The session closes this one. */
 static vb_status open_device(struct trial *trial)
 {
-    struct session *session = raw_link_session(trial->comm);
+    struct session *session = trial->comm->session;
     struct transport **transport = &session->transports[TRANSPORT_VERBS];
     struct topo *topo;
     struct verbs_rails rails;
@@ -247,7 +248,7 @@ static vb_status print_tables(const struct trial *trial)
     for (size_t i = 0; i < COUNT_OF(crowds); i++)
         printf("%12d %12.1f %12.1f %12.2f\n", crowds[i], median(&trial->crowded[i]),
                trial->crowded[i].percentile[PERCENTILE_99], growth_at(trial, i));
-    return fflush(stdout) ? FAIL(VB_ERR_SYSTEM, "cannot write the tables: %m") : VB_OK;
+    return table_flush();
 }
 
 static json_t *describe_cost(const struct cost *cost)
@@ -283,7 +284,7 @@ static vb_status print_json(const struct trial *trial)
 static vb_status run(struct trial *trial)
 {
     if (open_device(trial) != VB_OK) {
-        if (raw_link_session(trial->comm)->settings.transports & 1U << TRANSPORT_VERBS)
+        if (trial->comm->session->settings.transports & 1U << TRANSPORT_VERBS)
             return FAIL_WITHIN(VB_ERR_SYSTEM, "VERBENA_TRANSPORT asks for verbs");
         text_copy(trial->device, sizeof trial->device, vb_last_error());
     }
@@ -298,6 +299,15 @@ static vb_status run(struct trial *trial)
     return trial->options->json ? print_json(trial) : print_tables(trial);
 }
 
+static int judge(const struct trial *trial)
+{
+    if (!grows_too_much(trial))
+        return EXIT_SUCCESS;
+    command_complain("the cost grows %.2f times, which is above %g",
+                     growth_at(trial, COUNT_OF(crowds) - 1), trial->options->max_growth);
+    return EXIT_TOO_SLOW;
+}
+
 int alloc_main(const struct perf_test *test, int argc, char **argv)
 {
     static const struct flag_table table = {
@@ -310,15 +320,10 @@ int alloc_main(const struct perf_test *test, int argc, char **argv)
         return exit_status;
 
     struct trial trial = {&options};
-    if (start_alone(&trial.comm) != VB_OK) {
-        command_complain("%s", vb_last_error());
-        return EXIT_FAILURE;
-    }
-    bool ran = raw_link_leave(trial.comm, run(&trial));
+    vb_status joined = start_alone(&trial.comm);
+    if (joined != VB_OK)
+        return command_conclude(joined);
+    exit_status = run(&trial) == VB_OK ? judge(&trial) : perf_fail(trial.comm);
     free(trial.samples);
-    if (!ran || !grows_too_much(&trial))
-        return ran ? EXIT_SUCCESS : EXIT_FAILURE;
-    command_complain("the cost grows %.2f times, which is above %g",
-                     growth_at(&trial, COUNT_OF(crowds) - 1), options.max_growth);
-    return EXIT_TOO_SLOW;
+    return perf_leave(trial.comm, exit_status);
 }

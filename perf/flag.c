@@ -7,6 +7,8 @@
 #include "base/text.h"
 #include "config/span.h"
 
+#define FLAG_SIZE_MAX (1024 * GIB)
+
 vb_status flag_integer(const char *text, int least, int most, int *value)
 {
     int64_t number;
@@ -19,9 +21,8 @@ vb_status flag_integer(const char *text, int least, int most, int *value)
 
 vb_status flag_positive(const char *text, double *value)
 {
-    char *end;
-    double number = strtod(text, &end);
-    if (span_of(end).length || !isfinite(number) || number <= 0)
+    double number;
+    if (!span_to_real(span_of(text), &number) || !isfinite(number) || number <= 0)
         return FAIL(VB_ERR_INVALID, "\"%.200s\" is not a number above 0", text);
     *value = number;
     return VB_OK;
@@ -44,6 +45,22 @@ vb_status flag_size(const char *text, size_t *bytes)
     }
     return FAIL(VB_ERR_INVALID,
                 "\"%.200s\" is not a size from 0 to 1024G, such as 512, 64K or 1.5M", text);
+}
+
+vb_status flag_message_size(const char *text, size_t *bytes)
+{
+    if (flag_size(text, bytes) != VB_OK || *bytes < 1 || *bytes > GIB)
+        return FAIL(VB_ERR_INVALID, "\"%.200s\" is not a size from 1 to 1G, such as 512 or 64K",
+                    text);
+    return VB_OK;
+}
+
+vb_status flag_check_sizes(size_t first, size_t last)
+{
+    if (first > last)
+        return FAIL(VB_ERR_INVALID, "the first size (-b, %s) is above the last (-e, %s)",
+                    text_bytes(first).text, text_bytes(last).text);
+    return VB_OK;
 }
 
 vb_status flag_choice(const char *text, const char *const *names, int *index)

@@ -6,8 +6,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/kept_error.h"
 #include "perf/collectives/operations.h"
-#include "perf/p2p/options.h"
+#include "perf/p2p/kind.h"
 #include "tools/command.h"
 #include "tools/run/launch.h"
 
@@ -110,4 +111,26 @@ int perf_launch(const struct perf_test *test, int ranks, int argc, char **argv)
     int status = launch_ranks(ranks, words, NULL);
     free(words);
     return status;
+}
+
+int perf_outcome(bool wrong, bool too_slow)
+{
+    return wrong ? EXIT_FAILURE : too_slow ? EXIT_TOO_SLOW : EXIT_SUCCESS;
+}
+
+int perf_fail(vb_comm *comm)
+{
+    struct kept_error reason = keep_error();
+    command_complain("rank %d: %s", vb_rank(comm), reason.text);
+    vb_abort(comm, reason.text);
+    return EXIT_FAILURE;
+}
+
+int perf_leave(vb_comm *comm, int exit_status)
+{
+    int rank = vb_rank(comm);
+    if (vb_finalize(comm) == VB_OK || exit_status == EXIT_FAILURE)
+        return exit_status;
+    command_complain("rank %d: %s", rank, vb_last_error());
+    return EXIT_FAILURE;
 }

@@ -10,6 +10,9 @@
  * programs behind docs/performance.md. */
 #pragma once
 
+#include "base/util.h"
+#include "verbena.h"
+
 #define EXIT_TOO_SLOW 3
 
 struct perf_test {
@@ -32,3 +35,12 @@ int alloc_main(const struct perf_test *test, int argc, char **argv);
 
 /* Runs the test again as each of `ranks` new processes, with the same flags and then --np=0. */
 int perf_launch(const struct perf_test *test, int ranks, int argc, char **argv);
+
+/* ---- How a rank ends. Each returns the exit status. ---- */
+
+/* It ran to its end. */
+int perf_outcome(bool wrong, bool too_slow);
+/* It did not: complains of the last error, and aborts the group with it. */
+int perf_fail(vb_comm *comm);
+/* Finalizes, and passes the status on unless that fails. */
+int perf_leave(vb_comm *comm, int exit_status);

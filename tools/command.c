@@ -1,6 +1,5 @@
 #include "tools/command.h"
 
-#include <getopt.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -39,35 +38,6 @@ int command_conclude(vb_status status)
         return EXIT_SUCCESS;
     command_complain("%s", vb_last_error());
     return EXIT_FAILURE;
-}
-
-int command_bad_option(int code, char **argv)
-{
-    const char *word = argv[optind - 1];
-    if (code == ':')
-        return command_misuse(argv[0], "%s needs a value", word);
-    if (optopt && strncmp(word, "--", 2) != 0)
-        return command_misuse(argv[0], "-%c is not an option", optopt);
-    return command_misuse(argv[0], "%s is not an option", word);
-}
-
-int command_parse(int argc, char **argv, const char *letters, const struct option *flags,
-                  vb_status (*apply)(void *target, int code, const char *text), void *target)
-{
-    optind = 0;
-    for (int code; (code = getopt_long(argc, argv, letters, flags, NULL)) != -1;) {
-        if (code == '?' || code == ':')
-            return command_bad_option(code, argv);
-        if (apply(target, code, optarg) == VB_OK)
-            continue;
-        const struct option *flag = flags;
-        while (flag->val != code)
-            flag++;
-        return command_misuse(argv[0], "--%s: %s", flag->name, vb_last_error());
-    }
-    if (optind < argc)
-        return command_misuse(argv[0], "\"%s\" is not an option", argv[optind]);
-    return EXIT_SUCCESS;
 }
 
 vb_status command_config_alone(vb_config **config)

@@ -1,8 +1,6 @@
 /* What the subcommands share. Each takes its own name as argv[0], and returns the exit status. */
 #pragma once
 
-#include <getopt.h>
-
 #include "base/error.h"
 #include "base/util.h"
 #include "verbena.h"
@@ -22,13 +20,6 @@ void command_complain(const char *format, ...) PRINTF_LIKE(1);
 int command_misuse(const char *subcommand, const char *format, ...) PRINTF_LIKE(2);
 /* The exit status for an outcome. It complains of a failure, with the last error. */
 int command_conclude(vb_status status);
-/* A misuse, for the ':' or '?' that getopt_long just returned. Its option string must have the
- * leading ':'. */
-int command_bad_option(int code, char **argv);
-/* Gives each option to `apply`, whose failure is a misuse, as is an argument that is no option.
- * Every letter must have a row in `flags`. */
-int command_parse(int argc, char **argv, const char *letters, const struct option *flags,
-                  vb_status (*apply)(void *target, int code, const char *text), void *target);
 
 /* A config for a group of one, whatever place in a job the environment names. */
 vb_status command_config_alone(vb_config **config);

@@ -30,7 +30,7 @@ struct swept_operation {
     double (*bus_factor)(int ranks);
 };
 
-/* By enum collective, and then the one that is none. */
+/* By enum collective; sendrecv, which is no collective, comes last. */
 #define SWEPT_SENDRECV COLLECTIVE_COUNT
 extern const struct swept_operation swept_operations[SWEPT_SENDRECV + 1];
 

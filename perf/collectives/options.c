@@ -1,29 +1,21 @@
 #include "perf/collectives/options.h"
 
-#include <getopt.h>
-#include <limits.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/error.h"
 #include "base/names.h"
-#include "base/text.h"
 #include "config/settings.h"
 #include "config/span.h"
 #include "perf/collectives/buffer.h"
 #include "perf/flag.h"
 #include "tools/command.h"
+#include "tools/flag_table.h"
 
-#define REPEATS_MAX 100000000
+#define BATCH_MAX 4096
 
-enum { FLAG_NP = UCHAR_MAX + 1, FLAG_MEMORY, FLAG_ALGO, FLAG_PERCENTILES, FLAG_JSON, FLAG_BUSBW };
+enum { FLAG_NP = FLAG_LONG_ONLY, FLAG_MEMORY, FLAG_ALGO, FLAG_PERCENTILES, FLAG_JSON, FLAG_BUSBW };
 
-static const struct flag {
-    int code;
-    const char *name;
-    const char *value; /* NULL: it takes none */
-    const char *help;  /* NULL: nccl-tests has it, and it means nothing here */
-} flags[] = {
+static const struct flag_row rows[] = {
     {FLAG_NP, "np", "N", "start N ranks here; with 0, be one of a launcher's (0)"},
     {'b', "minbytes", "SIZE", "the first size (32M)"},
     {'e', "maxbytes", "SIZE", "the last size (32M)"},
@@ -46,7 +38,8 @@ static const struct flag {
     {FLAG_PERCENTILES, "percentiles", NULL, "add the iterations' p50, p90, p99 and longest time"},
     {FLAG_JSON, "json", NULL, "print one JSON document in place of the table"},
     {FLAG_BUSBW, "min-busbw", "GB/S", "exit with 3 if the average bus bandwidth is lower"},
-    {'h', "help", NULL, "print this"},
+
+    /* The rest of nccl-tests'. */
     {'p', "parallel_init"},
     {'y', "stream_null"},
     {'T', "timeout"},
@@ -116,10 +109,11 @@ static vb_status parse_op(const char *text, int *op)
     return take_word(text, "all", OPTION_ALL, op) ? VB_OK : flag_choice(text, op_names, op);
 }
 
-static vb_status apply(struct sweep_options *options, int code, const char *text)
+static vb_status apply(void *context, const struct flag_row *row, const char *text)
 {
+    struct sweep_options *options = context;
     int one;
-    switch (code) {
+    switch (row->code) {
     case 'b':
         return flag_size(text, &options->min_bytes);
     case 'e':
@@ -129,17 +123,15 @@ static vb_status apply(struct sweep_options *options, int code, const char *text
     case 'f':
         return flag_integer(text, 1, (int)MIB, &options->step_factor);
     case 'n':
-        if (span_equals(span_of(text), "p"))
-            return FAIL(VB_ERR_INVALID, "the number of ranks is --np, with two dashes");
-        return flag_integer(text, 1, REPEATS_MAX, &options->iterations);
+        return flag_integer(text, 1, FLAG_ITERATIONS_MAX, &options->iterations);
     case 'w':
-        return flag_integer(text, 0, REPEATS_MAX, &options->warmups);
+        return flag_integer(text, 0, FLAG_ITERATIONS_MAX, &options->warmups);
     case 'm':
         return flag_integer(text, 1, BATCH_MAX, &options->batch);
     case 'N':
-        return flag_integer(text, 0, REPEATS_MAX, &options->cycles);
+        return flag_integer(text, 0, FLAG_ITERATIONS_MAX, &options->cycles);
     case 'c':
-        return flag_integer(text, 0, REPEATS_MAX, &options->checks);
+        return flag_integer(text, 0, FLAG_ITERATIONS_MAX, &options->checks);
     case 'o':
         return parse_op(text, &options->op);
     case 'd':
@@ -172,42 +164,16 @@ static vb_status apply(struct sweep_options *options, int code, const char *text
     case FLAG_JSON:
         options->json = true;
         return VB_OK;
-    case 'h':
-        options->help = true;
-        return VB_OK;
     default:
         return FAIL(VB_ERR_INVALID, "this flag of nccl-tests is not supported%s",
-                    counterpart_of(code));
-    }
-}
-
-static struct short_text spell(const struct flag *flag)
-{
-    struct short_text spelling = {""};
-    if (flag->code <= UCHAR_MAX)
-        text_append(spelling.text, sizeof spelling.text, "-%c, ", flag->code);
-    text_append(spelling.text, sizeof spelling.text, "--%s", flag->name);
-    return spelling;
-}
-
-void options_print_help(const char *title)
-{
-    printf("usage: verbena %s [OPTION...]\n\n"
-           "Times the operation over a range of sizes, and checks its results.\n\n",
-           title);
-    for (const struct flag *flag = flags; flag->help; flag++) {
-        struct short_text usage = spell(flag);
-        text_append(usage.text, sizeof usage.text, " %s", flag->value ? flag->value : "");
-        printf("  %-24s%s\n", usage.text, flag->help);
+                    counterpart_of(row->code));
     }
 }
 
 static int check_together(const char *title, const struct sweep_options *options)
 {
-    if (options->min_bytes > options->max_bytes)
-        return command_misuse(title, "the first size (-b, %s) is above the last (-e, %s)",
-                              text_bytes(options->min_bytes).text,
-                              text_bytes(options->max_bytes).text);
+    if (flag_check_sizes(options->min_bytes, options->max_bytes) != VB_OK)
+        return command_misuse(title, "%s", vb_last_error());
     if (options->step_bytes == 0 && options->step_factor == 1)
         return command_misuse(title, "with -i 0 the size never grows");
     if (options->json && options->cycles == 0)
@@ -215,20 +181,13 @@ static int check_together(const char *title, const struct sweep_options *options
     return EXIT_SUCCESS;
 }
 
-int sweep_parse(int argc, char **argv, struct sweep_options *options)
+bool sweep_parse(int argc, char **argv, struct sweep_options *options, int *exit_status)
 {
-    struct option long_flags[COUNT_OF(flags) + 1] = {0};
-    char short_flags[3 * COUNT_OF(flags) + 3] = "+:";
-    for (size_t i = 0; i < COUNT_OF(flags); i++) {
-        const struct flag *flag = &flags[i];
-        int colons = !flag->help   ? optional_argument
-                     : flag->value ? required_argument
-                                   : no_argument;
-        long_flags[i] = (struct option){flag->name, colons, NULL, flag->code};
-        if (flag->code <= UCHAR_MAX)
-            text_append(short_flags, sizeof short_flags, "%c%.*s", flag->code, colons, "::");
-    }
-
+    static const struct flag_table table = {
+        .rows = rows,
+        .count = COUNT_OF(rows),
+        .about = "Times the operation over a range of sizes, and checks its results.",
+        .apply = apply};
     *options = (struct sweep_options){
         .min_bytes = 32 * MIB,
         .max_bytes = 32 * MIB,
@@ -243,18 +202,8 @@ int sweep_parse(int argc, char **argv, struct sweep_options *options)
         .op = VB_SUM,
         .average = AVERAGE_MEAN,
     };
-    optind = 0;
-    for (int code; (code = getopt_long(argc, argv, short_flags, long_flags, NULL)) != -1;) {
-        if (code == '?' || code == ':')
-            return command_bad_option(code, argv);
-        if (apply(options, code, optarg) == VB_OK)
-            continue;
-        const struct flag *flag = flags;
-        while (flag->code != code)
-            flag++;
-        return command_misuse(argv[0], "%s: %s", spell(flag).text, vb_last_error());
-    }
-    if (optind < argc)
-        return command_misuse(argv[0], "\"%s\" is not an option", argv[optind]);
-    return options->help ? EXIT_SUCCESS : check_together(argv[0], options);
+    if (!flag_table_parse(&table, argc, argv, options, NULL, exit_status))
+        return false;
+    *exit_status = check_together(argv[0], options);
+    return *exit_status == EXIT_SUCCESS;
 }

@@ -5,7 +5,6 @@
 #include "verbena.h"
 
 #define OPTION_ALL (-1)
-#define BATCH_MAX 4096
 
 /* How the ranks' times become one. */
 enum average { AVERAGE_RANK_0, AVERAGE_MEAN, AVERAGE_MIN, AVERAGE_MAX };
@@ -23,12 +22,11 @@ struct sweep_options {
     int memory;          /* enum memory_kind */
     int algo;            /* vb_algo */
     double min_busbw;    /* GB/s; 0: none */
-    bool percentiles, json, help;
+    bool percentiles, json;
 };
 
-/* Returns an exit status, and has complained unless that is 0. */
-int sweep_parse(int argc, char **argv, struct sweep_options *options);
-void options_print_help(const char *title);
+/* As flag_table_parse. */
+bool sweep_parse(int argc, char **argv, struct sweep_options *options, int *exit_status);
 
 /* As nccl-tests prints them. */
 const char *sweep_dtype_name(vb_dtype dtype);

@@ -1,10 +1,9 @@
 /* What was not measured, or does not apply, is null. */
-#include <stdio.h>
-
 #include "base/error.h"
 #include "base/names.h"
 #include "perf/collectives/buffer.h"
 #include "perf/collectives/report.h"
+#include "perf/output.h"
 
 static json_t *integer_if(bool applies, json_int_t value)
 {
@@ -73,14 +72,11 @@ static vb_status end(struct report *report, const struct summary *summary)
     const struct sweep_options *options = report->options;
     json_t *totals =
         json_pack("{so sf so sb}", "wrong", integer_if(options->checks, (json_int_t)summary->wrong),
-                  "avg_busbw", summary->busbw, "min_busbw",
-                  options->min_busbw > 0 ? json_real(options->min_busbw) : json_null(), "ok",
-                  !summary->failed && !summary->too_slow);
-    if (json_object_update_new(report->document, totals) != 0 ||
-        json_dumpf(report->document, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(6)) != 0 ||
-        putchar('\n') == EOF || fflush(stdout) != 0)
-        return FAIL(VB_ERR_SYSTEM, "cannot write the JSON: %m");
-    return VB_OK;
+                  "avg_busbw", summary->busbw, "min_busbw", json_threshold(options->min_busbw),
+                  "ok", !summary->failed && !summary->too_slow);
+    if (json_object_update_new(report->document, totals) != 0)
+        return FAIL(VB_ERR_NOMEM, "cannot write the totals as JSON");
+    return json_print(report->document);
 }
 
 const struct report_format report_json = {begin, add_row, end};

@@ -2,19 +2,13 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "base/error.h"
 #include "base/names.h"
 #include "base/text.h"
 #include "perf/collectives/buffer.h"
 #include "perf/collectives/report.h"
+#include "perf/output.h"
 
 static const char *const placement_titles[] = {"out-of-place", "in-place"};
-
-/* Shows progress through a pipe, and ends a sweep whose output is lost. */
-static vb_status flush(void)
-{
-    return fflush(stdout) == 0 ? VB_OK : FAIL(VB_ERR_SYSTEM, "cannot write the table: %m");
-}
 
 static void print_settings(const struct report *report, int ranks)
 {
@@ -70,7 +64,7 @@ static vb_status print_header(struct report *report, const struct member *member
         print_rank(rank, &members[rank]);
     puts("#");
     print_titles(report->options->percentiles);
-    return flush();
+    return table_flush();
 }
 
 static void print_time(double microseconds)
@@ -108,7 +102,7 @@ static vb_status print_row(struct report *report, const struct row *row)
             printf("  %7s", "N/A");
     }
     putchar('\n');
-    return flush();
+    return table_flush();
 }
 
 static vb_status print_footer(struct report *report, const struct summary *summary)
@@ -122,7 +116,7 @@ static vb_status print_footer(struct report *report, const struct summary *summa
     if (report->options->min_busbw > 0)
         printf(" %s", summary->too_slow ? "FAILED" : "OK");
     puts("\n#");
-    return flush();
+    return table_flush();
 }
 
 const struct report_format report_table = {print_header, print_row, print_footer};

@@ -3,7 +3,6 @@
 
 #include "base/error.h"
 #include "base/names.h"
-#include "base/text.h"
 #include "perf/collectives/report.h"
 #include "perf/perf.h"
 #include "reduce/reduce.h"
@@ -104,38 +103,24 @@ static int judge(const struct sweep *sweep, const struct summary *summary)
     if (summary->too_slow && sweep->format)
         command_complain("the average bus bandwidth, %g GB/s, is below %g GB/s", summary->busbw,
                          sweep->bench.options->min_busbw);
-    return summary->failed ? EXIT_FAILURE : summary->too_slow ? EXIT_TOO_SLOW : EXIT_SUCCESS;
-}
-
-static int complain_of_error(int rank)
-{
-    command_complain("rank %d: %s", rank, vb_last_error());
-    return EXIT_FAILURE;
+    return perf_outcome(summary->failed, summary->too_slow);
 }
 
 static int run_in_group(const struct perf_test *test, const struct sweep_options *options,
                         vb_comm *comm)
 {
-    int rank = vb_rank(comm), status;
     struct summary summary;
     struct sweep sweep = {
         .bench = {comm, test->subject, options},
         .report = {test->name, test->subject, options},
-        .format = rank != 0       ? NULL
-                  : options->json ? &report_json
-                                  : &report_table,
+        .format = vb_rank(comm) != 0 ? NULL
+                  : options->json    ? &report_json
+                                     : &report_table,
     };
-    if (run(&sweep, &summary) == VB_OK) {
-        status = judge(&sweep, &summary);
-    } else {
-        char reason[ERROR_TEXT_MAX];
-        text_copy(reason, sizeof reason, vb_last_error());
-        status = complain_of_error(rank);
-        vb_abort(comm, reason);
-    }
+    int status = run(&sweep, &summary) == VB_OK ? judge(&sweep, &summary) : perf_fail(comm);
     json_decref(sweep.report.document);
     if (bench_close(&sweep.bench) != VB_OK && status == EXIT_SUCCESS)
-        status = complain_of_error(rank);
+        status = perf_fail(comm);
     return status;
 }
 
@@ -148,17 +133,13 @@ static int run_as_rank(const struct perf_test *test, const struct sweep_options 
                        const char *title)
 {
     vb_comm *comm;
-    if (vb_init(NULL, &comm) != VB_OK) {
-        command_complain("%s", vb_last_error());
-        return EXIT_FAILURE;
-    }
-    int rank = vb_rank(comm);
+    vb_status joined = vb_init(NULL, &comm);
+    if (joined != VB_OK)
+        return command_conclude(joined);
     int status = options->root < vb_size(comm)
                      ? run_in_group(test, options, comm)
                      : complain_of_root(title, options->root, vb_size(comm));
-    if (vb_finalize(comm) != VB_OK && status == EXIT_SUCCESS)
-        status = complain_of_error(rank);
-    return status;
+    return perf_leave(comm, status);
 }
 
 /* As in nccl-tests, one command line serves every test: a flag that does not apply is ignored. */
@@ -179,13 +160,9 @@ int sweep_main(const struct perf_test *test, int argc, char **argv)
 {
     const struct swept_operation *operation = test->subject;
     struct sweep_options options;
-    int status = sweep_parse(argc, argv, &options);
-    if (status != EXIT_SUCCESS)
-        return status;
-    if (options.help) {
-        options_print_help(argv[0]);
-        return EXIT_SUCCESS;
-    }
+    int exit_status;
+    if (!sweep_parse(argc, argv, &options, &exit_status))
+        return exit_status;
     drop_unused(operation, &options);
     if (operation->in == NO_BLOCK && options.min_busbw > 0)
         return command_misuse(argv[0], "--min-busbw: this test moves no data");

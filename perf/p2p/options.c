@@ -7,11 +7,9 @@
 #include "config/endpoint.h"
 #include "config/name_filter.h"
 #include "perf/flag.h"
-#include "perf/p2p/traffic.h"
 #include "tools/command.h"
 #include "tools/flag_table.h"
 
-#define ITERATIONS_MAX 100000000
 #define SECONDS_MAX 604800
 #define LANES_MAX 1024
 #define DEPTH_MAX 15000
@@ -56,6 +54,7 @@ static const struct flag_row rows[] = {
     {FLAG_MIN_BW, "min-bw", "RATE", "exit with 3 if a row's BW average is lower"},
     {FLAG_MAX_LAT, "max-lat", "USEC", "exit with 3 if a row's t_avg is higher"},
 
+    /* The rest of perftest's. */
     {'c', "connection"},
     {'C', "report-cycles"},
     {'e', "events"},
@@ -154,11 +153,11 @@ static vb_status apply(void *context, const struct flag_row *row, const char *te
     case FLAG_TCLASS:
         return flag_integer(text, 0, UINT8_MAX, &options->traffic_class);
     case 's':
-        return traffic_parse_size(text, &options->first_bytes);
+        return flag_message_size(text, &options->first_bytes);
     case 'a':
         return set(&options->all_sizes);
     case 'n':
-        return flag_integer(text, 1, ITERATIONS_MAX, &options->iterations);
+        return flag_integer(text, 1, FLAG_ITERATIONS_MAX, &options->iterations);
     case 'D':
         return flag_integer(text, 1, SECONDS_MAX, &options->seconds);
     case 'q':

@@ -3,11 +3,6 @@
 
 #include "perf/p2p/raw_link.h"
 
-struct p2p_kind {
-    enum verb verb;
-    bool latency;
-};
-
 #define P2P_UNSET (-1)
 
 struct p2p_options {

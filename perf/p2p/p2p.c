@@ -148,7 +148,7 @@ static vb_status agree(const struct p2p *p2p, struct terms *terms)
 
 static vb_status tune(const struct p2p *p2p)
 {
-    struct session *session = raw_link_session(p2p->comm);
+    struct session *session = p2p->comm->session;
     enum transport_kind kind = roster_transport(&session->roster, 0, 1);
     if (kind != TRANSPORT_VERBS && p2p->options->verbs_flag)
         return FAIL(
@@ -265,11 +265,10 @@ int p2p_main(const struct perf_test *test, int argc, char **argv)
         return perf_launch(test, options.ranks, argc, argv);
 
     struct p2p p2p = {test->name, &options};
-    if (join(&p2p) != VB_OK) {
-        command_complain("%s", vb_last_error());
-        return EXIT_FAILURE;
-    }
-    bool ran = raw_link_leave(p2p.comm, run(&p2p));
+    vb_status joined = join(&p2p);
+    if (joined != VB_OK)
+        return command_conclude(joined);
+    exit_status = run(&p2p) == VB_OK ? perf_outcome(p2p.wrong, p2p.too_slow) : perf_fail(p2p.comm);
     json_decref(p2p.report.document);
-    return !ran || p2p.wrong ? EXIT_FAILURE : p2p.too_slow ? EXIT_TOO_SLOW : EXIT_SUCCESS;
+    return perf_leave(p2p.comm, exit_status);
 }

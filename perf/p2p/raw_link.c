@@ -6,17 +6,11 @@
 
 #include "base/clock.h"
 #include "base/heap.h"
-#include "comm/group.h"
-#include "tools/command.h"
+#include "base/kept_error.h"
 
 #define SWAP_TAG 0x70657266
 #define SWAP_TIMEOUT_MS INT64_C(1000000000) /* a lost peer shows in the heartbeats */
 #define PASSES_PER_LOOK 256
-
-struct session *raw_link_session(vb_comm *comm)
-{
-    return comm->session;
-}
 
 vb_status peer_swap(vb_comm *comm, int peer, const void *mine, void *theirs, size_t bytes)
 {
@@ -179,10 +173,9 @@ vb_status raw_link_open(struct raw_link *raw, vb_comm *comm, int peer,
 void raw_link_close(struct raw_link *raw, vb_status status)
 {
     struct session *session = raw->session;
-    char reason[ERROR_TEXT_MAX];
-    text_copy(reason, sizeof reason, vb_last_error());
+    struct kept_error reason = keep_error();
     if (status != VB_OK)
-        vb_abort(raw->comm, reason);
+        vb_abort(raw->comm, reason.text);
 
     lock_acquire(&session->lock);
     if (status != VB_OK)
@@ -202,19 +195,5 @@ void raw_link_close(struct raw_link *raw, vb_status status)
         engine_flush(&session->engine);
     lock_release(&session->lock);
     free(raw->lanes);
-    error_set("%s", reason);
-}
-
-bool raw_link_leave(vb_comm *comm, vb_status status)
-{
-    if (status != VB_OK) {
-        char reason[ERROR_TEXT_MAX];
-        text_copy(reason, sizeof reason, vb_last_error());
-        command_complain("%s", reason);
-        vb_abort(comm, reason);
-    }
-    if (vb_finalize(comm) == VB_OK || status != VB_OK)
-        return status == VB_OK;
-    command_complain("%s", vb_last_error());
-    return false;
+    restore_error(&reason);
 }

@@ -4,10 +4,9 @@
 #pragma once
 
 #include "base/error.h"
-#include "comm/session.h"
+#include "comm/group.h"
+#include "perf/p2p/kind.h"
 #include "transport/verbs/tuning.h"
-
-enum verb { VERB_WRITE, VERB_READ, VERB_SEND };
 
 /* Small messages take turns at the cache lines of this much memory, as perftest's do. */
 #define RAW_LINK_CYCLE_BYTES (4 * KIB)
@@ -51,14 +50,10 @@ struct raw_link {
     int64_t idle_since;
 };
 
-struct session *raw_link_session(vb_comm *comm);
-
 /* Close it in any case. After a failure, that ends the generation, and keeps the last error. */
 vb_status raw_link_open(struct raw_link *raw, vb_comm *comm, int peer,
                         const struct raw_link_spec *spec);
 void raw_link_close(struct raw_link *raw, vb_status status);
-/* Finalizes, and complains of a failure before that or in it; whether there was none. */
-bool raw_link_leave(vb_comm *comm, vb_status status);
 
 /* Through the public API, so without the session's lock. It sleeps for as long as the peer takes.
  * Up to 1 KiB. */

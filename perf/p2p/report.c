@@ -1,7 +1,7 @@
 /* The table has perftest's headings and columns, since scripts pick them by text and position. */
 #include "perf/p2p/report.h"
 
-#include "perf/json.h"
+#include "perf/output.h"
 
 #define RULE                                                                                       \
     "---------------------------------------------------------------------------------------"
@@ -192,6 +192,5 @@ vb_status p2p_report_end(struct p2p_report *report, bool ok)
         return json_print(report->document);
     }
     puts(RULE);
-    return fflush(stdout) || ferror(stdout) ? FAIL(VB_ERR_SYSTEM, "cannot write the table: %m")
-                                            : VB_OK;
+    return table_flush();
 }

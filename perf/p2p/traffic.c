@@ -8,7 +8,6 @@
 
 #include "base/clock.h"
 #include "base/heap.h"
-#include "perf/flag.h"
 #include "perf/pattern.h"
 
 #define SAMPLES_MAX (4 * MIB) /* percentiles are of the latest */
@@ -36,14 +35,6 @@ struct round {
     bool watches; /* the last byte, to see a write arrive */
     struct pattern pattern;
 };
-
-vb_status traffic_parse_size(const char *text, size_t *bytes)
-{
-    if (flag_size(text, bytes) != VB_OK || *bytes < 1 || *bytes > GIB)
-        return FAIL(VB_ERR_INVALID, "\"%.200s\" is not a size from 1 to 1G, such as 512 or 64K",
-                    text);
-    return VB_OK;
-}
 
 static void add_sample(struct tally *tally, double nanoseconds)
 {

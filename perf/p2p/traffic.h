@@ -26,8 +26,6 @@ struct outcome {
     uint64_t wrong;         /* bytes */
 };
 
-/* As flag_size, for a message. */
-vb_status traffic_parse_size(const char *text, size_t *bytes);
 vb_status traffic_measure(struct raw_link *raw, const struct traffic *traffic,
                           struct outcome *outcome);
 

@@ -6,7 +6,7 @@
 
 #include "base/heap.h"
 #include "perf/flag.h"
-#include "perf/json.h"
+#include "perf/output.h"
 #include "perf/p2p/traffic.h"
 #include "perf/pairs/blame.h"
 #include "perf/pairs/rounds.h"
@@ -64,9 +64,9 @@ static vb_status apply(void *context, const struct flag_row *row, const char *te
     case FLAG_NP:
         return flag_integer(text, 0, RANKS_MAX, &options->ranks);
     case 's':
-        return traffic_parse_size(text, &options->bytes);
+        return flag_message_size(text, &options->bytes);
     case 'n':
-        return flag_integer(text, 1, 100000000, &options->iterations);
+        return flag_integer(text, 1, FLAG_ITERATIONS_MAX, &options->iterations);
     case 'r':
         return flag_integer(text, 1, 1000, &options->repeats);
     case FLAG_MIN_BW:
@@ -137,7 +137,7 @@ static vb_status measure_all(struct pairs *pairs)
     pairs->rdma_ports = heap_calloc(held, sizeof(struct port_name));
     if (!pairs->bandwidths || !pairs->latencies || !pairs->rdma_ports)
         return VB_ERR_NOMEM;
-    struct transport *verbs = raw_link_session(comm)->transports[TRANSPORT_VERBS];
+    struct transport *verbs = comm->session->transports[TRANSPORT_VERBS];
     if (verbs)
         text_copy(pairs->rdma_ports->text, sizeof pairs->rdma_ports->text,
                   verbs_port_name(verbs_port_of(verbs)).text);
@@ -278,12 +278,9 @@ static vb_status judge_all(struct pairs *pairs)
     free(sites);
     free(bandwidths);
     TRY(status);
-    if (options->json) {
+    if (options->json)
         json_object_set_new(pairs->document, "ok", json_boolean(!pairs->wrong && !pairs->too_slow));
-        TRY(json_print(pairs->document));
-    }
-    if (fflush(stdout) != 0)
-        return FAIL(VB_ERR_SYSTEM, "cannot write the report: %m");
+    TRY(options->json ? json_print(pairs->document) : table_flush());
     if (pairs->wrong)
         command_complain("%" PRIu64 " bytes arrived wrong", pairs->wrong);
     if (pairs->too_slow)
@@ -299,7 +296,7 @@ static vb_status run(struct pairs *pairs)
                     "pairs takes 2 to %d ranks, and the job has %d; use --np or a launcher, with "
                     "one rank for each port",
                     RANKS_MAX, ranks);
-    pairs->roster = &raw_link_session(pairs->comm)->roster;
+    pairs->roster = &pairs->comm->session->roster;
     TRY(measure_all(pairs));
     if (vb_rank(pairs->comm) == 0)
         TRY(judge_all(pairs));
@@ -319,14 +316,14 @@ int pairs_main(const struct perf_test *test, int argc, char **argv)
         return perf_launch(test, options.ranks, argc, argv);
 
     struct pairs pairs = {&options};
-    if (vb_init(NULL, &pairs.comm) != VB_OK) {
-        command_complain("%s", vb_last_error());
-        return EXIT_FAILURE;
-    }
-    bool ran = raw_link_leave(pairs.comm, run(&pairs));
+    vb_status joined = vb_init(NULL, &pairs.comm);
+    if (joined != VB_OK)
+        return command_conclude(joined);
+    exit_status =
+        run(&pairs) == VB_OK ? perf_outcome(pairs.wrong, pairs.too_slow) : perf_fail(pairs.comm);
     json_decref(pairs.document);
     free(pairs.bandwidths);
     free(pairs.latencies);
     free(pairs.rdma_ports);
-    return !ran || pairs.wrong ? EXIT_FAILURE : pairs.too_slow ? EXIT_TOO_SLOW : EXIT_SUCCESS;
+    return perf_leave(pairs.comm, exit_status);
 }

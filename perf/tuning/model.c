@@ -1,40 +1,18 @@
 /* verbena perf model: what the cost model predicts, with no rank started. */
-#include <getopt.h>
-#include <jansson.h>
-#include <limits.h>
 #include <math.h>
 #include <stdlib.h>
 
 #include "base/error.h"
 #include "base/heap.h"
-#include "base/text.h"
 #include "config/tuning_file.h"
 #include "perf/flag.h"
+#include "perf/output.h"
 #include "perf/perf.h"
 #include "tools/command.h"
+#include "tools/flag_table.h"
 
 #define RANKS_MAX 16384
 #define NOTICE "A prediction from the cost model. Nothing was measured."
-
-static const char help[] =
-    "usage: verbena perf model [OPTION...]\n\n"
-    "Predicts each algorithm's time from its real steps, and shows which one the library would\n"
-    "choose. It starts no rank and measures nothing.\n\n"
-    "  --collective NAME       allreduce, broadcast, allgather, ... (allreduce)\n"
-    "  --ranks N               up to 16384 (64)\n"
-    "  --ranks-per-host N      the last host takes what is left (1)\n"
-    "  -b, --minbytes SIZE     the first size of the larger buffer (8)\n"
-    "  -e, --maxbytes SIZE     the last size (1G)\n"
-    "  -f, --stepfactor N      multiply by this between sizes (4)\n"
-    "  -d, --datatype TYPE     float, or half or bfloat16, whose sums travel as float (float)\n"
-    "  --transport NAME        verbs or tcp: sets the next three, unless they are given (verbs)\n"
-    "  --latency US            of a message between hosts, in microseconds\n"
-    "  --overhead US           of a rank's own time, for each such message\n"
-    "  --bandwidth GB/S        of a host's NIC in each direction; 100 Gbit/s is 12.5\n"
-    "  --tuning FILE           take link costs and choices from a tuning file\n"
-    "  --deterministic         as with VERBENA_DETERMINISTIC=1\n"
-    "  --json                  print one JSON document in place of the table\n"
-    "  -h, --help              print this\n";
 
 static const char *const type_names[] = {"float", "half", "bfloat16", NULL};
 static const char *const network_names[] = {"verbs", "tcp", NULL};
@@ -45,7 +23,7 @@ struct question {
     size_t min_bytes, max_bytes;
     double latency_us, overhead_us, bandwidth; /* 0: not given */
     struct tuning tuning;
-    bool deterministic, json, help;
+    bool deterministic, json;
 };
 
 struct prediction {
@@ -57,7 +35,7 @@ struct prediction {
 /* ---- Flags ---- */
 
 enum {
-    FLAG_COLLECTIVE = UCHAR_MAX + 1,
+    FLAG_COLLECTIVE = FLAG_LONG_ONLY,
     FLAG_RANKS,
     FLAG_PER_HOST,
     FLAG_TRANSPORT,
@@ -69,23 +47,21 @@ enum {
     FLAG_JSON
 };
 
-static const struct option flags[] = {
-    {"collective", required_argument, NULL, FLAG_COLLECTIVE},
-    {"ranks", required_argument, NULL, FLAG_RANKS},
-    {"ranks-per-host", required_argument, NULL, FLAG_PER_HOST},
-    {"minbytes", required_argument, NULL, 'b'},
-    {"maxbytes", required_argument, NULL, 'e'},
-    {"stepfactor", required_argument, NULL, 'f'},
-    {"datatype", required_argument, NULL, 'd'},
-    {"transport", required_argument, NULL, FLAG_TRANSPORT},
-    {"latency", required_argument, NULL, FLAG_LATENCY},
-    {"overhead", required_argument, NULL, FLAG_OVERHEAD},
-    {"bandwidth", required_argument, NULL, FLAG_BANDWIDTH},
-    {"tuning", required_argument, NULL, FLAG_TUNING},
-    {"deterministic", no_argument, NULL, FLAG_DETERMINISTIC},
-    {"json", no_argument, NULL, FLAG_JSON},
-    {"help", no_argument, NULL, 'h'},
-    {0},
+static const struct flag_row flags[] = {
+    {FLAG_COLLECTIVE, "collective", "NAME", "allreduce, broadcast, allgather, ... (allreduce)"},
+    {FLAG_RANKS, "ranks", "N", "up to 16384 (64)"},
+    {FLAG_PER_HOST, "ranks-per-host", "N", "the last host takes what is left (1)"},
+    {'b', "minbytes", "SIZE", "the first size of the larger buffer (8)"},
+    {'e', "maxbytes", "SIZE", "the last size (1G)"},
+    {'f', "stepfactor", "N", "multiply by this between sizes (4)"},
+    {'d', "datatype", "TYPE", "float, half or bfloat16; sums travel as float (float)"},
+    {FLAG_TRANSPORT, "transport", "NAME", "verbs or tcp: the defaults of the next three (verbs)"},
+    {FLAG_LATENCY, "latency", "US", "of a message between hosts, in microseconds"},
+    {FLAG_OVERHEAD, "overhead", "US", "of a rank's own time, for each such message"},
+    {FLAG_BANDWIDTH, "bandwidth", "GB/S", "of a host's NIC in each direction; 100 Gbit/s is 12.5"},
+    {FLAG_TUNING, "tuning", "FILE", "take link costs and choices from a tuning file"},
+    {FLAG_DETERMINISTIC, "deterministic", NULL, "as with VERBENA_DETERMINISTIC=1"},
+    {FLAG_JSON, "json", NULL, "print one JSON document in place of the table"},
 };
 
 /* The model counts in whole nanoseconds, and whole picoseconds a byte. */
@@ -97,10 +73,10 @@ static vb_status parse_between(const char *text, double least, double most, doub
     return VB_OK;
 }
 
-static vb_status apply(void *target, int code, const char *text)
+static vb_status apply(void *target, const struct flag_row *row, const char *text)
 {
     struct question *question = target;
-    switch (code) {
+    switch (row->code) {
     case FLAG_COLLECTIVE:
         return flag_choice(text, collective_names, &question->collective);
     case FLAG_RANKS:
@@ -126,23 +102,10 @@ static vb_status apply(void *target, int code, const char *text)
     case FLAG_TUNING:
         return tuning_load(text, &question->tuning);
     default:
-        question->deterministic |= code == FLAG_DETERMINISTIC;
-        question->json |= code == FLAG_JSON;
-        question->help |= code == 'h';
+        question->deterministic |= row->code == FLAG_DETERMINISTIC;
+        question->json |= row->code == FLAG_JSON;
         return VB_OK;
     }
-}
-
-static int parse(int argc, char **argv, struct question *question)
-{
-    int status = command_parse(argc, argv, "+:b:e:f:d:h", flags, apply, question);
-    if (status != EXIT_SUCCESS)
-        return status;
-    if (question->min_bytes > question->max_bytes)
-        return command_misuse(argv[0], "the first size (-b, %s) is above the last (-e, %s)",
-                              text_bytes(question->min_bytes).text,
-                              text_bytes(question->max_bytes).text);
-    return EXIT_SUCCESS;
 }
 
 /* ---- Predicting ---- */
@@ -225,8 +188,8 @@ static void print_link(const char *name, const struct link_cost *link)
            1000 / (double)link->ps_per_byte);
 }
 
-static void print_table(const struct question *question, const struct layout *layout,
-                        const struct costs *costs, const struct prediction *rows, size_t count)
+static vb_status print_table(const struct question *question, const struct layout *layout,
+                             const struct costs *costs, const struct prediction *rows, size_t count)
 {
     printf("# " NOTICE "\n# %s of %s, ranks: %d, hosts: %d%s\n",
            collective_names[question->collective], type_names[question->type], layout->size,
@@ -245,6 +208,7 @@ static void print_table(const struct question *question, const struct layout *la
                 printf(" %14.2f", row->microseconds[algo]);
         printf("  %s\n", algo_names[row->choice]);
     }
+    return table_flush();
 }
 
 static json_t *describe_link(const struct link_cost *link)
@@ -264,8 +228,8 @@ static json_t *describe_row(const struct prediction *row)
                      algo_names[row->choice]);
 }
 
-static bool print_json(const struct question *question, const struct layout *layout,
-                       const struct costs *costs, const struct prediction *rows, size_t count)
+static vb_status print_json(const struct question *question, const struct layout *layout,
+                            const struct costs *costs, const struct prediction *rows, size_t count)
 {
     json_t *results = json_array();
     for (size_t i = 0; i < count; i++)
@@ -276,10 +240,9 @@ static bool print_json(const struct question *question, const struct layout *lay
         "type", type_names[question->type], "ranks", layout->size, "hosts", layout->hosts,
         "deterministic", question->deterministic, "between_hosts", describe_link(&costs->network),
         "inside_a_host", describe_link(&costs->local), "results", results);
-    bool printed = json_dumpf(document, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(6)) == 0 &&
-                   putchar('\n') != EOF;
+    vb_status status = json_print(document);
     json_decref(document);
-    return printed;
+    return status;
 }
 
 static vb_status answer(const struct question *question)
@@ -290,27 +253,25 @@ static vb_status answer(const struct question *question)
     struct chooser chooser = make_chooser(question, &layout);
     size_t count = predict_all(question, &layout, &chooser, rows);
     free((void *)layout.order);
-
-    if (!question->json)
-        print_table(question, &layout, &chooser.costs, rows, count);
-    if ((question->json && !print_json(question, &layout, &chooser.costs, rows, count)) ||
-        fflush(stdout) != 0)
-        return FAIL(VB_ERR_SYSTEM, "cannot write the prediction: %m");
-    return VB_OK;
+    return question->json ? print_json(question, &layout, &chooser.costs, rows, count)
+                          : print_table(question, &layout, &chooser.costs, rows, count);
 }
 
 int model_main(const struct perf_test *test, int argc, char **argv)
 {
+    static const struct flag_table table = {.rows = flags,
+                                            .count = COUNT_OF(flags),
+                                            .about =
+                                                "Predicts each algorithm's time from its real "
+                                                "steps, and shows which one the library would\n"
+                                                "choose. It starts no rank and measures nothing.",
+                                            .apply = apply};
     struct question question = {
         .ranks = 64, .ranks_per_host = 1, .step_factor = 4, .min_bytes = 8, .max_bytes = GIB};
-    int status = parse(argc, argv, &question);
-    if (status != EXIT_SUCCESS)
-        return status;
-    if (question.help) {
-        fputs(help, stdout);
-    } else if (answer(&question) != VB_OK) {
-        command_complain("%s", vb_last_error());
-        return EXIT_FAILURE;
-    }
-    return EXIT_SUCCESS;
+    int exit_status;
+    if (!flag_table_parse(&table, argc, argv, &question, NULL, &exit_status))
+        return exit_status;
+    if (flag_check_sizes(question.min_bytes, question.max_bytes) != VB_OK)
+        return command_misuse(argv[0], "%s", vb_last_error());
+    return command_conclude(answer(&question));
 }

@@ -1,6 +1,5 @@
 /* verbena perf tune: measures the group that it runs in, and writes a tuning file. */
 #include <errno.h>
-#include <getopt.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -14,68 +13,46 @@
 #include "perf/perf.h"
 #include "perf/tuning/measure.h"
 #include "tools/command.h"
+#include "tools/flag_table.h"
 
 /* With less, a link's bandwidth cannot be told from its overhead. */
 #define MAX_BYTES_LEAST (64 * KIB)
 #define SECONDS_MAX 86400
 
-static const char help[] =
-    "usage: verbena perf tune -o FILE [OPTION...]\n\n"
-    "Times every algorithm over a range of sizes, and the links, in the group that it runs in.\n"
-    "Rank 0 writes the outcome to a file that VERBENA_TUNING_FILE loads.\n\n"
-    "  -o, --output FILE       replaced only once all has succeeded\n"
-    "  --np N                  start N ranks here; with 0, be one of a launcher's (0)\n"
-    "  -e, --maxbytes SIZE     the largest buffer (64M)\n"
-    "  --seconds N             the time to keep to; sizes that do not fit are left out (60)\n"
-    "  -h, --help              print this\n";
-
-struct request {
+struct tune_options {
     const char *output;
     int ranks, seconds;
     size_t max_bytes;
-    bool help;
 };
 
 /* ---- Flags ---- */
 
-enum { FLAG_NP = UCHAR_MAX + 1, FLAG_SECONDS };
+enum { FLAG_NP = FLAG_LONG_ONLY, FLAG_SECONDS };
 
-static const struct option flags[] = {
-    {"output", required_argument, NULL, 'o'},   {"np", required_argument, NULL, FLAG_NP},
-    {"maxbytes", required_argument, NULL, 'e'}, {"seconds", required_argument, NULL, FLAG_SECONDS},
-    {"help", no_argument, NULL, 'h'},           {0},
+static const struct flag_row flags[] = {
+    {'o', "output", "FILE", "required; replaced only once all has succeeded"},
+    {FLAG_NP, "np", "N", "start N ranks here; with 0, be one of a launcher's (0)"},
+    {'e', "maxbytes", "SIZE", "the largest buffer (64M)"},
+    {FLAG_SECONDS, "seconds", "N", "the time to keep to; sizes that do not fit are left out (60)"},
 };
 
-static vb_status apply(void *target, int code, const char *text)
+static vb_status apply(void *target, const struct flag_row *row, const char *text)
 {
-    struct request *request = target;
-    switch (code) {
+    struct tune_options *options = target;
+    switch (row->code) {
     case 'o':
-        request->output = text;
+        options->output = text;
         return VB_OK;
     case FLAG_NP:
-        return flag_integer(text, 0, WORLD_SIZE_MAX, &request->ranks);
+        return flag_integer(text, 0, WORLD_SIZE_MAX, &options->ranks);
     case 'e':
-        TRY(flag_size(text, &request->max_bytes));
-        if (request->max_bytes < MAX_BYTES_LEAST)
+        TRY(flag_size(text, &options->max_bytes));
+        if (options->max_bytes < MAX_BYTES_LEAST)
             return FAIL(VB_ERR_INVALID, "it must be at least %s", text_bytes(MAX_BYTES_LEAST).text);
         return VB_OK;
-    case FLAG_SECONDS:
-        return flag_integer(text, 1, SECONDS_MAX, &request->seconds);
     default:
-        request->help = true;
-        return VB_OK;
+        return flag_integer(text, 1, SECONDS_MAX, &options->seconds);
     }
-}
-
-static int parse(int argc, char **argv, struct request *request)
-{
-    int status = command_parse(argc, argv, "+:o:e:h", flags, apply, request);
-    if (status != EXIT_SUCCESS)
-        return status;
-    if (!request->help && !request->output[0])
-        return command_misuse(argv[0], "name the file to write, with -o FILE");
-    return EXIT_SUCCESS;
 }
 
 /* ---- The file ---- */
@@ -155,56 +132,49 @@ static vb_status join(vb_comm **comm, bool *deterministic)
     return status;
 }
 
-static vb_status tune(vb_comm *comm, const struct request *request, bool deterministic)
+static vb_status tune(vb_comm *comm, const struct tune_options *options, bool deterministic)
 {
     bool writes = vb_rank(comm) == 0;
-    struct measure_options options = {request->max_bytes, request->seconds, deterministic,
-                                      writes ? stdout : NULL};
+    struct measure_options measuring = {options->max_bytes, options->seconds, deterministic,
+                                        writes ? stdout : NULL};
     struct tuning tuning;
     if (vb_size(comm) == 1)
         return FAIL(VB_ERR_INVALID, "a group of one has nothing to tune; use --np N or a launcher");
     if (writes)
-        TRY(try_output(request->output));
-    TRY(tuning_measure(comm, &options, &tuning));
+        TRY(try_output(options->output));
+    TRY(tuning_measure(comm, &measuring, &tuning));
     if (writes) {
-        TRY(save(request->output, &tuning));
-        printf("# Wrote %s. Set VERBENA_TUNING_FILE to it on every rank.\n", request->output);
+        TRY(save(options->output, &tuning));
+        printf("# Wrote %s. Set VERBENA_TUNING_FILE to it on every rank.\n", options->output);
     }
     return VB_OK;
 }
 
-static int run_as_rank(const struct request *request)
+static int run_as_rank(const struct tune_options *options)
 {
     vb_comm *comm;
     bool deterministic;
-    if (join(&comm, &deterministic) != VB_OK) {
-        command_complain("%s", vb_last_error());
-        return EXIT_FAILURE;
-    }
-    int rank = vb_rank(comm);
-    bool tuned = tune(comm, request, deterministic) == VB_OK;
-    if (!tuned) {
-        char reason[ERROR_TEXT_MAX];
-        text_copy(reason, sizeof reason, vb_last_error());
-        command_complain("rank %d: %s", rank, reason);
-        vb_abort(comm, reason);
-    }
-    if (vb_finalize(comm) != VB_OK && tuned) {
-        command_complain("rank %d: %s", rank, vb_last_error());
-        return EXIT_FAILURE;
-    }
-    return tuned ? EXIT_SUCCESS : EXIT_FAILURE;
+    vb_status joined = join(&comm, &deterministic);
+    if (joined != VB_OK)
+        return command_conclude(joined);
+    bool tuned = tune(comm, options, deterministic) == VB_OK;
+    return perf_leave(comm, tuned ? EXIT_SUCCESS : perf_fail(comm));
 }
 
 int tune_main(const struct perf_test *test, int argc, char **argv)
 {
-    struct request request = {.output = "", .seconds = 60, .max_bytes = 64 * MIB};
-    int status = parse(argc, argv, &request);
-    if (status != EXIT_SUCCESS)
-        return status;
-    if (request.help) {
-        fputs(help, stdout);
-        return EXIT_SUCCESS;
-    }
-    return request.ranks ? perf_launch(test, request.ranks, argc, argv) : run_as_rank(&request);
+    static const struct flag_table table = {
+        .rows = flags,
+        .count = COUNT_OF(flags),
+        .about = "Times every algorithm over a range of sizes, and the links, in the group that it "
+                 "runs in.\n"
+                 "Rank 0 writes the outcome to the file of -o, which VERBENA_TUNING_FILE loads.",
+        .apply = apply};
+    struct tune_options options = {.output = "", .seconds = 60, .max_bytes = 64 * MIB};
+    int exit_status;
+    if (!flag_table_parse(&table, argc, argv, &options, NULL, &exit_status))
+        return exit_status;
+    if (!options.output[0])
+        return command_misuse(argv[0], "name the file to write, with -o FILE");
+    return options.ranks ? perf_launch(test, options.ranks, argc, argv) : run_as_rank(&options);
 }

@@ -38,7 +38,8 @@ Test(options, long_names_are_those_of_nccl_tests)
         "--root=all",     "--average=3",         "--blocking=1",     "--ngpus=1",
         "--nthreads=1",   "--memory=Registered", "--algo=TREE",      NULL};
     struct sweep_options options;
-    cr_assert_eq(sweep_parse(COUNT_OF(argv) - 1, argv, &options), 0);
+    int exit_status;
+    cr_assert(sweep_parse(COUNT_OF(argv) - 1, argv, &options, &exit_status));
     cr_expect(options.min_bytes == KIB && options.max_bytes == 2 * KIB);
     cr_expect(options.step_bytes == 3 && options.step_factor == 4);
     cr_expect(options.iterations == 5 && options.warmups == 6 && options.batch == 7);

@@ -1,10 +1,18 @@
-/* What the tests' JSON reports share. */
+/* What the tests' reports share. */
 #pragma once
 
 #include <jansson.h>
 #include <stdio.h>
 
 #include "base/error.h"
+
+/* Shows progress through a pipe, and ends a test whose output is lost. */
+static inline vb_status table_flush(void)
+{
+    if (fflush(stdout) != 0 || ferror(stdout))
+        return FAIL(VB_ERR_SYSTEM, "cannot write the table: %m");
+    return VB_OK;
+}
 
 /* A threshold of 0 is none. */
 static inline json_t *json_threshold(double value)

@@ -2,19 +2,20 @@
 #include <jansson.h>
 #include <stdio.h>
 
+#include "base/printable.h"
 #include "config/messages.h"
 #include "tools/command.h"
 #include "tools/flag_table.h"
 
-/* Room for a value or an origin of which every byte is escaped. */
+/* Room for a value or an origin. */
 struct shown {
-    char text[sizeof(struct place) * 4 + 8];
+    char text[sizeof(struct place)];
 };
 
 static struct shown show(const char *text)
 {
     struct shown shown;
-    span_escape(span_of(text), shown.text, sizeof shown.text);
+    printable_copy(shown.text, sizeof shown.text, text);
     return shown;
 }
 

@@ -1,5 +1,6 @@
 #include "config/document.h"
 
+#include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -195,10 +196,17 @@ bool node_take_name(struct node *node, struct span name)
     return false;
 }
 
+static bool is_utf8(struct span text)
+{
+    json_t *string = json_stringn(text.start, text.length);
+    json_decref(string);
+    return string != NULL;
+}
+
 vb_status node_take_text(struct node *node, const char *text, size_t bytes)
 {
     struct span value = {text, (int)bytes};
-    if (memchr(text, '\0', bytes) || !span_is_utf8(value))
+    if (memchr(text, '\0', bytes) || !is_utf8(value))
         return FAIL(VB_ERR_INVALID, "%s is \"%s\", but must be UTF-8 text with no zero byte",
                     node_path(node).text, span_show(value).text);
     char *copy = span_copy(value);

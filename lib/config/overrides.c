@@ -72,9 +72,11 @@ const char *config_lookup(const vb_config *config, const struct setting *setting
 static vb_status refuse_name(const char *name)
 {
     const struct setting *close = setting_suggest(name);
+    struct line_text shown = span_show(span_of(name));
     if (close)
-        return FAIL(VB_ERR_INVALID, "%s is not a setting; did you mean %s?", name, close->variable);
-    return FAIL(VB_ERR_INVALID, "%.200s is not a setting", name);
+        return FAIL(VB_ERR_INVALID, "%s is not a setting; did you mean %s?", shown.text,
+                    close->variable);
+    return FAIL(VB_ERR_INVALID, "%s is not a setting", shown.text);
 }
 
 static vb_status override(vb_config *config, const char *name, const char *value)

@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "config/bounds.h"
 #include "config/endpoint.h"
+#include "config/table.h"
 
 /* Below the ports that Linux gives outgoing connections, and below PyTorch's 29400 and 29500. */
 #define DERIVED_PORT_FIRST 20000
@@ -76,8 +77,8 @@ static bool detect_srun(struct launch *launch)
     launch->size_variable = first_set("SLURM_STEP_NUM_TASKS", "SLURM_NTASKS");
     read_first_node(variable("SLURM_STEP_NODELIST"), &launch->first);
     if (job.length)
-        text_append(launch->job.text, sizeof launch->job.text, "slurm-%.*s.%.*s", SPAN_SHOWN(job),
-                    SPAN_SHOWN(step));
+        text_append(launch->job.text, sizeof launch->job.text, "slurm-%s.%s", span_show(job).text,
+                    span_show(step).text);
     return true;
 }
 
@@ -98,7 +99,7 @@ static bool detect_open_mpi(struct launch *launch)
     use_loopback_on_one_host(launch, "OMPI_COMM_WORLD_LOCAL_SIZE");
     struct span job = variable(first_set("PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid"));
     if (job.length)
-        text_append(launch->job.text, sizeof launch->job.text, "mpirun-%.*s", SPAN_SHOWN(job));
+        text_append(launch->job.text, sizeof launch->job.text, "mpirun-%s", span_show(job).text);
     return true;
 }
 
@@ -145,11 +146,8 @@ static vb_status read_number(const char *name, int64_t min, int64_t max, int64_t
                     "the launcher's %s is not set, though others of its variables are; set RANK "
                     "and WORLD_SIZE",
                     name);
-    if (!span_to_integer(variable(name), min, max, number))
-        return FAIL(VB_ERR_INVALID,
-                    "%s is \"%.*s\", but must be an integer from %" PRId64 " to %" PRId64, name,
-                    SPAN_SHOWN(variable(name)), min, max);
-    return VB_OK;
+    struct setting form = {name, .type = SETTING_INTEGER, .min = min, .max = max};
+    return setting_parse_number(&form, variable(name), number);
 }
 
 static vb_status find_rank(struct settings *settings, const struct launch *launch)

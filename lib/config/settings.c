@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/names.h"
+#include "base/printable.h"
 #include "base/text.h"
 #include "config/bounds.h"
 #include "config/messages.h"
@@ -26,6 +27,7 @@ static bool is_unknown(const char *entry, char name[NAME_CAPACITY])
     if (strncmp(entry, SETTING_PREFIX, strlen(SETTING_PREFIX)) != 0)
         return false;
     snprintf(name, NAME_CAPACITY, "%.*s", (int)strcspn(entry, "="), entry);
+    printable_copy(name, NAME_CAPACITY, name);
     const struct setting *setting = setting_find(name);
     return !setting || strcmp(setting->variable, name) != 0;
 }

@@ -2,13 +2,13 @@
 
 #include <ctype.h>
 #include <errno.h>
-#include <jansson.h>
 #include <locale.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/heap.h"
+#include "base/printable.h"
 
 #define NAME_LETTERS_MAX 64
 
@@ -107,35 +107,14 @@ struct short_text real_spell(double value)
     return spelling;
 }
 
-bool span_is_utf8(struct span span)
-{
-    json_t *string = json_stringn(span.start, span.length);
-    json_decref(string);
-    return string != NULL;
-}
-
-void span_escape(struct span span, char *text, size_t capacity)
-{
-    const uint8_t *next = (const uint8_t *)span.start, *end = next + span.length;
-    bool is_utf8 = span_is_utf8(span);
-    size_t used = 0;
-    while (next < end && used + sizeof "\\xNN..." <= capacity) {
-        size_t bytes = is_utf8 && *next >= 0x80 ? 2 + (*next >= 0xe0) + (*next >= 0xf0) : 1;
-        bool is_control =
-            bytes == 1 ? *next < ' ' || *next >= 0x7f : *next == 0xc2 && next[1] < 0xa0;
-        if (is_control)
-            used += snprintf(text + used, capacity - used, "\\x%02x", next[bytes - 1]);
-        else
-            used = (char *)mempcpy(text + used, next, bytes) - text;
-        next += bytes;
-    }
-    text_copy(text + used, capacity - used, next < end ? "..." : "");
-}
-
 struct line_text span_show(struct span span)
 {
-    struct line_text shown;
-    span_escape(span, shown.text, sizeof shown.text);
+    struct line_text shown = {""};
+    int kept = MIN(span.length, (int)(sizeof shown.text - sizeof "..."));
+    for (int i = 0; i < kept; i++)
+        shown.text[i] = (char)(span.start[i] ?: '?');
+    printable_copy(shown.text, sizeof shown.text, shown.text);
+    text_append(shown.text, sizeof shown.text, "%s", kept < span.length ? "..." : "");
     return shown;
 }
 

@@ -8,9 +8,6 @@ struct span {
     int length;
 };
 
-/* The arguments of "%.*s", short enough to leave room for the rest of a message. */
-#define SPAN_SHOWN(span) MIN((span).length, 200), (span).start
-
 /* Both drop the white space at each end. */
 struct span span_of(const char *text);
 struct span span_between(const char *start, const char *end);
@@ -37,11 +34,7 @@ bool span_to_integer(struct span span, int64_t min, int64_t max, int64_t *value)
 bool span_to_real(struct span span, double *value);
 struct short_text real_spell(double value);
 
-bool span_is_utf8(struct span span);
-/* Writes text that is safe for a terminal and for JSON: control characters, and bytes that are not
- * UTF-8, become \xNN. What does not fit becomes "...". */
-void span_escape(struct span span, char *text, size_t capacity);
-/* The same within one expression, for a message. */
+/* For use within one expression, in a message: as printable_copy, with "..." if it is too long. */
 struct line_text {
     char text[208];
 };

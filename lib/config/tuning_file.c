@@ -84,10 +84,10 @@ static vb_status read_fields(struct span text, const struct line_form *form, int
         while (form->fields[field].variable && !span_equals(key, form->fields[field].variable))
             field++;
         if (!form->fields[field].variable || !text.length || *text.start != '=')
-            return FAIL(VB_ERR_INVALID, "cannot read \"%.*s\"; write the line like \"%s\"",
-                        SPAN_SHOWN(rest), form->example);
+            return FAIL(VB_ERR_INVALID, "cannot read \"%s\"; write the line like \"%s\"",
+                        span_show(rest).text, form->example);
         if (given[field])
-            return FAIL(VB_ERR_INVALID, "%.*s is given twice; remove one", SPAN_SHOWN(key));
+            return FAIL(VB_ERR_INVALID, "%s is given twice; remove one", span_show(key).text);
         given[field] = true;
         text = span_between(text.start + 1, span_end(text));
         TRY(setting_parse_number(&form->fields[field], take_value(&text), &values[field]));
@@ -213,8 +213,8 @@ static vb_status read_line(struct span line, struct tuning *tuning)
     char subjects[256] = "link, group";
     for (enum collective collective = 0; collective < COLLECTIVE_COUNT; collective++)
         text_append(subjects, sizeof subjects, ", %s", collective_names[collective]);
-    return FAIL(VB_ERR_INVALID, "\"%.*s\" must start with one of %s, or with # for a comment",
-                SPAN_SHOWN(line), subjects);
+    return FAIL(VB_ERR_INVALID, "\"%s\" must start with one of %s, or with # for a comment",
+                span_show(line).text, subjects);
 }
 
 static vb_status read_lines(const char *path, const char *text, struct tuning *tuning)

@@ -70,8 +70,9 @@ Test(encodings, bad_text_gets_its_line)
     REFUSED(JOB, TEXT, "rdzv_backend: c10d", "must be text in quotes");
     REFUSED(JOB, TEXT, "rdzv_backend:\n'c10d\n'", "data:2: a string is not closed");
     REFUSED(JOB, TEXT, "rdzv_backend: '\\q'", "an escape that does not exist");
-    REFUSED(JOB, TEXT, "rdzv_backend: 'etcd\\0'", "\"etcd\\x00\", but must be UTF-8");
-    REFUSED(JOB, TEXT, "rdzv_backend: '\\033[2J'", "\"\\x1b[2J\", but must be one of static");
+    REFUSED(JOB, TEXT, "rdzv_backend: 'etcd\\0'", "\"etcd?\", but must be UTF-8");
+    REFUSED(JOB, TEXT, "rdzv_backend: '\\033[2J'", "\"?[2J\", but must be one of static");
+    REFUSED(JOB, TEXT, "rdzv_backend: 'é\\u202e'", "\"é?\", but must be one of static");
     REFUSED(JOB, TEXT, "\xff\xfew\0o\0", "save it as UTF-8");
     REFUSED(RUN_OPTIONS, TEXT, "trace_level: ALL", "one of NO_TRACE, SOFTWARE_TRACE");
 }
@@ -113,8 +114,7 @@ Test(encodings, binary_skips_merges_and_checks)
     REFUSED(RUN_OPTIONS, BINARY, "\x2a\x05x", "a field is cut short");
     REFUSED(RUN_OPTIONS, BINARY, "\x4b\x54", "a group ends that did not start");
     REFUSED(RUN_OPTIONS, BINARY, "\x12\x00", "timeout_in_ms has the wrong wire type");
-    REFUSED(PROTO, BINARY, "\x32\x03\x12\x01\xff",
-            "allocator_type is \"\\xff\", but must be UTF-8");
+    REFUSED(PROTO, BINARY, "\x32\x03\x12\x01\xff", "allocator_type is \"?\", but must be UTF-8");
     REFUSED(BATCHING_OPTIONS, BINARY, "\x10\xff\xff\xff\xff\xff\xff\xff\xff\xff\x01",
             "max_batch_size is \"-1\"");
 }

@@ -4,17 +4,16 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "config/span.h"
-#include "verbena.h"
+#include "base/error.h"
+#include "base/printable.h"
 
 int fuzz_texts_accepted;
 
 static bool is_fit_to_print(const char *error)
 {
-    for (const char *next = error; *next; next++)
-        if ((unsigned char)*next < ' ')
-            return false;
-    return strstr(error, "vb_config_load_bytes: data") == error && span_is_utf8(span_of(error));
+    char shown[ERROR_TEXT_MAX];
+    printable_copy(shown, sizeof shown, error);
+    return strstr(error, "vb_config_load_bytes: data") == error && strcmp(shown, error) == 0;
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes)

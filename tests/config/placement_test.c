@@ -57,6 +57,7 @@ Test(placement, bad_values)
     EXPECT_REFUSAL("from 1 to 65536", "RANK=0", "WORLD_SIZE=65537");
     EXPECT_REFUSAL("PMI_RANK is \"2\", but must be an integer from 0 to 1", "PMI_RANK=2",
                    "PMI_SIZE=2");
+    EXPECT_REFUSAL("PMI_SIZE is \"?[2J\"", "PMI_RANK=0", "PMI_SIZE=\033[2J");
     EXPECT_REFUSAL("without a port", "MASTER_ADDR=head:80");
     EXPECT_REFUSAL("from 1 to 65535", "MASTER_PORT=0");
     const char *malformed[] = {"head",  "head:",   ":80",           "head:65536", "fd00::1:80",

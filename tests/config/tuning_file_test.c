@@ -113,6 +113,7 @@ Test(tuning_file, a_bad_line_is_named_with_its_fix)
         {HEADING "alreduce from=0", ":2: \"alreduce from=0\" must start with one of link, group, "},
         {HEADING "allreduce from=0 use=ring", ":2: a rule needs a line like \"group "},
         {HEADING GROUP "reduce 0 ring", ":3: cannot read \"0 ring\"; write the line like"},
+        {HEADING GROUP "reduce \033[2J", ":3: cannot read \"?[2J\""},
         {HEADING GROUP "reduce size=0 use=ring", ":3: cannot read \"size=0 use=ring\""},
         {HEADING GROUP "reduce from=0", ":3: use is missing"},
         {HEADING GROUP "reduce from= use=ring", ":3: from is \"\", but must be a size"},

@@ -15,7 +15,7 @@ Test(config, shows_values_origins_and_ignored_fields)
     expect_output(&shell, "VERBENA_TIMEOUT_MS 7 [environment]\n An operation's deadline.\n", 1);
     expect_output(&shell, "VERBENA_JOB_ID résnet-50 [file " SAMPLE ":26: ", 1);
     expect_output(&shell, "VERBENA_ALGO auto [default]", 1);
-    expect_output(&shell, "VERBENA_HOST_ID a\\x1b\\xff [", 1);
+    expect_output(&shell, "VERBENA_HOST_ID a?\? [", 1);
     expect_output(&shell, "ignored in " SAMPLE ": graph_options.optimizer_options\n", 1);
     expect_output(&shell, "hunter", 0);
     expect_output(&shell, "warning", 0);

@@ -58,8 +58,8 @@ struct request {
 static vb_status parse_count(struct span text, int least, int most, int64_t *count)
 {
     if (!span_to_integer(text, least, most, count))
-        return FAIL(VB_ERR_INVALID, "\"%.*s\" is not a whole number from %d to %d",
-                    SPAN_SHOWN(text), least, most);
+        return FAIL(VB_ERR_INVALID, "\"%s\" is not a whole number from %d to %d",
+                    span_show(text).text, least, most);
     return VB_OK;
 }
 

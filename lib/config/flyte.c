@@ -1,5 +1,4 @@
-/* Flyte's three descriptions of a job. A file does not say which it holds, so it is read as each.
- */
+/* Flyte's three descriptions of a job. A file does not say which it is, so it is read as each. */
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -31,6 +30,15 @@ static const struct node *find_replicas(const struct node *spec)
     return node_find(spec, "common.replicas") ?: node_find(spec, "replicas");
 }
 
+/* The node may be NULL. */
+static vb_status check_count(const struct document *document, const struct node *count)
+{
+    if (count && count->integer < 0)
+        return FAIL(VB_ERR_INVALID, "%s is %" PRId64 ", but must be 0 or more",
+                    document_place(document, count).text, count->integer);
+    return VB_OK;
+}
+
 /* A bound that is not set is the task's size, as far as the other bound allows. */
 static vb_status give_task_size(vb_config *layer, const struct document *document,
                                 const struct node *min, const struct node *max)
@@ -43,9 +51,7 @@ static vb_status give_task_size(vb_config *layer, const struct document *documen
     for (size_t i = 0; i < COUNT_OF(parts); i++) {
         if (!parts[i])
             continue;
-        if (parts[i]->integer < 0)
-            return FAIL(VB_ERR_INVALID, "%s is %" PRId64 ", but must be 0 or more",
-                        document_place(document, parts[i]).text, parts[i]->integer);
+        TRY(check_count(document, parts[i]));
         size += parts[i]->integer;
         origin = parts[i];
     }
@@ -74,9 +80,7 @@ static vb_status interpret(vb_config *layer, const struct document *document)
     const struct node *min = node_find(elastic, "min_replicas"),
                       *max = node_find(elastic, "max_replicas");
     const struct node *restarts = node_find(elastic, "max_restarts");
-    if (restarts && restarts->integer < 0)
-        return FAIL(VB_ERR_INVALID, "%s is %" PRId64 ", but must be 0 or more",
-                    document_place(document, restarts).text, restarts->integer);
+    TRY(check_count(document, restarts));
     TRY(message_bind(layer, document, elastic, elastic_bindings));
     if (min && max && min->integer > max->integer)
         return FAIL(VB_ERR_INVALID,

@@ -61,7 +61,8 @@ vb_status message_bind(vb_config *layer, const struct document *document,
     return VB_OK;
 }
 
-vb_status message_load(vb_config *config, const struct source *source, enum job_type job_type)
+/* All of it, or on an error nothing. */
+static vb_status load_source(vb_config *config, const struct source *source, enum job_type job_type)
 {
     vb_config *layer;
     TRY(vb_config_create(&layer));
@@ -94,7 +95,7 @@ vb_status message_load_file(vb_config *config, vb_config_message message, const 
     TRY(find_encoding(path, &source.encoding));
     TRY(file_read(path, "a config file", DOCUMENT_BYTES_MAX, &data, &source.bytes));
     source.data = data;
-    vb_status status = message_load(config, &source, job_type);
+    vb_status status = load_source(config, &source, job_type);
     free(data);
     return status;
 }
@@ -131,18 +132,17 @@ static vb_status load_bytes(vb_config *config, const struct source *source)
         return FAIL(VB_ERR_INVALID, "encoding is %d, which is no vb_encoding", source->encoding);
     if (!source->data && source->bytes)
         return FAIL(VB_ERR_INVALID, "data is NULL");
-    return message_load(config, source, job_type);
+    return load_source(config, source, job_type);
 }
 
 vb_status vb_config_load_file(vb_config *config, vb_config_message message, const char *path)
 {
-    vb_status status = load_file(config, message, path);
-    return status == VB_OK ? VB_OK : FAIL_WITHIN(status, "vb_config_load_file");
+    return WITHIN(load_file(config, message, path), "vb_config_load_file");
 }
 
 vb_status vb_config_load_bytes(vb_config *config, vb_config_message message, vb_encoding encoding,
                                const void *data, size_t bytes)
 {
-    vb_status status = load_bytes(config, &(struct source){"data", message, encoding, data, bytes});
-    return status == VB_OK ? VB_OK : FAIL_WITHIN(status, "vb_config_load_bytes");
+    struct source source = {"data", message, encoding, data, bytes};
+    return WITHIN(load_bytes(config, &source), "vb_config_load_bytes");
 }

@@ -4,7 +4,6 @@
 #include "config/overrides.h"
 
 /* Loads a message into the config: all of it, or on an error nothing. */
-vb_status message_load(vb_config *config, const struct source *source, enum job_type job_type);
 vb_status message_load_file(vb_config *config, vb_config_message message, const char *path,
                             enum job_type job_type);
 /* The setting that names a file with the message. */

@@ -33,9 +33,10 @@ static struct filter filter_read(const char *text)
 
 static bool pattern_read(struct span item, struct pattern *pattern)
 {
-    const char *end = span_end(item), *colon = memchr(item.start, ':', item.length);
-    *pattern = (struct pattern){span_between(item.start, colon ? colon : end), ANY_PORT};
-    if (colon && !span_to_integer(span_between(colon + 1, end), 0, UINT8_MAX, &pattern->port))
+    struct span port;
+    *pattern = (struct pattern){item, ANY_PORT};
+    if (span_split(item, ':', &pattern->name, &port) &&
+        !span_to_integer(port, 0, UINT8_MAX, &pattern->port))
         return false;
     return pattern->name.length &&
            strcspn(pattern->name.start, "^=*?;/\"' \t\r\n") >= (size_t)pattern->name.length;

@@ -92,8 +92,7 @@ static vb_status override(vb_config *config, const char *name, const char *value
 
 vb_status vb_config_set(vb_config *config, const char *name, const char *value)
 {
-    vb_status status = override(config, name, value);
-    return status == VB_OK ? VB_OK : FAIL_WITHIN(status, "vb_config_set");
+    return WITHIN(override(config, name, value), "vb_config_set");
 }
 
 static vb_status use_bootstrap(const char *call, vb_config *config, int rank, int size,

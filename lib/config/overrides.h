@@ -1,14 +1,13 @@
-/* A config is one layer of settings: what the vb_config calls collect, or what files or a pod give.
- */
+/* A config is one layer of settings: from the vb_config calls, from files, or from a pod. */
 #pragma once
 
 #include "config/cluster.h"
 #include "config/table.h"
 
 struct given {
-    char *text;   /* NULL leaves the setting to the layers below */
-    char *origin; /* a kind, and after a space the place if it is not the variable: "file a.json: x"
-                   */
+    char *text; /* NULL leaves the setting to the layers below */
+    /* A kind and, unless the variable itself gave it, a space and the place: "file a.json: x". */
+    char *origin;
 };
 
 struct vb_config {

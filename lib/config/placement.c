@@ -1,7 +1,6 @@
 #include "config/placement.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
 
@@ -24,15 +23,9 @@ struct launch {
     struct short_text job;                     /* the same on all ranks, if known */
 };
 
-static struct span variable(const char *name)
-{
-    const char *value = getenv(name);
-    return span_of(value ? value : "");
-}
-
 static bool is_set(const char *name)
 {
-    return variable(name).length > 0;
+    return span_of_variable(name).length > 0;
 }
 
 static const char *first_set(const char *name, const char *older_name)
@@ -64,18 +57,18 @@ static void read_first_node(struct span list, struct endpoint *first)
 /* A batch script has SLURM_PROCID=0 and SLURM_NTASKS as well, but no step. */
 static bool detect_srun(struct launch *launch)
 {
-    struct span step = variable(first_set("SLURM_STEP_ID", "SLURM_STEPID"));
-    struct span job = variable(first_set("SLURM_JOB_ID", "SLURM_JOBID"));
+    struct span step = span_of_variable(first_set("SLURM_STEP_ID", "SLURM_STEPID"));
+    struct span job = span_of_variable(first_set("SLURM_JOB_ID", "SLURM_JOBID"));
     int64_t number;
     if (span_to_integer(step, SLURM_SPECIAL_STEPS, INT64_MAX, &number) ||
         span_to_integer(step, INT64_MIN, -1, &number))
         return false;
     if (!step.length && !is_set("SLURM_STEP_NUM_TASKS") && !is_set("SLURM_STEP_NODELIST") &&
-        !span_to_integer(variable("SLURM_PROCID"), 1, INT64_MAX, &number))
+        !span_to_integer(span_of_variable("SLURM_PROCID"), 1, INT64_MAX, &number))
         return false;
     launch->rank_variable = "SLURM_PROCID";
     launch->size_variable = first_set("SLURM_STEP_NUM_TASKS", "SLURM_NTASKS");
-    read_first_node(variable("SLURM_STEP_NODELIST"), &launch->first);
+    read_first_node(span_of_variable("SLURM_STEP_NODELIST"), &launch->first);
     if (job.length)
         text_append(launch->job.text, sizeof launch->job.text, "slurm-%s.%s", span_show(job).text,
                     span_show(step).text);
@@ -85,8 +78,8 @@ static bool detect_srun(struct launch *launch)
 static void use_loopback_on_one_host(struct launch *launch, const char *local_size_variable)
 {
     int64_t size;
-    if (span_to_integer(variable(launch->size_variable), 1, WORLD_SIZE_MAX, &size) &&
-        span_to_integer(variable(local_size_variable), size, size, &size))
+    if (span_to_integer(span_of_variable(launch->size_variable), 1, WORLD_SIZE_MAX, &size) &&
+        span_to_integer(span_of_variable(local_size_variable), size, size, &size))
         text_copy(launch->first.host, sizeof launch->first.host, "localhost");
 }
 
@@ -97,7 +90,7 @@ static bool detect_open_mpi(struct launch *launch)
     launch->rank_variable = "OMPI_COMM_WORLD_RANK";
     launch->size_variable = "OMPI_COMM_WORLD_SIZE";
     use_loopback_on_one_host(launch, "OMPI_COMM_WORLD_LOCAL_SIZE");
-    struct span job = variable(first_set("PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid"));
+    struct span job = span_of_variable(first_set("PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid"));
     if (job.length)
         text_append(launch->job.text, sizeof launch->job.text, "mpirun-%s", span_show(job).text);
     return true;
@@ -110,7 +103,7 @@ static void name_job_after_proxy(struct launch *launch)
     int64_t fd;
     struct ucred proxy;
     socklen_t length = sizeof proxy;
-    if (span_to_integer(variable("PMI_FD"), 0, INT32_MAX, &fd) &&
+    if (span_to_integer(span_of_variable("PMI_FD"), 0, INT32_MAX, &fd) &&
         getsockopt((int)fd, SOL_SOCKET, SO_PEERCRED, &proxy, &length) == 0 && proxy.pid > 0)
         text_append(launch->job.text, sizeof launch->job.text, "mpiexec-%d", proxy.pid);
 }
@@ -147,7 +140,7 @@ static vb_status read_number(const char *name, int64_t min, int64_t max, int64_t
                     "and WORLD_SIZE",
                     name);
     struct setting form = {name, .type = SETTING_INTEGER, .min = min, .max = max};
-    return setting_parse_number(&form, variable(name), number);
+    return setting_parse_number(&form, span_of_variable(name), number);
 }
 
 static vb_status find_rank(struct settings *settings, const struct launch *launch)
@@ -287,8 +280,8 @@ static vb_status place_in_cluster(struct settings *settings, const struct launch
 
 static vb_status detect_agent(struct settings *settings)
 {
-    settings->agent_store =
-        span_equals(variable("TORCHELASTIC_USE_AGENT_STORE"), "True") && !settings->endpoints[0];
+    settings->agent_store = span_equals(span_of_variable("TORCHELASTIC_USE_AGENT_STORE"), "True") &&
+                            !settings->endpoints[0];
     if (!is_set("TORCHELASTIC_RESTART_COUNT"))
         return VB_OK;
     return read_number("TORCHELASTIC_RESTART_COUNT", 0, INT32_MAX, &settings->agent_round);

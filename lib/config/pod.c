@@ -1,8 +1,5 @@
 #include "config/pod.h"
 
-#include <stdlib.h>
-#include <string.h>
-
 #include "base/error.h"
 #include "topo/topo.h"
 
@@ -18,11 +15,6 @@ static const struct {
     {"PET_MASTER_PORT", "MASTER_PORT"},
 };
 
-static struct span variable(const char *name)
-{
-    return span_of(getenv(name) ?: "");
-}
-
 /* The value is checked only if no layer above replaces it. */
 static vb_status give(vb_config *layer, const char *pod, const char *ours, struct span value)
 {
@@ -33,7 +25,7 @@ static vb_status give(vb_config *layer, const char *pod, const char *ours, struc
 
 static vb_status give_nodes(vb_config *layer)
 {
-    struct span nodes = variable("PET_NNODES"), min = nodes, max = nodes;
+    struct span nodes = span_of_variable("PET_NNODES"), min = nodes, max = nodes;
     if (span_split(nodes, ':', &min, &max) && (!min.length || !max.length))
         return FAIL(VB_ERR_INVALID, "PET_NNODES is \"%s\", but must be N or MIN:MAX",
                     span_show(nodes).text);
@@ -43,7 +35,7 @@ static vb_status give_nodes(vb_config *layer)
 
 static vb_status give_ranks_per_node(vb_config *layer)
 {
-    struct span count = variable("PET_NPROC_PER_NODE");
+    struct span count = span_of_variable("PET_NPROC_PER_NODE");
     struct short_text cores = {""};
     if (span_equals(count, "auto") || span_equals(count, "cpu")) {
         struct topo *topo;
@@ -58,7 +50,8 @@ static vb_status give_ranks_per_node(vb_config *layer)
 static vb_status give_endpoint(vb_config *layer, const vb_config *config)
 {
     const struct setting *row = setting_find("VERBENA_RDZV_BACKEND");
-    struct span backend = span_of(config_lookup(config, row)), text = variable("PET_RDZV_ENDPOINT");
+    struct span backend = span_of(config_lookup(config, row)),
+                text = span_of_variable("PET_RDZV_ENDPOINT");
     if (!backend.length)
         backend = span_of(layer->values[row - setting_table].text ?: "");
     struct endpoint bare;
@@ -78,10 +71,10 @@ vb_status pod_load(vb_config *layer, const vb_config *config, int64_t *node_rank
                                              .max = WORLD_SIZE_MAX - 1};
     for (size_t i = 0; i < COUNT_OF(plain_variables); i++)
         TRY(give(layer, plain_variables[i].pod, plain_variables[i].ours,
-                 variable(plain_variables[i].pod)));
+                 span_of_variable(plain_variables[i].pod)));
     TRY(give_nodes(layer));
     TRY(give_ranks_per_node(layer));
     TRY(give_endpoint(layer, config));
-    struct span rank = variable(rank_form.variable);
+    struct span rank = span_of_variable(rank_form.variable);
     return rank.length ? setting_parse_number(&rank_form, rank, node_rank) : VB_OK;
 }

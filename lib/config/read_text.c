@@ -38,6 +38,14 @@ static vb_status expected(struct reader *reader, const char *wanted)
                 span_show(reader->tokens.text).text, wanted);
 }
 
+/* An earlier zero does not count, since it means "not set". */
+static vb_status check_first(const struct node *node)
+{
+    if (!node->type && node_is_set(node))
+        return FAIL(VB_ERR_INVALID, "%s is given twice; remove one", node_path(node).text);
+    return VB_OK;
+}
+
 static vb_status read_string(struct reader *reader, struct node *node)
 {
     struct span first = reader->tokens.text;
@@ -51,8 +59,7 @@ static vb_status read_string(struct reader *reader, struct node *node)
         return VB_OK;
     if (node->field->type != PROTOBUF_C_TYPE_STRING)
         return node_refuse(node, first);
-    if (node_is_set(node))
-        return FAIL(VB_ERR_INVALID, "%s is given twice; remove one", node_path(node).text);
+    TRY(check_first(node));
     return node_take_text(node, reader->string, bytes);
 }
 
@@ -77,9 +84,10 @@ static vb_status read_word(struct reader *reader, struct node *node)
         return expected(reader, "a value");
     struct span word = reader->tokens.text;
     TRY(advance(reader));
-    if (node && !node->type && node_is_set(node))
-        return FAIL(VB_ERR_INVALID, "%s is given twice; remove one", node_path(node).text);
-    if (node && !take_word(node, word, negative))
+    if (!node)
+        return VB_OK;
+    TRY(check_first(node));
+    if (!take_word(node, word, negative))
         return node_refuse(node, span_between(start, span_end(word)));
     return VB_OK;
 }

@@ -3,11 +3,10 @@
 #include <inttypes.h>
 #include <stdatomic.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "base/error.h"
+#include "base/kept_error.h"
 #include "base/log.h"
 #include "base/names.h"
 #include "base/printable.h"
@@ -20,8 +19,7 @@
 
 #define NAME_CAPACITY 128
 
-/* Of an entry NAME=value, only the name is read: the value of a mistyped variable may be a secret.
- */
+/* Reads only the name of NAME=value: the value of a mistyped variable may be a secret. */
 static bool is_unknown(const char *entry, char name[NAME_CAPACITY])
 {
     if (strncmp(entry, SETTING_PREFIX, strlen(SETTING_PREFIX)) != 0)
@@ -64,10 +62,9 @@ static vb_status lay_files(vb_config *layers, const vb_config *config, struct se
         const struct setting *setting = message_variable(message);
         const char *path = (const char *)settings + setting->offset;
         TRY(setting_parse(setting, config_lookup(config, setting), settings));
-        vb_status status =
-            path[0] ? message_load_file(layers, message, path, settings->job_type) : VB_OK;
-        if (status != VB_OK)
-            return FAIL_WITHIN(status, "%s", setting->variable);
+        if (path[0])
+            TRY(WITHIN(message_load_file(layers, message, path, settings->job_type), "%s",
+                       setting->variable));
     }
     return VB_OK;
 }
@@ -99,12 +96,11 @@ static bool error_names(const char *error, const char *variable)
 /* An error speaks of variables, which the user may have set under another name. */
 static void add_origins_to_error(const vb_config *layers)
 {
-    char error[ERROR_TEXT_MAX];
-    text_copy(error, sizeof error, vb_last_error());
+    struct kept_error error = keep_error();
     for (size_t row = 0; row < setting_count; row++) {
         const char *origin = layers->values[row].origin, *variable = setting_table[row].variable;
         const char *place = origin ? strchr(origin, ' ') : NULL;
-        if (place && error_names(error, variable))
+        if (place && error_names(error.text, variable))
             error_set("%s (%s comes from%s)", vb_last_error(), variable, place);
     }
 }

@@ -1,5 +1,4 @@
-/* Every setting, after defaults, files, environment and API calls have been laid over each other.
- */
+/* Every setting, once defaults, files, environment and API calls are laid over each other. */
 #pragma once
 
 #include "base/util.h"

@@ -26,6 +26,11 @@ struct span span_of(const char *text)
     return span_between(text, text + strlen(text));
 }
 
+struct span span_of_variable(const char *name)
+{
+    return span_of(getenv(name) ?: "");
+}
+
 bool span_split(struct span span, char separator, struct span *before, struct span *after)
 {
     const char *found = memchr(span.start, separator, span.length);

@@ -11,6 +11,8 @@ struct span {
 /* Both drop the white space at each end. */
 struct span span_of(const char *text);
 struct span span_between(const char *start, const char *end);
+/* An environment variable's value, likewise; empty if it is not set. */
+struct span span_of_variable(const char *name);
 
 static inline const char *span_end(struct span span)
 {

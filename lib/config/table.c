@@ -152,7 +152,7 @@ const struct setting setting_table[] = {
          "A folder for `*.memory_dump.pb`, written when the pool is exhausted and at vb_finalize."},
     {"VERBENA_HUGE_PAGES", SWITCH(huge_pages, 1),
      .meaning = "Put the pool on huge pages where the host offers them."},
-    {"VERBENA_KERNELS", FIELD(kernels), SETTING_WORD,
+    {"VERBENA_KERNELS", FIELD(kernels), SETTING_TEXT,
      .meaning = "The set of reduction kernels. Unset: the best that the CPU has."},
 
     {"VERBENA_IB_HCA", FIELD(ib_hca), SETTING_FILTER,

@@ -14,7 +14,6 @@ enum setting_type {
     SETTING_FRACTION, /* a double, from 0 to 1 */
     /* SETTING_TEXT_MAX chars. */
     SETTING_TEXT,
-    SETTING_WORD, /* kept in lower case */
     SETTING_FILTER,
     SETTING_HOST,
     SETTING_ENDPOINTS,
@@ -28,7 +27,7 @@ struct setting {
     int64_t initial;  /* a number's default; a text's is empty */
     int64_t min, max; /* an integer's default outside these means unset; a size's is allowed too */
     const char *const *choices;
-    const char *const *aliases; /* more names for the choices, in their order, again and again */
+    const char *const *aliases; /* more names: alias i means choice i modulo their number */
     bool secret;
     bool shared; /* all ranks must agree */
     const char *meaning;

@@ -86,8 +86,7 @@ static vb_status give_pool_limit(vb_config *layer, const struct document *docume
                                 (int64_t)ceil(limit->real * MIB));
 }
 
-/* The field is a ceiling, so one beyond what the scratch space takes is met by the largest chunk.
- */
+/* The field is a ceiling, so the largest chunk meets any that is higher, or negative for none. */
 static vb_status give_chunk(vb_config *layer, const struct document *document)
 {
     const struct node *chunk = node_find(document->root, MORE "recv_buf_max_chunk");

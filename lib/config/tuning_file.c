@@ -311,9 +311,7 @@ vb_status tuning_load_named(struct settings *settings, struct tuning *tuning)
 {
     if (!settings->tuning_file[0])
         return VB_OK;
-    vb_status status = tuning_load(settings->tuning_file, tuning);
-    if (status != VB_OK)
-        return FAIL_WITHIN(status, "VERBENA_TUNING_FILE");
+    TRY(WITHIN(tuning_load(settings->tuning_file, tuning), "VERBENA_TUNING_FILE"));
     settings->tuning_digest = tuning_digest(tuning);
     return VB_OK;
 }

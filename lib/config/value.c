@@ -65,24 +65,17 @@ static bool parse_unit(struct span text, double *bytes)
            span_equals(rest, "i");
 }
 
-/* Not by strtod, whose decimal point is that of the application's locale. */
 static bool parse_size(struct span text, const struct setting *setting, int64_t *bytes)
 {
-    const char *next = text.start, *end = span_end(text);
-    double digits = 0, divisor = 1, unit;
-    bool has_point = false, has_digit = false;
-    for (; next < end && (isdigit((unsigned char)*next) || (*next == '.' && !has_point)); next++) {
-        if (*next == '.') {
-            has_point = true;
-        } else {
-            has_digit = true;
-            digits = digits * 10 + (*next - '0');
-            divisor *= has_point ? 10 : 1;
-        }
-    }
-    if (!has_digit || !parse_unit(span_between(next, end), &unit) || (has_point && unit == 1))
+    struct span digits = {text.start, 0};
+    while (digits.length < text.length && strchr("0123456789.", text.start[digits.length]))
+        digits.length++;
+    double amount, unit;
+    if (!span_to_real(digits, &amount) ||
+        !parse_unit(span_between(span_end(digits), span_end(text)), &unit) ||
+        (unit == 1 && memchr(digits.start, '.', digits.length)))
         return false;
-    double amount = digits / divisor * unit;
+    amount *= unit;
     if (amount != (double)setting->initial &&
         !(amount >= (double)MAX(setting->min, 1) && amount <= (double)setting->max))
         return false;
@@ -113,10 +106,6 @@ static bool check_text(const struct setting *setting, char *text)
 {
     struct endpoint endpoints[ENDPOINTS_MAX];
     switch (setting->type) {
-    case SETTING_WORD:
-        for (; *text; text++)
-            *text = (char)tolower((unsigned char)*text);
-        return true;
     case SETTING_FILTER:
         return name_filter_is_valid(text);
     case SETTING_HOST:
@@ -249,9 +238,6 @@ void setting_describe_allowed(const struct setting *setting, char *text, size_t 
         break;
     case SETTING_TEXT:
         text_copy(text, capacity, "text");
-        break;
-    case SETTING_WORD:
-        text_copy(text, capacity, "a name");
         break;
     case SETTING_FILTER:
         text_copy(text, capacity,

@@ -25,14 +25,12 @@ Test(settings, take_values_as_people_type_them)
     struct settings settings =
         LOAD("VERBENA_ALGO= Ring\r", "VERBENA_TRANSPORT=TCP , shm,", "VERBENA_DEBUG=info",
              "VERBENA_TIMEOUT_MS=\t010 \r\n", "VERBENA_IB_TC=0x68", "VERBENA_HUGE_PAGES=Off",
-             "VERBENA_JOB_ID= My Job%s\r", "VERBENA_KERNELS=AVX2",
-             "VERBENA_SPIN_US=", "VERBENA_IB_TIMEOUT= \r");
+             "VERBENA_JOB_ID= My Job%s\r", "VERBENA_SPIN_US=", "VERBENA_IB_TIMEOUT= \r");
     cr_expect_eq(settings.algo, VB_ALGO_RING);
     cr_expect_eq(settings.transports, 1 << TRANSPORT_TCP | 1 << TRANSPORT_SHM);
     cr_expect_eq(settings.debug, LOG_INFO);
     cr_expect(settings.timeout_ms == 10 && settings.ib_tc == 104 && settings.huge_pages == 0);
     cr_expect_str_eq(settings.job_id, "My Job%s");
-    cr_expect_str_eq(settings.kernels, "avx2");
     cr_expect(settings.spin_us == 200 && settings.ib_timeout == 20);
 }
 

@@ -27,7 +27,6 @@ static size_t rounded_request(size_t bytes)
 void arena_init(struct arena *arena, struct arena_rules rules, const struct pool_options *options,
                 struct spans *spans, struct ledger *ledger)
 {
-    rules.limit = rounded_limit(rules.limit);
     *arena = (struct arena){.rules = rules,
                             .options = options,
                             .spans = spans,
@@ -46,7 +45,6 @@ void arena_reset(struct arena *arena)
     pthread_mutex_lock(&arena->lock);
     struct bfc old = arena->bfc;
     bfc_init(&arena->bfc, old.split_cap);
-    arena->bytes_in_use = 0;
     pthread_mutex_unlock(&arena->lock);
 
     for (size_t i = 0; i < old.region_count; i++)
@@ -59,8 +57,14 @@ void arena_reset(struct arena *arena)
 static struct arena_usage usage_locked(const struct arena *arena)
 {
     const struct bfc *bfc = &arena->bfc;
-    return (struct arena_usage){arena->rules.limit, bfc->region_bytes, bfc_idle_bytes(bfc),
-                                bfc_largest_free(bfc), bfc->bytes_in_use};
+    return (struct arena_usage){
+        .limit = arena->limit,
+        .region_bytes = bfc->region_bytes,
+        .idle_bytes = bfc_idle_bytes(bfc),
+        .largest_free = bfc_largest_free(bfc),
+        .taken_bytes = bfc->bytes_in_use,
+        .held_bytes = arena->ledger ? bfc->bytes_in_use - arena->ledger->bytes_in_use : 0,
+    };
 }
 
 struct arena_usage arena_usage(struct arena *arena)
@@ -83,11 +87,6 @@ static bool idle_regions_make_room(struct arena_usage usage, size_t need)
     return usage.idle_bytes && need <= room_beside(usage, usage.region_bytes - usage.idle_bytes);
 }
 
-static void publish_usage(struct arena *arena, size_t bytes_in_use)
-{
-    atomic_store_explicit(&arena->bytes_in_use, bytes_in_use, memory_order_relaxed);
-}
-
 static inline bool take_locked(struct arena *arena, struct arena_request *request)
 {
     struct ledger *ledger = arena->ledger;
@@ -95,7 +94,6 @@ static inline bool take_locked(struct arena *arena, struct arena_request *reques
     request->result =
         ledger ? ledger_alloc(ledger, bfc, request->bytes, request->name, &request->address)
                : bfc_alloc(bfc, request->bytes, &request->address);
-    publish_usage(arena, ledger ? ledger->bytes_in_use : bfc->bytes_in_use);
     return request->result == BFC_OK;
 }
 
@@ -112,7 +110,6 @@ void *arena_take_plain(struct arena *arena, size_t bytes)
     uint64_t address = 0;
     pthread_mutex_lock(&arena->lock);
     bfc_alloc(&arena->bfc, bytes, &address);
-    publish_usage(arena, arena->bfc.bytes_in_use);
     pthread_mutex_unlock(&arena->lock);
     return (void *)address;
 }
@@ -251,7 +248,7 @@ static void collect_garbage(struct arena *arena, size_t kept_bytes)
 void arena_set_limit(struct arena *arena, size_t limit, size_t split_cap)
 {
     pthread_mutex_lock(&arena->lock);
-    arena->rules.limit = rounded_limit(limit);
+    arena->limit = rounded_limit(limit);
     arena->bfc.split_cap = split_cap;
     arena->openings++;
     struct arena_usage usage = usage_locked(arena);
@@ -292,7 +289,6 @@ vb_status arena_free_plain(struct arena *arena, void *ptr)
 {
     pthread_mutex_lock(&arena->lock);
     enum bfc_result result = bfc_free(&arena->bfc, (uintptr_t)ptr);
-    publish_usage(arena, arena->bfc.bytes_in_use);
     vb_status status = likely(result == BFC_OK) ? VB_OK : explain_bad_free(arena, result, ptr);
     pthread_mutex_unlock(&arena->lock);
     return status;
@@ -302,7 +298,6 @@ vb_status arena_free(struct arena *arena, void *ptr, uint64_t awaited_work)
 {
     pthread_mutex_lock(&arena->lock);
     enum bfc_result result = ledger_free(arena->ledger, &arena->bfc, (uintptr_t)ptr, awaited_work);
-    publish_usage(arena, arena->ledger->bytes_in_use);
     vb_status status = likely(result == BFC_OK) ? VB_OK : explain_bad_free(arena, result, ptr);
     unlock_after_free(arena);
     return status;

@@ -7,7 +7,6 @@
 #include "mem/spans.h"
 
 struct arena_rules {
-    size_t limit;          /* on the sum of its regions; 0: none */
     size_t split_cap;      /* see bfc_init */
     size_t doubling_end;   /* only a larger request gets a larger region than this */
     size_t retained_bytes; /* the most that idle regions may add up to; 0: no bound */
@@ -15,7 +14,7 @@ struct arena_rules {
 };
 
 struct arena {
-    struct arena_rules rules; /* the limit is under `lock` */
+    struct arena_rules rules;
     const struct pool_options *options;
     struct spans *spans;
 
@@ -24,17 +23,18 @@ struct arena {
     size_t next_region_bytes;
 
     pthread_mutex_t lock; /* on the allocator; not held while a region is made or released */
+    size_t limit;         /* on the sum of its regions; 0: none */
     struct bfc bfc;
     pthread_cond_t freed;
     unsigned waiters;
-    _Atomic uint64_t openings;  /* counts what may let it grow: regions released, limits set */
-    struct ledger *ledger;      /* NULL: chunks have no labels */
-    atomic_size_t bytes_in_use; /* a copy, for readers without the lock */
+    _Atomic uint64_t openings; /* counts what may let it grow: regions released, limits set */
+    struct ledger *ledger;     /* NULL: chunks have no labels */
 };
 
 struct arena_usage {
     size_t limit, region_bytes, idle_bytes, largest_free;
     size_t taken_bytes; /* in use or held */
+    size_t held_bytes;
 };
 
 struct arena_request {

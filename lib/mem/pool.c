@@ -1,6 +1,5 @@
 #include "mem/pool.h"
 
-#include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -43,8 +42,7 @@ vb_status pool_create(const struct pool_options *options, vb_pool **pool)
     made->holders = 1;
     made->owner_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     made->owner_idle = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
-    struct arena_rules user_rules = {.limit = options->limit,
-                                     .split_cap = BFC_SPLIT_CAP,
+    struct arena_rules user_rules = {.split_cap = BFC_SPLIT_CAP,
                                      .doubling_end = SIZE_MAX,
                                      .retained_bytes = options->retained_bytes};
     spans_init(&made->spans);
@@ -157,8 +155,7 @@ vb_status pool_register(vb_pool *pool, void *ptr, size_t bytes)
 vb_status pool_deregister(vb_pool *pool, void *ptr)
 {
     TRY(check_usable(pool));
-    vb_status status = spans_remove_range(&pool->spans, ptr);
-    return status == VB_OK ? VB_OK : FAIL_WITHIN(status, "cannot deregister %p", ptr);
+    return WITHIN(spans_remove_range(&pool->spans, ptr), "cannot deregister %p", ptr);
 }
 
 __attribute__((noinline)) static vb_status grow_scratch(vb_pool *pool, size_t bytes, void **ptr)
@@ -212,16 +209,6 @@ struct pool_usage pool_usage(vb_pool *pool)
     usage.allocations = pool->ledger.allocations;
     pthread_mutex_unlock(&pool->user.lock);
     return usage;
-}
-
-size_t pool_bytes_in_use(const vb_pool *pool)
-{
-    return atomic_load_explicit(&pool->user.bytes_in_use, memory_order_relaxed);
-}
-
-size_t pool_scratch_bytes_in_use(const vb_pool *pool)
-{
-    return atomic_load_explicit(&pool->scratch.bytes_in_use, memory_order_relaxed);
 }
 
 void pool_set_step(vb_pool *pool, uint64_t step)

@@ -10,7 +10,6 @@
 #define POOL_HISTORY 1024
 
 struct pool_options {
-    size_t limit;  /* on the user's regions; 0: what the host and the cgroup can give */
     int numa_node; /* -1: no preference */
     bool huge_pages;
     const char *host_root; /* where proc/ and sys/ describe the host; NULL: the real ones */
@@ -77,7 +76,8 @@ void pool_retain(vb_pool *pool);
 struct pool_owner *pool_set_owner(vb_pool *pool, struct pool_owner *owner);
 struct pool_owner *pool_owner(vb_pool *pool);
 
-/* Regions above a lower limit go if they are idle. For split_cap, see bfc_init; 0: the usual. */
+/* The limit is on the user's regions; 0, as at first, is what the host and the cgroup can give.
+ * Regions above a lower one go if they are idle. For split_cap, see bfc_init; 0: the usual. */
 void pool_set_limit(vb_pool *pool, size_t limit, size_t split_cap);
 /* Grows to the limit, in one region. */
 vb_status pool_preallocate(vb_pool *pool);
@@ -95,7 +95,7 @@ vb_status pool_register(vb_pool *pool, void *ptr, size_t bytes);
 vb_status pool_deregister(vb_pool *pool, void *ptr);
 
 /* Scratch is aligned to 256 bytes, does not count against the limit, and its regions stay until
- * pool_retire. Freeing NULL does nothing. */
+ * pool_drop_scratch or pool_retire. Freeing NULL does nothing. */
 vb_status pool_scratch_alloc(vb_pool *pool, size_t bytes, void **ptr);
 void pool_scratch_free(vb_pool *pool, void *ptr);
 
@@ -110,9 +110,6 @@ static inline bool pool_find_region(vb_pool *pool, const void *ptr, size_t bytes
 /* False once a region is released. Its pages are gone by then, even where a peer maps them. */
 bool pool_has_region(vb_pool *pool, uint32_t id);
 struct pool_usage pool_usage(vb_pool *pool);
-/* These two take no lock. */
-size_t pool_bytes_in_use(const vb_pool *pool);
-size_t pool_scratch_bytes_in_use(const vb_pool *pool);
 
 /* Later allocations carry this step. */
 void pool_set_step(vb_pool *pool, uint64_t step);

@@ -30,11 +30,11 @@ static struct short_text for_name(const char *name)
 void shortage_explain(struct arena *arena, const struct arena_request *request)
 {
     struct arena_usage usage = arena_usage(arena);
-    size_t in_use = MIN(arena->bytes_in_use, usage.taken_bytes);
+    size_t in_use = usage.taken_bytes - usage.held_bytes;
     struct short_text held = {""};
-    if (in_use < usage.taken_bytes)
+    if (usage.held_bytes)
         text_append(held.text, sizeof held.text, ", %s held for pending Work",
-                    text_bytes(usage.taken_bytes - in_use).text);
+                    text_bytes(usage.held_bytes).text);
     error_prefix(
         "cannot allocate %s%s (%s in use%s, %s in regions, limit %s, largest free chunk %s)",
         text_bytes(request->bytes).text, for_name(request->name).text, text_bytes(in_use).text,
@@ -46,28 +46,25 @@ static int compare_holdings(const void *one, const void *other)
 {
     const struct census_chunk *a = one, *b = other;
     size_t a_bytes = a->in_use ? a->bytes : 0, b_bytes = b->in_use ? b->bytes : 0;
-    if (a_bytes != b_bytes)
-        return a_bytes > b_bytes ? -1 : 1;
-    return (a->action > b->action) - (a->action < b->action);
+    return COMPARE(b_bytes, a_bytes) ?: COMPARE(a->action, b->action);
 }
 
 static void list_holders(vb_pool *pool)
 {
-    char text[ERROR_TEXT_MAX];
-    text_copy(text, sizeof text, vb_last_error());
+    struct kept_error error = keep_error();
     struct census *census;
     if (census_take(pool, &census) == VB_OK) {
         qsort(census->chunks, census->chunk_count, sizeof *census->chunks, compare_holdings);
         for (size_t i = 0; i < MIN(census->chunk_count, HOLDERS_LISTED); i++) {
             const struct census_chunk *chunk = &census->chunks[i];
             if (chunk->in_use)
-                text_append(text, sizeof text, "%s %s%s from step %" PRIu64,
+                text_append(error.text, sizeof error.text, "%s %s%s from step %" PRIu64,
                             i ? "," : "; the largest live chunks are",
                             text_bytes(chunk->bytes).text, for_name(chunk->name).text, chunk->step);
         }
         free(census);
     }
-    error_set("%s", text);
+    restore_error(&error);
 }
 
 /* In this order, since a thread may start Work before it ends, and a callback may free. */
@@ -79,8 +76,8 @@ static bool free_may_come(vb_pool *pool, size_t bytes)
     if (has_threads || has_callbacks)
         return usage.taken_bytes;
     /* Only the held chunks will come back. */
-    size_t in_use = pool_bytes_in_use(pool);
-    return usage.taken_bytes > in_use && (!usage.limit || in_use + bytes <= usage.limit);
+    size_t in_use = usage.taken_bytes - usage.held_bytes;
+    return usage.held_bytes && (!usage.limit || in_use + bytes <= usage.limit);
 }
 
 static vb_status wait_and_retry(vb_pool *pool, struct arena_request *request)

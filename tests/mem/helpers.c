@@ -41,7 +41,8 @@ vb_status fake_device_install(struct fake_device *device, vb_pool *pool)
 vb_pool *make_pool(size_t limit)
 {
     vb_pool *pool;
-    assert_ok(pool_create(&(struct pool_options){.limit = limit, .huge_pages = true}, &pool));
+    assert_ok(pool_create(&(struct pool_options){.huge_pages = true}, &pool));
+    pool_set_limit(pool, limit, 0);
     return pool;
 }
 

@@ -48,14 +48,14 @@ Test(ledger, counts_the_users_memory_apart_from_scratch)
     char *first = must_alloc(pool, 1000);
     must_alloc(pool, 1);
     assert_ok(vb_pool_free(pool, first));
-    cr_assert(sum == 256 && pool_bytes_in_use(pool) == 256);
-    cr_assert_eq(pool_scratch_bytes_in_use(pool), 512);
+    cr_assert(sum == 256 && pool_usage(pool).bytes_in_use == 256);
+    cr_assert_eq(pool_usage(pool).scratch_bytes, 2 * MIB);
 
     pool_observe(pool, NULL, NULL);
     must_alloc(pool, 1);
     pool_drop_scratch(pool);
     struct pool_usage usage = pool_usage(pool);
-    cr_assert(sum == 256 && pool_scratch_bytes_in_use(pool) == 0);
+    cr_assert(sum == 256 && usage.scratch_bytes == 0);
     cr_assert(usage.peak_bytes_in_use == 1280 && usage.total_bytes == 1536 &&
               usage.allocations == 3);
     vb_pool_release(pool);

@@ -84,6 +84,7 @@ static vb_status wait_and_retry(vb_pool *pool, struct arena_request *request)
 {
     int64_t deadline = clock_after_ms(pool->options.wait_ms);
     for (int64_t now; (now = clock_now()) < deadline;) {
+        uint64_t allocations = pool_usage(pool).allocations;
         bool hopeful = free_may_come(pool, request->bytes);
         int64_t next_look = hopeful ? MIN(now + LOOK_INTERVAL, deadline) : now;
         if (arena_await_room(&pool->user, request, next_look)) {
@@ -91,7 +92,8 @@ static vb_status wait_and_retry(vb_pool *pool, struct arena_request *request)
             if (status != VB_ERR_NOMEM)
                 return status;
         }
-        if (!hopeful)
+        /* A chunk that another thread has taken since the look may be freed in its turn. */
+        if (!hopeful && pool_usage(pool).allocations == allocations)
             return VB_ERR_NOMEM;
     }
     return FAIL_WITHIN(VB_ERR_NOMEM, "no free made room in %" PRId64 " ms", pool->options.wait_ms);

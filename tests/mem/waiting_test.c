@@ -236,3 +236,20 @@ JOB(waiting, goes_on_through_finalize, .ranks = 2, .joins_itself = true,
     CHECK_EQ(pool_usage(pool).bytes_in_use, 0);
     vb_pool_release(pool);
 }
+
+static void *take_turns(void *comm)
+{
+    for (int round = 0; round < 20000; round++)
+        MUST(vb_free(comm, named(comm, 2 * MIB, NULL)));
+    return NULL;
+}
+
+/* A waiter may find the pool empty, and yet lose the chunk to the thread that has just freed it. */
+JOB(waiting, goes_on_after_a_lost_race, .ranks = 1, .settings = PATIENT)
+{
+    pthread_t threads[4];
+    for (size_t i = 0; i < COUNT_OF(threads); i++)
+        CHECK_EQ(pthread_create(&threads[i], NULL, take_turns, comm), 0);
+    for (size_t i = 0; i < COUNT_OF(threads); i++)
+        pthread_join(threads[i], NULL);
+}

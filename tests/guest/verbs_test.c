@@ -6,11 +6,11 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "base/util.h"
 #include "tests/guest/counters.h"
 #include "tests/support/steady.h"
 #include "tests/support/sweep.h"
 
-#define MEGABYTE ((size_t)1 << 20)
 #define DEVICE_MTU 4096
 #define NOBODY 65534
 
@@ -27,7 +27,7 @@ static void check_no_rnr(vb_comm *comm)
 
 static void ring_and_tree(vb_comm *comm, int rank, int size)
 {
-    static const size_t sizes[] = {4, 52, 1028, 16 << 10, 260 << 10, 32 * MEGABYTE};
+    static const size_t sizes[] = {4, 52, 1028, 16 << 10, 260 << 10, 32 * MIB};
     for (int i = 0; i < 12; i++)
         trial_pass(comm, (struct trial){.seed = i,
                                         .form = FORM_ALLREDUCE,
@@ -35,7 +35,7 @@ static void ring_and_tree(vb_comm *comm, int rank, int size)
                                         .count = sizes[i / 2] / sizeof(int32_t),
                                         .dtype = VB_I32,
                                         .in_pool = true});
-    CHECK(counters_of(comm).verbs_bytes >= 64 * MEGABYTE);
+    CHECK(counters_of(comm).verbs_bytes >= 64 * MIB);
     check_no_rnr(comm);
 }
 
@@ -55,8 +55,8 @@ static void count_packets(void)
 static void steady(vb_comm *comm, int rank, int size)
 {
     enum { ROUNDS = 4 };
-    vb_counters sent = steady_allreduce(comm, MEGABYTE, VB_ALGO_AUTO, ROUNDS, count_packets);
-    CHECK(sent.verbs_bytes >= ROUNDS * MEGABYTE && sent.shm_bytes == 0 && sent.tcp_bytes == 0);
+    vb_counters sent = steady_allreduce(comm, MIB, VB_ALGO_AUTO, ROUNDS, count_packets);
+    CHECK(sent.verbs_bytes >= ROUNDS * MIB && sent.shm_bytes == 0 && sent.tcp_bytes == 0);
     CHECK(counters_of(comm).registrations > 0);
     uint64_t packets = device_counter(0, "sent_pkts") - packets_when_warm;
     CHECK_THAT(packets >= sent.verbs_bytes / DEVICE_MTU, "the device sent only %d packets",
@@ -85,7 +85,7 @@ JOB(two_guests, send_a_message_above_the_device_limit, .ranks = 2, .nodes = "01"
     .networks = ON_VERBS, .settings = "VERBENA_CHUNK_BYTES=16M")
 {
     trial_pass(comm, (struct trial){.form = FORM_SEND_RECV,
-                                    .count = 8 * MEGABYTE + 4097,
+                                    .count = 8 * MIB + 4097,
                                     .dtype = VB_U8,
                                     .root = 1,
                                     .in_pool = true});
@@ -131,25 +131,25 @@ JOB(one_guest, a_rank_without_a_device_agrees_on_tcp, .ranks = 3, .networks = ON
 
 static void kill_a_peer(vb_comm *comm, int rank, int size)
 {
-    struct buffer buffer = buffer_create(comm, MEMORY_POOL, MEGABYTE, 0);
+    struct buffer buffer = buffer_create(comm, MEMORY_POOL, MIB, 0);
     char *data = buffer.data;
-    vb_status status = vb_allreduce(comm, data, data, MEGABYTE, VB_U8, VB_SUM, NULL, NULL);
+    vb_status status = vb_allreduce(comm, data, data, MIB, VB_U8, VB_SUM, NULL, NULL);
     if (rank == 1) {
         MUST(status);
-        MUST(vb_allreduce(comm, data, data, MEGABYTE, VB_U8, VB_SUM, NULL, &(vb_work *){NULL}));
+        MUST(vb_allreduce(comm, data, data, MIB, VB_U8, VB_SUM, NULL, &(vb_work *){NULL}));
         sleep_ms(20);
         job_signal(rank, SIGKILL);
     }
     int64_t start = now_ms();
     while (status == VB_OK)
-        status = vb_allreduce(comm, data, data, MEGABYTE, VB_U8, VB_SUM, NULL, NULL);
+        status = vb_allreduce(comm, data, data, MIB, VB_U8, VB_SUM, NULL, NULL);
     MUST_FAIL(VB_ERR_PEER, status, "allreduce", "rank 1");
     CHECK(now_ms() - start < 15000);
 
     /* No survivor's write is still on its way. */
-    memset(data, 7, MEGABYTE);
+    memset(data, 7, MIB);
     sleep_ms(200);
-    CHECK(data[0] == 7 && memcmp(data, data + 1, MEGABYTE - 1) == 0);
+    CHECK(data[0] == 7 && memcmp(data, data + 1, MIB - 1) == 0);
     buffer_destroy(&buffer);
 }
 

@@ -271,7 +271,7 @@ static void run_plans(int rank, const struct plan *plans, size_t count)
 }
 
 #define FAULTS(name, ...)                                                                          \
-    JOB(faults, name, .ranks = 2, .networks = ON_VERBS, .joins_itself = true, .deadline_s = 500,   \
+    JOB(faults, name, .ranks = 2, ON_STRICT, .deadline_s = 500,                                    \
         .settings = "VERBENA_SPIN_US=0 VERBENA_HUGE_PAGES=0 VERBENA_IB_PKEY=1 VERBENA_DEBUG=warn") \
     {                                                                                              \
         static const struct plan plans[] = {__VA_ARGS__};                                          \

@@ -65,6 +65,18 @@ void strict_plug(int rank, const struct profile *profile)
     own->max_mr_size = own->max_mr_size ? own->max_mr_size : SIZE_MAX;
 }
 
+vb_comm *strict_join(int rank, struct profile profile)
+{
+    strict_plug(rank, &profile);
+    return job_join();
+}
+
+void strict_leave(vb_comm *comm)
+{
+    MUST(vb_finalize(comm));
+    strict_check_no_leaks();
+}
+
 /* ---- Faults ---- */
 
 void strict_inject(struct fault fault)

@@ -3,9 +3,9 @@
 #include <string.h>
 
 #include "tests/strict/strict.h"
+#include "tests/support/steady.h"
 #include "tests/support/sweep.h"
 
-#define ON_STRICT .networks = ON_VERBS, .joins_itself = true
 #define EVERY_FORM 19
 
 static struct profile infiniband(int rank, const char *subnet)
@@ -16,21 +16,9 @@ static struct profile infiniband(int rank, const char *subnet)
     return profile;
 }
 
-static vb_comm *join(int rank, struct profile profile)
-{
-    strict_plug(rank, &profile);
-    return job_join();
-}
-
-static void leave(vb_comm *comm)
-{
-    MUST(vb_finalize(comm));
-    strict_check_no_leaks();
-}
-
 static void sweep_on(int rank, struct profile profile, uint64_t seed)
 {
-    vb_comm *comm = join(rank, profile);
+    vb_comm *comm = strict_join(rank, profile);
     sweep_run(comm, (struct sweep){.trials = 2 * EVERY_FORM, .max_bytes = 128 * KIB, .seed = seed});
     /* The sweep may draw few large messages. This also links every pair. */
     trial_pass(comm, (struct trial){.form = FORM_ALLTOALL,
@@ -38,7 +26,7 @@ static void sweep_on(int rank, struct profile profile, uint64_t seed)
                                     .count = 40 * KIB + 1,
                                     .dtype = VB_U8,
                                     .in_pool = true});
-    leave(comm);
+    strict_leave(comm);
 }
 
 JOB(profiles, infiniband_goes_by_lid, .ranks = 3, ON_STRICT)
@@ -65,18 +53,18 @@ static struct profile behind_router(int rank, int subnet)
 /* Ranks 0 and 1 share a subnet, under different switches. */
 JOB(profiles, infiniband_goes_through_a_router_only_across_subnets, .ranks = 3, ON_STRICT)
 {
-    comm = join(rank, behind_router(rank, 1 + rank / 2));
+    comm = strict_join(rank, behind_router(rank, 1 + rank / 2));
     trial_pass(comm,
                (struct trial){
                    .form = FORM_ALLTOALL, .algo = VB_ALGO_DIRECT, .count = 9000, .dtype = VB_U8});
-    leave(comm);
+    strict_leave(comm);
     CHECK_EQ(strict_attributes(0).ah_attr.is_global + strict_attributes(1).ah_attr.is_global,
              1 + rank / 2);
 }
 
 JOB(profiles, infiniband_subnets_without_a_router_say_so, .ranks = 2, ON_STRICT)
 {
-    comm = join(rank, infiniband(rank, rank ? "fec1:0:1" : "fec1:0:2"));
+    comm = strict_join(rank, infiniband(rank, rank ? "fec1:0:1" : "fec1:0:2"));
     MUST_FAIL(VB_ERR_MISMATCH, vb_barrier(comm, NULL, NULL), "no rail joins", "FLID");
     vb_finalize(comm);
     strict_check_no_leaks();
@@ -92,7 +80,7 @@ JOB(profiles, iwarp_and_efa_fall_back_to_tcp_with_one_warning, .ranks = 2,
     MUST(vb_barrier(comm, NULL, NULL));
     job_meet(); /* or re-forming could abort the other rank's barrier */
     MUST(vb_reform(comm));
-    leave(comm);
+    strict_leave(comm);
     const char *warnings = job_stderr();
     CHECK_SAYS(warnings, "using TCP");
     CHECK_SAYS(warnings, rank ? "iWARP" : "EFA");
@@ -160,14 +148,14 @@ JOB(profiles, tiny_queues_messages_and_regions, .ranks = 3, ON_STRICT)
 JOB(profiles, floods_in_both_directions_stay_within_tiny_queues, .ranks = 2, ON_STRICT)
 {
     enum { MESSAGES = 100 };
-    comm = join(rank, tiny(2 * rank));
+    comm = strict_join(rank, tiny(2 * rank));
     for (int32_t i = 0; i < MESSAGES; i++)
         MUST(vb_send(comm, &i, 1, VB_I32, !rank, 0, NULL, NULL));
     for (int32_t i = 0, value; i < MESSAGES; i++) {
         MUST(vb_recv(comm, &value, 1, VB_I32, !rank, 0, NULL, NULL));
         CHECK_EQ(value, i);
     }
-    leave(comm);
+    strict_leave(comm);
 }
 
 JOB(profiles, a_buffer_above_max_mr_size_moves_without_a_copy, .ranks = 2, ON_STRICT,
@@ -175,15 +163,14 @@ JOB(profiles, a_buffer_above_max_mr_size_moves_without_a_copy, .ranks = 2, ON_ST
 {
     struct profile profile = infiniband(rank, "fe80");
     profile.max_mr_size = 600 * KIB;
-    comm = join(rank, profile);
+    comm = strict_join(rank, profile);
     trial_pass(
         comm,
         (struct trial){.form = FORM_BROADCAST, .count = 2 * MIB, .dtype = VB_U8, .in_pool = true});
-    vb_counters counters = {.size = sizeof counters};
-    MUST(vb_get_counters(comm, &counters));
+    vb_counters counters = counters_of(comm);
     CHECK_THAT(counters.staged_bytes < 64 * KIB, "%d bytes were staged",
                (int)counters.staged_bytes);
-    leave(comm);
+    strict_leave(comm);
 }
 
 JOB(settings, reach_the_queue_pair, .ranks = 2, ON_STRICT,
@@ -193,9 +180,9 @@ JOB(settings, reach_the_queue_pair, .ranks = 2, ON_STRICT,
     struct profile profile = infiniband(rank, "fe80");
     profile.grh_required = true;
     profile.gids[2] = infiniband(8 + rank, "fe80").gids[0];
-    comm = join(rank, profile);
+    comm = strict_join(rank, profile);
     MUST(vb_barrier(comm, NULL, NULL));
-    leave(comm);
+    strict_leave(comm);
     struct ibv_qp_attr attributes = strict_attributes(0);
     CHECK_EQ(attributes.ah_attr.sl, 5);
     CHECK_EQ(attributes.ah_attr.grh.traffic_class, 106);

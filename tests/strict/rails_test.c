@@ -1,13 +1,11 @@
 /* Two rails, which do not reach each other, and their loss. */
 #include <errno.h>
 #include <stdio.h>
-#include <string.h>
 
 #include "tests/strict/strict.h"
 #include "tests/support/steady.h"
 #include "tests/support/sweep.h"
 
-#define ON_STRICT .networks = ON_VERBS, .joins_itself = true
 #define BYTES (96 * KIB + 5)
 
 enum { SPARE = 1 << SPARE_PORT, MAIN = 1 << STRICT_PORT, BOTH = SPARE | MAIN };
@@ -19,12 +17,6 @@ static struct profile roce(int rank, bool spare_apart)
              1 + rank);
     snprintf(profile.spare.address, sizeof profile.spare.address, "::ffff:198.51.100.%d", 1 + rank);
     return profile;
-}
-
-static vb_comm *join(int rank, struct profile profile)
-{
-    strict_plug(rank, &profile);
-    return job_join();
 }
 
 /* It passes an exchange, with its payload evenly on just those ports. */
@@ -67,12 +59,6 @@ static void lose_port(vb_comm *comm, int victim, int port, const char *name)
     reform_after(comm, name, "it has gone down");
 }
 
-static void leave(vb_comm *comm)
-{
-    MUST(vb_finalize(comm));
-    strict_check_no_leaks();
-}
-
 /* The ports of ranks 0 and 1 come in opposite orders. Rank 2 has only one. */
 JOB(rails, stripe_within_tiny_limits_between_unlike_hosts, .ranks = 3, ON_STRICT)
 {
@@ -82,7 +68,7 @@ JOB(rails, stripe_within_tiny_limits_between_unlike_hosts, .ranks = 3, ON_STRICT
     profile.max_mr_size = 600 * KIB;
     if (rank == 2)
         profile.spare.address[0] = '\0';
-    comm = join(rank, profile);
+    comm = strict_join(rank, profile);
     trial_pass(comm, (struct trial){.form = FORM_ALLTOALL,
                                     .algo = VB_ALGO_DIRECT,
                                     .count = 64 * KIB + 1,
@@ -90,12 +76,12 @@ JOB(rails, stripe_within_tiny_limits_between_unlike_hosts, .ranks = 3, ON_STRICT
                                     .in_pool = true});
     CHECK_EQ(strict_written(SPARE_PORT) > 30 * KIB, rank < 2);
     sweep_run(comm, (struct sweep){.trials = 19, .max_bytes = 256 * KIB, .seed = 7});
-    leave(comm);
+    strict_leave(comm);
 }
 
 JOB(rails, go_and_come_back_with_no_rank_lost, .ranks = 2, ON_STRICT)
 {
-    comm = join(rank, roce(rank, rank == 0));
+    comm = strict_join(rank, roce(rank, rank == 0));
     check_rails(comm, BOTH);
     lose_port(comm, 1, STRICT_PORT, "rxe0:2");
     check_rails(comm, SPARE);
@@ -119,7 +105,7 @@ JOB(rails, go_and_come_back_with_no_rank_lost, .ranks = 2, ON_STRICT)
 /* As behind a failed switch. The spare leads, so it has the barrier's completions. */
 JOB(rails, one_that_fails_in_silence_becomes_the_last_resort, .ranks = 2, ON_STRICT)
 {
-    comm = join(rank, roce(rank, false));
+    comm = strict_join(rank, roce(rank, false));
     check_rails(comm, BOTH);
     if (rank == 0)
         strict_inject((struct fault){VERB_SEND_COMPLETION, IBV_WC_RETRY_EXC_ERR,
@@ -128,15 +114,15 @@ JOB(rails, one_that_fails_in_silence_becomes_the_last_resort, .ranks = 2, ON_STR
     check_rails(comm, MAIN);
     lose_port(comm, 1, STRICT_PORT, "rxe0:2");
     check_rails(comm, SPARE);
-    leave(comm);
+    strict_leave(comm);
 }
 
 JOB(rails, tcp_follows_a_new_lid_and_the_loss_of_the_last, .ranks = 2, .hosts = "ab",
     .networks = ON_SHM_AND_VERBS, .joins_itself = true, .settings = "VERBENA_DEBUG=warn")
 {
-    comm = join(rank, (struct profile){.lid = 1 + rank,
-                                       .gids = {rank ? (struct gid_row){"fe80::2"}
-                                                     : (struct gid_row){"fe80::1"}}});
+    comm = strict_join(rank, (struct profile){.lid = 1 + rank,
+                                              .gids = {rank ? (struct gid_row){"fe80::2"}
+                                                            : (struct gid_row){"fe80::1"}}});
     check_rails(comm, MAIN);
     if (rank == 0)
         strict_set_lid(9);
@@ -150,7 +136,7 @@ JOB(rails, tcp_follows_a_new_lid_and_the_loss_of_the_last, .ranks = 2, .hosts = 
     vb_member peer = {.size = sizeof peer};
     MUST(vb_get_member(comm, !rank, &peer));
     CHECK_SAYS(peer.transport, "tcp");
-    leave(comm);
+    strict_leave(comm);
 }
 
 JOB(rails, one_that_does_not_open_is_left_out, .ranks = 2, ON_STRICT,
@@ -164,5 +150,5 @@ JOB(rails, one_that_does_not_open_is_left_out, .ranks = 2, ON_STRICT,
     check_rails(comm, MAIN);
     if (rank == 0)
         CHECK_SAYS(job_stderr(), "going on without rxe1:1: ibv_alloc_pd");
-    leave(comm);
+    strict_leave(comm);
 }

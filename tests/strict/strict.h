@@ -18,6 +18,9 @@
 /* The first entries of a larger table; the rest are empty. RoCE has only one. */
 #define STRICT_PKEYS 4
 
+/* For a JOB whose ranks plug their own devices in. */
+#define ON_STRICT .networks = ON_VERBS, .joins_itself = true
+
 struct gid_row {
     char address[48]; /* empty for a hole */
     bool v1;
@@ -83,6 +86,10 @@ struct fault {
 
 /* Gives this rank a fresh device. No peer may be using the last one. */
 void strict_plug(int rank, const struct profile *profile);
+/* Plugs it in, and joins the job. */
+vb_comm *strict_join(int rank, struct profile profile);
+/* Finalizes, and checks for leaks. */
+void strict_leave(vb_comm *comm);
 void strict_inject(struct fault fault);
 unsigned strict_occurrences(enum verb verb);
 /* Whether a fault has struck on that rank. */

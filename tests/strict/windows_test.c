@@ -1,6 +1,4 @@
 /* One-sided transfers, in queues and messages that are shorter than they are. */
-#include <string.h>
-
 #include "comm/group.h"
 #include "tests/strict/strict.h"
 #include "transport/window.h"
@@ -14,7 +12,6 @@ static struct window *open_window(vb_comm *comm, int rank, const struct window_s
     struct session *session = comm->session;
     struct greeting *greetings = job_shared();
     struct window *window;
-    lock_acquire(&session->lock);
     struct link *link = links_peek(&session->links, !rank);
     MUST(link->transport->ops->windows->open(link, spec, &window, &greetings[rank]));
     job_meet();
@@ -37,6 +34,7 @@ static void copy(vb_comm *comm, int rank, enum transfer_kind kind, char *memory)
     bool reads = kind == TRANSFER_READ;
     for (size_t i = 0; i < 2 * HALF; i++)
         memory[i] = (char)(i < HALF ? i % 101 + rank : 0);
+    lock_acquire(&comm->session->lock);
     struct window *window =
         open_window(comm, rank, &(struct window_spec){memory, 2 * HALF, 16, reads, !reads, !reads});
     CHECK_EQ(window->depth, rank ? 4 : 8);
@@ -56,22 +54,19 @@ static void copy(vb_comm *comm, int rank, enum transfer_kind kind, char *memory)
     lock_release(&comm->session->lock);
 }
 
-JOB(windows, read_and_write_within_the_limits, .ranks = 2, .networks = ON_VERBS,
-    .joins_itself = true)
+JOB(windows, read_and_write_within_the_limits, .ranks = 2, ON_STRICT)
 {
     static const struct profile profiles[] = {
         {.lid = 1, .gids = {{"fe80::1"}}, .max_qp_wr = 8, .max_reads = 4, .max_inline = 64},
         {.lid = 2, .gids = {{"fe80::2"}}, .max_qp_wr = 4, .max_reads = 1, .max_msg_sz = 2048},
     };
     void *memory;
-    strict_plug(rank, &profiles[rank]);
-    comm = job_join();
+    comm = strict_join(rank, profiles[rank]);
     MUST(vb_alloc(comm, 2 * HALF, &memory));
     MUST(vb_barrier(comm, NULL, NULL));
     job_meet();
     copy(comm, rank, TRANSFER_READ, memory);
     copy(comm, rank, TRANSFER_WRITE, memory);
     MUST(vb_free(comm, memory));
-    MUST(vb_finalize(comm));
-    strict_check_no_leaks();
+    strict_leave(comm);
 }

@@ -1,3 +1,4 @@
+/* Which ports of two hosts are joined, as both ends work it out. */
 #include <arpa/inet.h>
 #include <criterion/criterion.h>
 #include <stdio.h>

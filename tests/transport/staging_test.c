@@ -1,3 +1,4 @@
+/* The choice between ordinary and streaming stores, on made-up timings. */
 #include <criterion/criterion.h>
 
 #include "transport/shm/staging.h"

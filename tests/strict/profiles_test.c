@@ -95,23 +95,26 @@ JOB(profiles, infiniband_where_one_port_requires_a_global_header, .ranks = 2, ON
     CHECK(strict_attributes(0).ah_attr.is_global);
 }
 
+/* The first port is as fast as the second, and up, but was given no address. */
 static const struct profile holey_roce[] = {
     {.gids = {{"fe80::1", true},
               {"fe80::1"},
               [4] = {"::ffff:192.0.2.11", true},
               {"::ffff:192.0.2.11"},
               [9] = {"2001:db8::1"}},
+     .spare = {"fe80::11"},
      .mtu = IBV_MTU_4096,
      .max_inline = 64},
     {.gids = {[2] = {"2001:db8::2"},
               [6] = {"fe80::2"},
               [14] = {"::ffff:192.0.2.12", true},
               {"::ffff:192.0.2.12"}},
+     .spare = {"fe80::12"},
      .mtu = IBV_MTU_1024,
      .max_inline = 256},
 };
 
-JOB(profiles, roce_with_holes_and_unequal_mtus, .ranks = 2, ON_STRICT)
+JOB(profiles, roce_with_holes_unequal_mtus_and_an_idle_port, .ranks = 2, ON_STRICT)
 {
     sweep_on(rank, holey_roce[rank], 4);
     CHECK_EQ(strict_attributes(0).ah_attr.grh.sgid_index, rank ? 15 : 5);

@@ -28,6 +28,13 @@ static enum reach gid_reach(const union ibv_gid *gid)
     return IN6_IS_ADDR_LINKLOCAL(&address) ? REACH_LINK_IPV6 : REACH_IPV6;
 }
 
+int gid_grade(const struct ibv_gid_entry *entry, bool ethernet)
+{
+    if (!ethernet)
+        return 2 * REACH_IPV4 + 1;
+    return (int)gid_reach(&entry->gid) + (entry->gid_type == IBV_GID_TYPE_ROCE_V2 ? REACH_IPV4 : 0);
+}
+
 uint16_t gid_router_lid(const uint8_t gid[16])
 {
     static const uint8_t site_local[FLID_OFFSET] = {0xfe, 0xc0};
@@ -97,14 +104,11 @@ static vb_status read_entry(struct ibv_context *context, int port, int index,
 static int merit_of(const struct ibv_gid_entry *entry, bool ethernet,
                     const struct ifaddrs *interfaces)
 {
-    int reach = gid_reach(&entry->gid);
-    if (!reach)
+    if (!gid_reach(&entry->gid))
         return 0;
     if (!ethernet)
         return gid_router_lid(entry->gid.raw) ? 2 : 1;
-    if (entry->gid_type == IBV_GID_TYPE_ROCE_V2)
-        reach += REACH_IPV4;
-    return 2 * reach + (own_prefix_bits(interfaces, &entry->gid) > 0);
+    return 2 * gid_grade(entry, ethernet) + (own_prefix_bits(interfaces, &entry->gid) > 0);
 }
 
 static vb_status find_best(struct ibv_context *context, int port, int length, bool ethernet,

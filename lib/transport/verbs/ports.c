@@ -88,6 +88,7 @@ vb_status verbs_inspect_port(struct ibv_context *context, int gid_index, struct 
     TRY(gid_choose(context, port->number, &attributes, gid_index, &entry));
     port->gid_index = (int)entry.gid_index;
     memcpy(port->gid, entry.gid.raw, sizeof port->gid);
+    port->gid_grade = gid_grade(&entry, port->ethernet);
     port->subnet_bits = gid_subnet_bits(&entry.gid, port->ethernet);
     port->roce_v2 = entry.gid_type == IBV_GID_TYPE_ROCE_V2;
     return VB_OK;
@@ -234,40 +235,35 @@ const char *verbs_fabric(const struct verbs_port *port)
                                                                    : "RoCE v2 over IPv6";
 }
 
-/* Negative if `a` is the better. */
-static int compare_merit(const struct verbs_port *a, const struct verbs_port *b)
+static bool is_better(const struct verbs_port *port, const struct verbs_port *other)
 {
-    if (a->distance != b->distance)
-        return a->distance < b->distance ? -1 : 1;
-    return (a->gbits < b->gbits) - (a->gbits > b->gbits);
+    if (port->distance != other->distance)
+        return port->distance < other->distance;
+    if (port->gbits != other->gbits)
+        return port->gbits > other->gbits;
+    return port->gid_grade > other->gid_grade;
+}
+
+static bool is_equal(const struct verbs_port *port, const struct verbs_port *best)
+{
+    return !*port->problem && !is_better(best, port);
 }
 
 const struct verbs_port *verbs_best_port(const struct verbs_port *ports, size_t count, int64_t rank)
 {
     const struct verbs_port *best = NULL;
-    int64_t equals = 0;
-    for (const struct verbs_port *port = ports; count--; port++) {
-        int order = *port->problem ? 1 : best ? compare_merit(port, best) : -1;
-        if (order < 0) {
-            best = port;
-            equals = 0;
-        }
-        equals += order <= 0;
-    }
+    for (size_t i = 0; i < count; i++)
+        if (!*ports[i].problem && (!best || is_better(&ports[i], best)))
+            best = &ports[i];
     if (!best)
         return NULL;
-    const struct verbs_port *port = best;
-    for (int64_t turn = rank % equals; turn > 0;) {
-        port++;
-        turn -= !*port->problem && !compare_merit(port, best);
-    }
-    return port;
-}
-
-static bool is_equal(const struct verbs_port *port, const struct verbs_port *own)
-{
-    return !*port->problem && !compare_merit(port, own) &&
-           strcmp(verbs_fabric(port), verbs_fabric(own)) == 0;
+    const struct verbs_port *equals[RAILS_MAX] = {best};
+    int64_t found = 1;
+    for (const struct verbs_port *port = best + 1; port < ports + count && found < RAILS_MAX;
+         port++)
+        if (is_equal(port, best))
+            equals[found++] = port;
+    return equals[MAX(rank, 0) % found];
 }
 
 bool verbs_is_rail(const struct verbs_port *ports, const struct verbs_port *own, size_t index)

@@ -18,6 +18,7 @@ struct verbs_port {
     uint16_t lid;
     int gid_index;
     uint8_t gid[16];
+    int gid_grade;   /* as gid_grade gives it */
     int subnet_bits; /* the GID's leading bits that its neighbours share */
     int position;    /* among all ports of the host, by name */
     bool roce_v2;
@@ -34,8 +35,8 @@ struct verbs_port {
 vb_status verbs_list_ports(const struct settings *settings, const struct topo *topo,
                            struct verbs_port **ports, size_t *count);
 
-/* The ports that a rank stripes over: the nearest usable ones and, of those, the fastest, on one
- * fabric. */
+/* The ports that a rank stripes over: of the usable ones the nearest, then the fastest, and then
+ * those with the best kind of address. So they are on one fabric. */
 struct verbs_rails {
     struct verbs_port own; /* its pool goes near this one; ranks take equal ports in turn */
     struct verbs_port ports[RAILS_MAX];

@@ -28,7 +28,7 @@ static vb_status offer_strands(struct verbs_link *link)
 {
     struct verbs *verbs = verbs_of(link);
     link->greeting.count = link->strand_count = verbs->rail_count;
-    link->greeting.turn = verbs->transport.context->settings->rank;
+    link->greeting.turn = link->push.link.peer;
     for (unsigned i = 0; i < verbs->rail_count; i++) {
         struct strand *strand = &link->strands[i];
         strand_init(strand, link, &verbs->rails[i]);

@@ -77,6 +77,7 @@ unsigned pair_rails(const struct endpoints *own, const struct endpoints *theirs,
         count = match(&matching, RAIL_UP, RAIL_UP, found);
     if (!count)
         count = match(&matching, RAIL_DOUBTED, RAIL_DOUBTED, found);
+    /* Taking turns spreads the small messages of a host's ranks over its rails. */
     for (unsigned i = 0; i < count; i++) {
         struct rail_pair pair = found[(i + MIN(own->turn, theirs->turn)) % count];
         pairs[i] = swapped ? (struct rail_pair){pair.theirs, pair.own} : pair;

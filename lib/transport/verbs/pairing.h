@@ -23,7 +23,7 @@ struct endpoint {
 
 struct endpoints {
     uint16_t count;
-    uint16_t turn; /* spreads the small messages of a host's ranks over its rails */
+    uint16_t turn; /* the other end's rank: the lower of the two picks the rail that leads */
     struct endpoint ends[RAILS_MAX];
 };
 

@@ -151,14 +151,14 @@ static vb_status count_peers(struct session *session, int peers[TRANSPORT_COUNT]
     return VB_OK;
 }
 
-static vb_status use_device(struct session *session)
+static vb_status use_device(struct session *session, bool has_peers)
 {
     struct rdma_survey *survey = &session->survey;
     struct transport *device = session->transports[TRANSPORT_VERBS];
     int survivors = 0;
     for (int rank = 0; rank < session->roster.size; rank++)
         survivors += session->roster.cards[rank]->previous_rank != VB_NEWCOMER;
-    TRY(verbs_transport_renew(device, survivors < survey->members));
+    TRY(verbs_transport_renew(device, has_peers, survivors < survey->members));
     if (survey->registers)
         return VB_OK;
     struct pool_registrar registrar = verbs_registrar(device);
@@ -189,8 +189,8 @@ vb_status routes_settle(struct session *session, unsigned *in_use)
 {
     int peers[TRANSPORT_COUNT] = {0};
     TRY(count_peers(session, peers));
-    if (peers[TRANSPORT_VERBS])
-        TRY(use_device(session));
+    if (peers[TRANSPORT_VERBS] || session->survey.registers)
+        TRY(use_device(session, peers[TRANSPORT_VERBS] > 0));
     session->survey.members = session->roster.size;
     if (peers[TRANSPORT_TCP])
         TRY(tcp_transport_create(&session->context, &session->transports[TRANSPORT_TCP]));

@@ -60,6 +60,40 @@ JOB(one_guest, survivors_reform_with_their_registrations, .ranks = 3, .networks 
     outlive(comm, kill_rank_0, 2);
 }
 
+/* Process 2, on another host, replaces process 1. So the device's first use comes after memory
+ * was allocated and registered. */
+JOB(one_guest, a_job_on_one_host_grows_over_verbs, .ranks = 3, .networks = ON_SHM_AND_VERBS,
+    .hosts = "aab", .joins_itself = true, .deadline_s = 400,
+    .settings = "VERBENA_MIN_REPLICAS=1 VERBENA_MAX_REPLICAS=2 VERBENA_LAST_CALL_MS=600000 "
+                "HWLOC_SYNTHETIC=pu:1")
+{
+    int32_t *pooled;
+    if (rank == 2)
+        job_meet();
+    unsetenv("WORLD_SIZE");
+    MUST(vb_init(NULL, &comm));
+    if (rank < 2)
+        job_meet();
+    if (rank == 1) {
+        MUST(vb_leave(comm));
+        MUST(vb_finalize(comm));
+        return;
+    }
+    MUST(vb_alloc(comm, sizeof *ranges, (void **)&pooled));
+    MUST(vb_register(comm, ranges[0], sizeof ranges[0]));
+    for (int joined = rank == 2; !joined; sleep_ms(1))
+        MUST(vb_admit(comm, &joined));
+
+    vb_counters before = counters_of(comm);
+    MUST(sum(comm, pooled));
+    MUST(sum(comm, ranges[0]));
+    vb_counters after = counters_of(comm);
+    CHECK(after.verbs_bytes >= before.verbs_bytes + 2 * sizeof *ranges);
+    CHECK_EQ(after.staged_bytes, before.staged_bytes);
+    MUST(vb_free(comm, pooled));
+    MUST(vb_finalize(comm));
+}
+
 /* With no word to the other guest. To scripts/softroce, this is how the guest should end. */
 static void power_off_guest_1(int rank)
 {

@@ -1,6 +1,8 @@
 /* Two rails, which do not reach each other, and their loss. */
 #include <errno.h>
+#include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "tests/strict/strict.h"
 #include "tests/support/steady.h"
@@ -22,8 +24,7 @@ static struct profile roce(int rank, bool spare_apart)
 /* It passes an exchange, with its payload evenly on just those ports. */
 static void check_rails(vb_comm *comm, unsigned ports)
 {
-    static uint64_t seed;
-    seed++;
+    uint64_t seed = 1 + vb_generation(comm);
     uint64_t before[] = {0, strict_written(SPARE_PORT), strict_written(STRICT_PORT)};
     trial_pass(comm, (struct trial){.seed = seed,
                                     .form = FORM_ALLTOALL,
@@ -40,7 +41,7 @@ static void check_rails(vb_comm *comm, unsigned ports)
     job_meet();
 }
 
-static void reform_after(vb_comm *comm, const char *port, const char *cause)
+static void run_until_failure(vb_comm *comm, const char *port, const char *cause)
 {
     vb_status status = VB_OK;
     while (status == VB_OK)
@@ -48,6 +49,17 @@ static void reform_after(vb_comm *comm, const char *port, const char *cause)
     CHECK(status == VB_ERR_PEER || status == VB_ERR_SYSTEM);
     CHECK_SAYS(vb_last_error(), port);
     CHECK_SAYS(vb_last_error(), cause);
+}
+
+static void leave_next_send_unanswered(void)
+{
+    strict_inject((struct fault){VERB_SEND_COMPLETION, IBV_WC_RETRY_EXC_ERR,
+                                 strict_occurrences(VERB_SEND_COMPLETION) + 1, 1});
+}
+
+static void reform_after(vb_comm *comm, const char *port, const char *cause)
+{
+    run_until_failure(comm, port, cause);
     MUST(vb_reform(comm));
     CHECK_EQ(vb_size(comm), 2);
 }
@@ -108,8 +120,7 @@ JOB(rails, one_that_fails_in_silence_becomes_the_last_resort, .ranks = 2, ON_STR
     comm = strict_join(rank, roce(rank, false));
     check_rails(comm, BOTH);
     if (rank == 0)
-        strict_inject((struct fault){VERB_SEND_COMPLETION, IBV_WC_RETRY_EXC_ERR,
-                                     strict_occurrences(VERB_SEND_COMPLETION) + 1, 1});
+        leave_next_send_unanswered();
     reform_after(comm, "rxe0:1", "retry");
     check_rails(comm, MAIN);
     lose_port(comm, 1, STRICT_PORT, "rxe0:2");
@@ -150,5 +161,49 @@ JOB(rails, one_that_does_not_open_is_left_out, .ranks = 2, ON_STRICT,
     check_rails(comm, MAIN);
     if (rank == 0)
         CHECK_SAYS(job_stderr(), "going on without rxe1:1: ibv_alloc_pd");
+    strict_leave(comm);
+}
+
+static void end_rank_1(vb_comm *comm, int process)
+{
+    if (vb_rank(comm) == 1)
+        job_signal(process, SIGKILL);
+    MUST(vb_reform(comm));
+    CHECK_EQ(vb_size(comm), 1);
+}
+
+/* Rank 0 is left alone twice, and takes in process 2 in between. */
+JOB(rails, are_judged_in_a_generation_that_needs_none, .ranks = 3, ON_STRICT,
+    .settings = "VERBENA_MIN_REPLICAS=1 VERBENA_MAX_REPLICAS=2 VERBENA_LAST_CALL_MS=600000")
+{
+    static char range[KIB];
+    struct profile profile = roce(rank, true);
+    strict_plug(rank, &profile);
+    unsetenv("RANK");
+    unsetenv("WORLD_SIZE");
+    if (rank < 2)
+        MUST(vb_init(NULL, &comm));
+    job_meet();
+    if (rank < 2) {
+        if (vb_rank(comm) == 0)
+            leave_next_send_unanswered();
+        run_until_failure(comm, "rxe0:2", "retry"); /* the lower rank's turn is the first rail */
+        end_rank_1(comm, rank);
+    }
+    job_meet();
+    if (rank == 2)
+        MUST(vb_init(NULL, &comm));
+    for (; vb_size(comm) < 2; sleep_ms(1))
+        MUST(vb_admit(comm, NULL));
+    /* The peer's death explains the silence, so no rail is to blame. */
+    check_rails(comm, BOTH);
+
+    if (vb_rank(comm) == 0)
+        strict_raise(IBV_EVENT_DEVICE_FATAL, SPARE_PORT);
+    run_until_failure(comm, "rxe1:1", "catastrophic");
+    end_rank_1(comm, rank);
+    unsigned registrations = strict_occurrences(VERB_REG_MR);
+    MUST(vb_register(comm, range, sizeof range));
+    CHECK_THAT(strict_occurrences(VERB_REG_MR) == registrations + 1, "the failed device is used");
     strict_leave(comm);
 }

@@ -199,10 +199,9 @@ vb_status verbs_reserve_completions(struct verbs_device *device, struct ibv_cq *
 void verbs_free_completion_queues(struct verbs *verbs);
 
 /* events.c */
-/* Forgets the events so far, which concern no link of the generation to come. */
 vb_status verbs_start_watching(struct verbs_device *device);
 void verbs_stop_watching(struct verbs_device *device);
-/* Raises a fault for each fatal event that the device has queued. */
+/* Takes the events that the device has queued. While it is watched, a fatal one raises a fault. */
 void verbs_read_events(struct verbs_device *device);
 void verbs_arm(struct transport *transport, bool armed);
 

@@ -115,9 +115,6 @@ static void on_device_event(struct watch *watch, uint32_t events)
 vb_status verbs_start_watching(struct verbs_device *device)
 {
     struct transport_context *context = device->verbs->transport.context;
-    verbs_read_events(device);
-    if (device->failed)
-        return VB_OK;
     device->completion_watch = (struct watch){device->channel->fd, on_completion_event};
     device->event_watch = (struct watch){device->context->async_fd, on_device_event};
     device->watched = true;

@@ -114,13 +114,16 @@ static void free_links(struct verbs *verbs)
 }
 
 /* Watching comes before looking, so that no change falls between them. */
-vb_status verbs_transport_renew(struct transport *transport, bool ranks_lost)
+vb_status verbs_transport_renew(struct transport *transport, bool has_peers, bool ranks_lost)
 {
     struct verbs *verbs = as_verbs(transport);
     free_links(verbs);
     for (unsigned i = 0; i < verbs->device_count; i++) {
-        TRY(verbs_start_watching(&verbs->devices[i]));
-        verbs->devices[i].abandoned = verbs->devices[i].failed;
+        struct verbs_device *device = &verbs->devices[i];
+        verbs_read_events(device); /* those so far concern no link of this generation */
+        device->abandoned = device->failed;
+        if (has_peers && !device->failed)
+            TRY(verbs_start_watching(device));
     }
     for (unsigned i = 0; i < verbs->rail_count; i++)
         review_rail(&verbs->rails[i], transport->context->settings, ranks_lost);

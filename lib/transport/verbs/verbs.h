@@ -13,7 +13,9 @@ vb_status verbs_add_rail(struct transport *transport, const struct verbs_port *p
 /* Give this to the pool before the first link, and retire the pool before `destroy`. */
 struct pool_registrar verbs_registrar(struct transport *transport);
 /* Makes a new or halted transport ready for a generation, on the rails that work now. The pool's
- * registrations stay. If no rank was lost, a rail on which a peer did not answer is to blame. */
-vb_status verbs_transport_renew(struct transport *transport, bool ranks_lost);
+ * registrations stay. If no rank was lost, a rail on which a peer did not answer is to blame.
+ * Once the pool has the registrar, a generation that has no peer over verbs must call this too. No
+ * event of a device can fail that one. */
+vb_status verbs_transport_renew(struct transport *transport, bool has_peers, bool ranks_lost);
 /* The folder in sysfs that has the first rail's counters. */
 void verbs_counters_folder(struct transport *transport, char *path, size_t capacity);

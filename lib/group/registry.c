@@ -120,8 +120,12 @@ static vb_status get_generation(struct etcd *etcd, Verbena__Generation **generat
 {
     struct etcd_entry entry;
     TRY(etcd_get(etcd, GENERATION_KEY, &entry));
-    *generation = verbena__generation__unpack(NULL, entry.value.bytes, entry.value.data);
+    *generation = NULL;
+    vb_status status = message_unpack(&verbena__generation__descriptor, entry.value.data,
+                                      entry.value.bytes, generation);
     free(entry.value.data);
+    if (status == VB_ERR_NOMEM)
+        return status;
     if (!entry.revision || !generation_is_sound(*generation))
         message_free(generation);
     *revision = entry.revision;

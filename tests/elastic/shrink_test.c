@@ -3,6 +3,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "comm/group.h"
 #include "tests/elastic/team.h"
 
 static uint64_t id_of(vb_comm *comm, int rank)
@@ -114,6 +115,35 @@ JOB(shrink, when_the_convener_dies_too, .ranks = 5, .networks = ON_SHM | ON_TCP)
     team_check(comm, rank, 14);
     CHECK_EQ(vb_restarts(comm), 1);
     CHECK_EQ(vb_lost_count(comm), 2);
+}
+
+/* The first half of vb_reform: rank 0 votes for the next generation, and does not enter it before
+ * rank 1 has seen that fail, and convenes it. */
+static void lag_behind_a_failure(vb_comm *comm)
+{
+    struct membership *membership = &comm->session->membership;
+    lock_acquire(membership->lock);
+    MUST(membership_reform(membership, true, false));
+    job_signal(2, SIGKILL);
+    while (!voter_is_led(membership))
+        signal_wait(membership->changed, membership->lock, NEVER);
+    lock_release(membership->lock);
+}
+
+/* Rank 0 witnesses no death, and its hub would wait the whole heartbeat timeout for rank 2. */
+JOB(shrink, when_rank_0_enters_a_generation_that_has_failed_already, .ranks = 3,
+    .networks = ON_SHM_AND_TCP, .hosts = "abb", .settings = "VERBENA_HEARTBEAT_TIMEOUT_MS=600000")
+{
+    team_check(comm, rank, 7);
+    job_meet();
+    if (rank == 0)
+        MUST(vb_abort(comm, NULL));
+    CHECK_EQ(team_run_until_failure(comm), VB_ERR_ABORTED);
+    if (rank == 0)
+        lag_behind_a_failure(comm);
+    MUST(vb_reform(comm));
+    CHECK(vb_generation(comm) == 2 && vb_restarts(comm) == 1 && vb_lost_count(comm) == 1);
+    team_check(comm, rank, 3);
 }
 
 static void drop_stopped_rank(vb_comm *comm, int process, int victim)

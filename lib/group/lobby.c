@@ -62,6 +62,8 @@ void lobby_say_present(struct lobby *lobby)
         say_present(&lobby->lines[i]);
 }
 
+/* ---- Why an applicant waits ---- */
+
 void lobby_note_problem(struct lobby *lobby, vb_status status)
 {
     if (lobby->status != VB_OK)
@@ -71,6 +73,25 @@ void lobby_note_problem(struct lobby *lobby, vb_status status)
     if (status != VB_OK)
         signal_raise(lobby->membership->changed);
 }
+
+/* A stopped process keeps its port, so no other on its host can take the lobby over. */
+static void note_silence(struct lobby *lobby, const char *place)
+{
+    error_set("nothing answers at %s: that host is down or cut off, or the process that listens "
+              "there is stopped, and must be continued or killed",
+              place);
+    lobby_note_problem(lobby, VB_OK);
+}
+
+const char *lobby_hindrance(const struct lobby *lobby)
+{
+    for (size_t i = 0; i < lobby->line_count; i++)
+        if (lobby->lines[i].queue)
+            return lobby->lines[i].queue->hindrance;
+    return lobby->problem;
+}
+
+/* ---- Listening ---- */
 
 /* Applicants gather at the first lobby that answers. */
 static void choose_queue(struct lobby *lobby)
@@ -105,8 +126,6 @@ static void on_news(struct connection *connection, const void *received)
         line->queue = message_copy(news->queue);
         lobby->saw_group |= news->queue->claimed;
         choose_queue(lobby);
-        error_set("%s", news->queue->hindrance);
-        lobby_note_problem(lobby, VB_OK);
         break;
     case VERBENA__FROM_LOBBY__KIND_FOUNDED:
         if (!lobby->founded && generation_is_sound(news->founded) &&
@@ -179,12 +198,17 @@ static void call(struct line *line)
 }
 
 /* A host that is down answers nothing, and the kernel would try again ever more slowly. */
-static bool has_gone_quiet(const struct line *line)
+static void hang_up_if_silent(struct line *line)
 {
     int64_t timeout_ms = settings_of(line->lobby)->heartbeat_timeout_ms;
     bool connected = socket_wait(line->connection->watch.fd, POLLOUT, 0);
-    return connection_is_silent(line->connection,
-                                connected ? timeout_ms : MIN(timeout_ms, CONNECT_PATIENCE_MS));
+    if (!connection_is_silent(line->connection,
+                              connected ? timeout_ms : MIN(timeout_ms, CONNECT_PATIENCE_MS)))
+        return;
+    char place[HOST_NAME_CAPACITY + 16] = "";
+    endpoint_format(&line->endpoint, place, sizeof place);
+    note_silence(line->lobby, place);
+    lobby_hang_up(line);
 }
 
 /* A member wants every line, and an applicant only those up to the first that answers. */
@@ -193,8 +217,10 @@ static int64_t tend_lines(struct lobby *lobby, bool beats)
     int64_t next = NEVER;
     bool wanted = true;
     for (struct line *line = lobby->lines; line < lobby->lines + lobby->line_count; line++) {
-        if (line->connection && (!wanted || has_gone_quiet(line)))
+        if (line->connection && !wanted)
             lobby_hang_up(line);
+        if (line->connection)
+            hang_up_if_silent(line);
         if (line->connection && beats)
             connection_send(line->connection, NULL);
         if (!line->connection && wanted && clock_now() >= line->next_call)
@@ -288,8 +314,7 @@ vb_status lobby_open(struct membership *membership, const struct rendezvous_addr
     made->deadline = deadline;
     made->lease_end = NEVER;
     verbena__predecessor__init(&made->predecessor);
-    text_append(made->problem, sizeof made->problem, "nothing answers at %s",
-                membership->settings->endpoints);
+    note_silence(made, membership->settings->endpoints);
     vb_status status = start(made);
     if (status == VB_OK)
         *lobby = made;

@@ -28,7 +28,7 @@ struct lobby {
     Verbena__Generation *founded;     /* with this rank in it */
     vb_status status;                 /* an error ends the application */
     enum vitals_fate fate;            /* an applicant's, if the job has ended */
-    char problem[ERROR_TEXT_MAX];     /* the error, or else why the wait goes on */
+    char problem[ERROR_TEXT_MAX];     /* the error, or else why the last call failed */
     Verbena__Predecessor predecessor; /* as the lobby was told */
     bool enrolled;                    /* in etcd, as a member */
     int64_t lease_end;                /* as a member, at the earliest; or NEVER */
@@ -55,6 +55,9 @@ vb_status lobby_open(struct membership *membership, const struct rendezvous_addr
                      int64_t deadline, struct lobby **lobby);
 /* Sets the pointer to NULL; does nothing if it is. */
 void lobby_close(struct lobby **lobby);
+
+/* Why an applicant still waits: what a lobby says, or else why none answers. */
+const char *lobby_hindrance(const struct lobby *lobby);
 
 /* From now on this rank is a member. */
 void lobby_claim(struct lobby *lobby);

@@ -86,7 +86,7 @@ vb_status membership_apply(struct membership *membership,
             return FAIL(VB_ERR_TIMEOUT,
                         "this rank was not taken into the job within %" PRId64
                         " ms (VERBENA_JOIN_TIMEOUT_MS): %s",
-                        settings->join_timeout_ms, lobby->problem);
+                        settings->join_timeout_ms, lobby_hindrance(lobby));
         wait_until(membership, deadline);
     }
     return VB_OK;

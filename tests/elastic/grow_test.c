@@ -1,6 +1,8 @@
 /* Jobs with bounds: the lobby, vb_admit and vb_leave. */
 #include <stdlib.h>
+#include <unistd.h>
 
+#include "base/fd.h"
 #include "comm/group.h"
 #include "group/lobby.h"
 #include "tests/elastic/team.h"
@@ -221,13 +223,29 @@ JOB(grow, refuses_misfits_and_the_job_goes_on, .ranks = 6,
     job_meet();
 }
 
+/* Gives the socket that keeps this rank from hosting a lobby there. */
+static int put_a_dead_endpoint_first(void)
+{
+    struct address dead;
+    MUST(address_parse("127.0.0.1", 0, &dead));
+    int fd = socket(AF_INET, SOCK_STREAM, 0);
+    CHECK(bind(fd, &dead.any, dead.length) == 0);
+    dead = socket_own_address(fd);
+    struct short_text list = address_text(&dead);
+    text_append(list.text, sizeof list.text, ",127.0.0.1:%d", job_port());
+    setenv("VERBENA_RDZV_ENDPOINT", list.text, 1);
+    return fd;
+}
+
 JOB(grow, a_rank_that_finds_the_job_full_gives_up_and_says_why, .ranks = 3,
     BOUNDS(2, 2, "2:VERBENA_JOIN_TIMEOUT_MS=3000"))
 {
     if (rank == 2) {
         stage_await(1);
         unsetenv("WORLD_SIZE");
+        int fd = put_a_dead_endpoint_first();
         MUST_FAIL(VB_ERR_TIMEOUT, vb_init(NULL, &comm), "is full", "VERBENA_JOIN_TIMEOUT_MS");
+        close(fd);
         stage_reach(2);
         return;
     }
@@ -242,6 +260,19 @@ JOB(grow, a_rank_that_finds_the_job_full_gives_up_and_says_why, .ranks = 3,
         MUST(vb_allreduce(comm, &over, &over, 1, VB_BOOL, VB_BOR, NULL, NULL));
     }
     MUST(vb_finalize(comm));
+}
+
+/* To a caller, a port that is never served is what a stopped process leaves. */
+JOB(grow, a_rank_that_finds_the_lobbys_host_stopped_says_so, .ranks = 1,
+    BOUNDS(1, 2, "VERBENA_JOIN_TIMEOUT_MS=100"))
+{
+    struct address lobby;
+    int fd;
+    MUST(address_parse("127.0.0.1", job_port(), &lobby));
+    MUST(socket_listen(&lobby, &fd));
+    unsetenv("WORLD_SIZE");
+    MUST_FAIL(VB_ERR_TIMEOUT, vb_init(NULL, &comm), address_text(&lobby).text, "is stopped");
+    fd_close(&fd);
 }
 
 JOB(grow, warns_of_two_equal_hosts, .ranks = 2, .networks = ON_SHM_AND_TCP, .hosts = "ab",

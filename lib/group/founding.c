@@ -32,9 +32,8 @@ static int compare_applicants(const void *one, const void *other)
 {
     const Verbena__Presence *a = *(Verbena__Presence *const *)one;
     const Verbena__Presence *b = *(Verbena__Presence *const *)other;
-    int by_order = COMPARE((uint32_t)a->order, (uint32_t)b->order); /* with -1 last */
-    int by_host = COMPARE(a->card->host, b->card->host);
-    return by_order ? by_order : by_host ? by_host : COMPARE(a->card->pid, b->card->pid);
+    /* Unsigned, so that -1 comes last. */
+    return COMPARE((uint32_t)a->order, (uint32_t)b->order) ?: COMPARE(a->card->host, b->card->host) ?: COMPARE(a->card->pid, b->card->pid);
 }
 
 void founding_sort(Verbena__Presence **applicants, size_t count)

@@ -65,9 +65,9 @@ static struct blob blob_of(const char *text)
 
 static vb_status with_context(const struct agent_store *store, vb_status status)
 {
-    if (status == VB_OK || status == VB_PENDING)
+    if (status == VB_PENDING)
         return status;
-    return FAIL_WITHIN(status, "torchrun's store at %s", address_text(&store->peer).text);
+    return WITHIN(status, "torchrun's store at %s", address_text(&store->peer).text);
 }
 
 /* ---- Values ---- */

@@ -1,5 +1,4 @@
-/* The loop that both clients share: it resolves, calls and pauses, and words the deadline's error.
- */
+/* The loop of calls and pauses that the clients of the built-in store and of torchrun's share. */
 #include "group/store_search.h"
 
 #include <inttypes.h>

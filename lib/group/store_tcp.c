@@ -175,10 +175,7 @@ static vb_status say_hello(struct tcp_store *store, int64_t deadline)
     if (status == VB_PENDING || (status == VB_ERR_PEER && !store->connection))
         return FAIL(VB_PENDING, "what listens on %s does not answer as Verbena's store",
                     address_text(&store->peer).text);
-    if (status != VB_OK)
-        return FAIL_WITHIN(status, "the store at %s refuses this rank",
-                           address_text(&store->peer).text);
-    return VB_OK;
+    return WITHIN(status, "the store at %s refuses this rank", address_text(&store->peer).text);
 }
 
 static vb_status claim_rank(struct tcp_store *store, int64_t deadline)

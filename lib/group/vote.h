@@ -36,7 +36,6 @@ struct vote vote_accept(struct vitals *vitals, uint64_t generation, uint32_t bal
 
 /* Whether it has accepted anything since it entered its latest generation. */
 bool vote_is_cast(const struct vitals *vitals);
-/* Ends all voting, and gives what vote_is_cast would have until then. A replacement does this to
- * its predecessor before it founds the job anew, so that the old group cannot go on with that vote.
- */
+/* Ends all voting, and gives what vote_is_cast would have until then. A replacement that founds the
+ * job anew seals its predecessor's, so that the old group cannot go on with that vote. */
 bool vote_seal(struct vitals *vitals);

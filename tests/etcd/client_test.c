@@ -1,3 +1,4 @@
+/* The client of etcd's gateway, against a real etcd and against servers that are none. */
 #include <criterion/criterion.h>
 #include <fcntl.h>
 #include <poll.h>

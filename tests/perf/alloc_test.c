@@ -1,5 +1,3 @@
-#include <math.h>
-
 #include "tests/perf/command.h"
 
 Test(alloc, without_a_device_it_says_what_it_compares)
@@ -20,7 +18,7 @@ Test(alloc, growth_is_the_ratio_of_the_medians)
     cr_expect(number_at(few, "chunks") == 1000 && number_at(many, "chunks") == 100000);
     double ratio = number_at(json_object_get(many, "pool_ns"), "p50") /
                    number_at(json_object_get(few, "pool_ns"), "p50");
-    cr_expect_lt(fabs(number_at(document, "growth") / ratio - 1), 1e-4);
+    cr_expect(is_near(number_at(document, "growth"), ratio));
     cr_expect_eq(json_array_size(json_object_get(document, "sizes")), 5);
     json_decref(document);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <jansson.h>
+#include <math.h>
 
 #include "base/util.h"
 #include "tests/tools/shell.h"
@@ -10,3 +11,9 @@
 struct shell *run_script(int status, const char *format, ...) PRINTF_LIKE(2);
 json_t *output_as_json(const struct shell *shell);
 double number_at(const json_t *object, const char *key);
+
+/* Within what the six digits of a JSON report allow. */
+static inline bool is_near(double a, double b)
+{
+    return fabs(a - b) <= 1e-4 * b;
+}

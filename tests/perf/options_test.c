@@ -1,11 +1,7 @@
-#include <stdio.h>
-
 #include "perf/collectives/bench.h"
 #include "perf/collectives/buffer.h"
 #include "perf/flag.h"
-#include "tests/tools/shell.h"
-
-static struct shell shell;
+#include "tests/perf/command.h"
 
 Test(options, sizes_are_read_as_people_type_them)
 {
@@ -74,22 +70,19 @@ Test(options, a_message_names_what_is_wrong)
         {"reduce -r 2 --np 2", "they go from 0 to 1"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        char script[128];
-        snprintf(script, sizeof script, "verbena perf %s", cases[i][0]);
-        shell_run(&shell, script, 2);
-        expect_output(&shell, cases[i][1], 1);
+        struct shell *shell = run_script(2, "verbena perf %s", cases[i][0]);
+        expect_output(shell, cases[i][1], 1);
     }
 }
 
 Test(options, tests_have_the_spellings_of_nccl_tests)
 {
-    shell_run(&shell,
-              "for test in all_reduce all_reduce_perf AllReduce reducescatter reduce_perf; do"
-              " verbena perf $test --help | grep usage; done",
-              0);
-    expect_output(&shell, "perf allreduce [", 3);
-    expect_output(&shell, "perf reduce_scatter [", 1);
-    expect_output(&shell, "perf reduce [", 1);
+    struct shell *shell = run_script(
+        0, "for test in all_reduce all_reduce_perf AllReduce reducescatter reduce_perf; do"
+           " verbena perf $test --help | grep usage; done");
+    expect_output(shell, "perf allreduce [", 3);
+    expect_output(shell, "perf reduce_scatter [", 1);
+    expect_output(shell, "perf reduce [", 1);
 }
 
 Test(percentiles, are_taken_by_nearest_rank)

@@ -1,16 +1,9 @@
 /* The point-to-point tests on shared memory and TCP. tests/guest/perf has them on verbs. */
-#include <math.h>
 #include <stdio.h>
 #include <string.h>
 
-#include "base/fd.h"
 #include "base/socket.h"
 #include "tests/perf/command.h"
-
-static bool is_near(double a, double b)
-{
-    return fabs(a - b) <= 1e-4 * b;
-}
 
 static json_t *row_of(json_t *document, size_t index)
 {

@@ -1,36 +1,7 @@
 /* The real command, on ranks that it starts. */
-#include <jansson.h>
-#include <math.h>
-#include <stdarg.h>
 #include <stdio.h>
 
-#include "base/util.h"
-#include "tests/tools/shell.h"
-
-static struct shell shell;
-
-static PRINTF_LIKE(2) void run(int status, const char *format, ...)
-{
-    char script[512];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(script, sizeof script, format, arguments);
-    va_end(arguments);
-    shell_run(&shell, script, status);
-}
-
-static json_t *parse_output(void)
-{
-    json_error_t error;
-    json_t *document = json_loads(shell.output, 0, &error);
-    cr_assert_not_null(document, "%s in:\n%s", error.text, shell.output);
-    return document;
-}
-
-static bool is_near(double a, double b)
-{
-    return fabs(a - b) <= 1e-4 * b;
-}
+#include "tests/perf/command.h"
 
 Test(sweep, sizes_and_bus_factors_are_those_of_nccl_tests)
 {
@@ -47,18 +18,19 @@ Test(sweep, sizes_and_bus_factors_are_those_of_nccl_tests)
         {"alltoall", 9984, 832, 2 / 3.0},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        run(0, "verbena perf %s --np 3 -b 10000 -e 10000 -r 1 -n 2 --json", cases[i].test);
-        json_t *document = parse_output();
+        struct shell *shell = run_script(
+            0, "verbena perf %s --np 3 -b 10000 -e 10000 -r 1 -n 2 --json", cases[i].test);
+        json_t *document = output_as_json(shell);
         int ok, size, count, wrong;
         double time, algbw, busbw;
         cr_assert_eq(json_unpack(document, "{sb s[{si si s{sf sf sf si}}!]}", "ok", &ok, "results",
                                  "size", &size, "count", &count, "out_of_place", "time_us", &time,
                                  "algbw", &algbw, "busbw", &busbw, "wrong", &wrong),
-                     0, "%s", shell.output);
+                     0, "%s", shell->output);
         cr_expect(ok && wrong == 0 && size == cases[i].size && count == cases[i].count, "%s",
-                  shell.output);
+                  shell->output);
         cr_expect(is_near(algbw, size / time / 1000) && is_near(busbw, algbw * cases[i].factor),
-                  "%s", shell.output);
+                  "%s", shell->output);
         json_decref(document);
     }
 }
@@ -66,14 +38,15 @@ Test(sweep, sizes_and_bus_factors_are_those_of_nccl_tests)
 /* The sweep must have that many rows, each of 13 columns, and no wrong element. */
 static void expect_clean_rows(const char *arguments, int rows)
 {
-    run(0,
-        "table=$(verbena perf %s -n 2 -w 1) && echo \"$table\" |"
-        " awk '!/^#/ && NF == 13 && $9 == 0 && ($13 == 0 || $13 == \"N/A\") {rows++}"
-        " END {print \"rows\", rows + 0}'",
-        arguments);
+    struct shell *shell =
+        run_script(0,
+                   "table=$(verbena perf %s -n 2 -w 1) && echo \"$table\" |"
+                   " awk '!/^#/ && NF == 13 && $9 == 0 && ($13 == 0 || $13 == \"N/A\") {rows++}"
+                   " END {print \"rows\", rows + 0}'",
+                   arguments);
     char expected[32];
     snprintf(expected, sizeof expected, "rows %d\n", rows);
-    cr_expect_str_eq(shell.output, expected, "%s: %s", arguments, shell.output);
+    cr_expect_str_eq(shell->output, expected, "%s: %s", arguments, shell->output);
 }
 
 Test(sweep, checks_every_type_and_reduction)
@@ -96,46 +69,50 @@ Test(sweep, covers_roots_memory_and_operations_in_flight)
 
 Test(sweep, the_header_shows_ranks_and_transports)
 {
-    run(0, "VERBENA_TRANSPORT=tcp VERBENA_SOCKET_IFNAME=lo verbena run -n 2 verbena perf barrier");
-    expect_output(&shell, "via tcp\n", 2);
-    expect_output(&shell, "#  Rank  1 Pid", 1);
-    expect_output(&shell, "0      none    none      -1", 1);
+    struct shell *shell = run_script(
+        0, "VERBENA_TRANSPORT=tcp VERBENA_SOCKET_IFNAME=lo verbena run -n 2 verbena perf barrier");
+    expect_output(shell, "via tcp\n", 2);
+    expect_output(shell, "#  Rank  1 Pid", 1);
+    expect_output(shell, "0      none    none      -1", 1);
 }
 
 Test(sweep, percentiles_rise_and_follow_the_usual_columns)
 {
-    run(0, "verbena perf allreduce --np 2 -b 1K -e 1K -n 200 --percentiles | awk '!/^#/ {"
+    struct shell *shell = run_script(
+        0, "verbena perf allreduce --np 2 -b 1K -e 1K -n 200 --percentiles | awk '!/^#/ {"
            " print NF, (0 < $14 && $14 <= $15 && $15 <= $16 && $16 <= $17 && $6 <= $17) }'");
-    cr_expect_str_eq(shell.output, "21 1\n");
+    cr_expect_str_eq(shell->output, "21 1\n");
 }
 
 Test(sweep, what_is_not_checked_is_not_called_right)
 {
-    run(0, "verbena perf allreduce -b 1K -e 1K -c 0");
-    expect_output(&shell, "N/A", 3);
-    expect_output(&shell, "OK", 0);
+    struct shell *shell = run_script(0, "verbena perf allreduce -b 1K -e 1K -c 0");
+    expect_output(shell, "N/A", 3);
+    expect_output(shell, "OK", 0);
 }
 
 Test(sweep, the_threshold_sets_the_exit_status)
 {
-    run(0, "verbena perf allreduce --np 2 -b 64K -e 64K -n 2 --min-busbw 1e-9");
-    expect_output(&shell, " OK\n", 2);
-    run(3, "verbena perf allreduce --np 2 -b 64K -e 64K -n 2 --min-busbw 1e9");
-    expect_output(&shell, " FAILED\n", 1);
-    expect_output(&shell, "is below 1e+09 GB/s", 1);
+    struct shell *shell =
+        run_script(0, "verbena perf allreduce --np 2 -b 64K -e 64K -n 2 --min-busbw 1e-9");
+    expect_output(shell, " OK\n", 2);
+    shell = run_script(3, "verbena perf allreduce --np 2 -b 64K -e 64K -n 2 --min-busbw 1e9");
+    expect_output(shell, " FAILED\n", 1);
+    expect_output(shell, "is below 1e+09 GB/s", 1);
 }
 
 Test(sweep, a_rank_that_fails_ends_the_others_with_its_reason)
 {
-    run(1, "verbena run -n 2 sh -c '[ $RANK = 0 ] || export VERBENA_POOL_LIMIT=4M;"
-           " exec verbena perf allreduce -b 8M -e 8M'");
-    expect_output(&shell, "verbena: rank 0: ", 1);
-    expect_output(&shell, "verbena: rank 1: ", 1);
-    expect_output(&shell, "Avg bus bandwidth", 0);
+    struct shell *shell =
+        run_script(1, "verbena run -n 2 sh -c '[ $RANK = 0 ] || export VERBENA_POOL_LIMIT=4M;"
+                      " exec verbena perf allreduce -b 8M -e 8M'");
+    expect_output(shell, "verbena: rank 0: ", 1);
+    expect_output(shell, "verbena: rank 1: ", 1);
+    expect_output(shell, "Avg bus bandwidth", 0);
 }
 
 Test(sweep, an_endless_sweep_ends_when_its_output_is_lost)
 {
-    run(1, "verbena perf allreduce -b 8 -e 8 -N 0 >/dev/full");
-    expect_output(&shell, "cannot write the table: No space left on device", 1);
+    struct shell *shell = run_script(1, "verbena perf allreduce -b 8 -e 8 -N 0 >/dev/full");
+    expect_output(shell, "cannot write the table: No space left on device", 1);
 }

@@ -1,13 +1,10 @@
 #include "perf/flag.h"
 
 #include <math.h>
-#include <stdlib.h>
 
 #include "base/error.h"
 #include "base/text.h"
-#include "config/span.h"
-
-#define FLAG_SIZE_MAX (1024 * GIB)
+#include "config/table.h"
 
 vb_status flag_integer(const char *text, int least, int most, int *value)
 {
@@ -30,21 +27,13 @@ vb_status flag_positive(const char *text, double *value)
 
 vb_status flag_size(const char *text, size_t *bytes)
 {
-    static const char *const units[][3] = {
-        {"", "B", "B"}, {"K", "KB", "KiB"}, {"M", "MB", "MiB"}, {"G", "GB", "GiB"}};
-    char *end;
-    double number = strtod(text, &end);
-    for (int power = 0; end != text && power < (int)COUNT_OF(units); power++) {
-        double size = ldexp(number, 10 * power);
-        for (size_t i = 0; i < COUNT_OF(units[power]); i++) {
-            if (span_equals(span_of(end), units[power][i]) && size >= 0 && size <= FLAG_SIZE_MAX) {
-                *bytes = (size_t)size;
-                return VB_OK;
-            }
-        }
-    }
-    return FAIL(VB_ERR_INVALID,
-                "\"%.200s\" is not a size from 0 to 1024G, such as 512, 64K or 1.5M", text);
+    static const struct setting size = {"", .type = SETTING_SIZE, .max = 1024 * GIB};
+    int64_t number;
+    if (setting_parse_number(&size, span_of(text), &number) != VB_OK)
+        return FAIL(VB_ERR_INVALID,
+                    "\"%.200s\" is not a size from 0 to 1024G, such as 512, 64K or 1.5M", text);
+    *bytes = number;
+    return VB_OK;
 }
 
 vb_status flag_message_size(const char *text, size_t *bytes)

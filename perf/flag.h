@@ -8,7 +8,7 @@
 
 vb_status flag_integer(const char *text, int least, int most, int *value);
 vb_status flag_positive(const char *text, double *value);
-/* Such as 512, 64K or 1.5MiB. All units are powers of 1024. */
+/* As a setting's: 512, 64K or 1.5MiB, say. All units are powers of 1024. */
 vb_status flag_size(const char *text, size_t *bytes);
 /* The same, from 1 to 1G. */
 vb_status flag_message_size(const char *text, size_t *bytes);

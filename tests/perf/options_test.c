@@ -14,13 +14,16 @@ Test(options, sizes_are_read_as_people_type_them)
                  {"64k", 64 * KIB},
                  {"1.5M", 3 * MIB / 2},
                  {" 2 GiB\r\n", 2 * GIB},
-                 {"128MB", 128 * MIB}};
+                 {"128MB", 128 * MIB},
+                 {"64Ki", 64 * KIB},
+                 {"1T", 1024 * GIB}};
     size_t bytes;
     for (size_t i = 0; i < COUNT_OF(sizes); i++) {
         cr_assert_eq(flag_size(sizes[i].text, &bytes), VB_OK, "%s", vb_last_error());
         cr_expect_eq(bytes, sizes[i].bytes);
     }
-    static const char *const bad[] = {"", "M", "-1", "1X", "1MM", "nan", "inf", "1025G", "1,5M"};
+    static const char *const bad[] = {"",    "M",     "-1",   "1X",  "1MM", "nan",
+                                      "inf", "1025G", "1,5M", "1.5", "0.5"};
     for (size_t i = 0; i < COUNT_OF(bad); i++)
         cr_expect_eq(flag_size(bad[i], &bytes), VB_ERR_INVALID, "%s", bad[i]);
 }

@@ -6,12 +6,17 @@
 
 #include "base/error.h"
 
+/* The caller complains of it, so the command need not do so again at its end. */
+static inline vb_status fail_to_write(const char *what)
+{
+    clearerr(stdout);
+    return FAIL(VB_ERR_SYSTEM, "cannot write the %s: %m", what);
+}
+
 /* Shows progress through a pipe, and ends a test whose output is lost. */
 static inline vb_status table_flush(void)
 {
-    if (fflush(stdout) != 0 || ferror(stdout))
-        return FAIL(VB_ERR_SYSTEM, "cannot write the table: %m");
-    return VB_OK;
+    return fflush(stdout) != 0 || ferror(stdout) ? fail_to_write("table") : VB_OK;
 }
 
 /* A threshold of 0 is none. */
@@ -24,6 +29,6 @@ static inline vb_status json_print(const json_t *document)
 {
     if (json_dumpf(document, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(6)) != 0 ||
         putchar('\n') == EOF || fflush(stdout) != 0)
-        return FAIL(VB_ERR_SYSTEM, "cannot write the JSON: %m");
+        return fail_to_write("JSON");
     return VB_OK;
 }

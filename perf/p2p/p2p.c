@@ -221,14 +221,14 @@ static vb_status run_sizes(struct p2p *p2p, const struct terms *terms)
     p2p->report = (struct p2p_report){p2p->test, options, &p2p->raw};
     if (reports(p2p)) {
         warn_of_limits(p2p);
-        p2p_report_begin(&p2p->report);
+        TRY(p2p_report_begin(&p2p->report));
     }
     for (traffic.bytes = options->first_bytes; traffic.bytes <= options->last_bytes;
          traffic.bytes *= 2) {
         struct outcome outcome;
         TRY(traffic_measure(&p2p->raw, &traffic, &outcome));
         if (reports(p2p))
-            p2p_report_row(&p2p->report, traffic.bytes, &outcome);
+            TRY(p2p_report_row(&p2p->report, traffic.bytes, &outcome));
         judge(p2p, traffic.bytes, &outcome);
     }
     return reports(p2p) ? p2p_report_end(&p2p->report, !p2p->wrong && !p2p->too_slow) : VB_OK;

@@ -166,23 +166,23 @@ static json_t *describe_row(const struct p2p_options *options, size_t bytes,
 
 /* ---- Either ---- */
 
-void p2p_report_begin(struct p2p_report *report)
+vb_status p2p_report_begin(struct p2p_report *report)
 {
     if (report->options->json)
         report->document = describe_run(report);
     else
         print_heading(report);
-    fflush(stdout);
+    return table_flush();
 }
 
-void p2p_report_row(struct p2p_report *report, size_t bytes, const struct outcome *outcome)
+vb_status p2p_report_row(struct p2p_report *report, size_t bytes, const struct outcome *outcome)
 {
     if (report->options->json)
         json_array_append_new(json_object_get(report->document, "results"),
                               describe_row(report->options, bytes, outcome));
     else
         print_row(report->options, bytes, outcome);
-    fflush(stdout);
+    return table_flush();
 }
 
 vb_status p2p_report_end(struct p2p_report *report, bool ok)

@@ -17,6 +17,6 @@ struct p2p_report {
 double p2p_bandwidth(const struct p2p_options *options, size_t bytes, double rate);
 const char *p2p_bandwidth_unit(const struct p2p_options *options);
 
-void p2p_report_begin(struct p2p_report *report);
-void p2p_report_row(struct p2p_report *report, size_t bytes, const struct outcome *outcome);
+vb_status p2p_report_begin(struct p2p_report *report);
+vb_status p2p_report_row(struct p2p_report *report, size_t bytes, const struct outcome *outcome);
 vb_status p2p_report_end(struct p2p_report *report, bool ok);

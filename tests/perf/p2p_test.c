@@ -155,6 +155,12 @@ Test(p2p, a_lost_server_ends_the_client)
     }
 }
 
+Test(p2p, a_run_ends_when_its_output_is_lost)
+{
+    struct shell *shell = run_script(1, "verbena perf send_bw --np 2 -D 600 >/dev/full");
+    expect_output(shell, "rank 0: cannot write the table: No space left on device", 1);
+}
+
 Test(p2p, thresholds_set_the_exit_status)
 {
     run_script(0, "verbena perf send_bw --np 2 -n 5 --min-bw 1e-6");

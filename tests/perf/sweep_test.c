@@ -115,4 +115,5 @@ Test(sweep, an_endless_sweep_ends_when_its_output_is_lost)
 {
     struct shell *shell = run_script(1, "verbena perf allreduce -b 8 -e 8 -N 0 >/dev/full");
     expect_output(shell, "cannot write the table: No space left on device", 1);
+    expect_output(shell, "cannot write", 1);
 }

@@ -4,13 +4,13 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include "base/error.h"
 #include "base/fd.h"
 #include "base/folder.h"
 #include "base/log.h"
+#include "stats/file.h"
 #include "stats/format.h"
 
 static void give_up(struct archive *archive)
@@ -48,49 +48,23 @@ void archive_close(struct archive *archive)
     fd_close(&archive->fd);
 }
 
-/* A write past the limit would raise SIGXFSZ, which kills the process. */
-static bool within_size_limit(size_t bytes)
-{
-    struct rlimit limit;
-    if (getrlimit(RLIMIT_FSIZE, &limit) != 0 || bytes <= limit.rlim_cur)
-        return true;
-    errno = EFBIG;
-    return false;
-}
-
-static bool write_all(int fd, const struct iovec *parts, int count, size_t offset)
-{
-    /* After a short write, the next one tells why. */
-    for (size_t done = 0; count;) {
-        struct iovec rest = {(char *)parts->iov_base + done, parts->iov_len - done};
-        ssize_t written = done ? pwritev(fd, &rest, 1, offset) : pwritev(fd, parts, count, offset);
-        if (written < 0 && errno != EINTR)
-            return false;
-        offset += MAX(written, 0);
-        for (done += MAX(written, 0); count && done >= parts->iov_len; parts++, count--)
-            done -= parts->iov_len;
-    }
-    return true;
-}
-
 void archive_append(struct archive *archive, const struct iovec *parts, int count)
 {
     if (archive->fd < 0)
         return;
-    size_t bytes = archive->bytes;
-    for (int i = 0; i < count; i++)
-        bytes += parts[i].iov_len;
-    if (within_size_limit(bytes) && write_all(archive->fd, parts, count, archive->bytes))
-        archive->bytes = bytes;
-    else
+    if (!file_append(archive->fd, archive->bytes, parts, count)) {
         give_up(archive);
+        return;
+    }
+    for (int i = 0; i < count; i++)
+        archive->bytes += parts[i].iov_len;
 }
 
 void archive_clear(struct archive *archive)
 {
     if (archive->fd < 0 || archive->bytes == 0)
         return;
-    if (ftruncate(archive->fd, 0) == 0)
+    if (ftruncate(archive->fd, 0) == 0 && lseek(archive->fd, 0, SEEK_SET) == 0)
         archive->bytes = 0;
     else
         give_up(archive);

@@ -1,3 +1,4 @@
+/* Turns a census of the pool into the message. */
 #include <stdlib.h>
 
 #include "base/error.h"
@@ -8,6 +9,7 @@
 #include "mem/census.h"
 #include "proto/tensorflow/bfc_memory_map.pb-c.h"
 #include "stats/dump.h"
+#include "stats/format.h"
 
 /* A message's parts, and the arrays of pointers that protobuf-c wants. */
 struct draft {
@@ -106,7 +108,7 @@ vb_status dump_encode(vb_pool *pool, void **data, size_t *bytes)
     vb_status status = VB_ERR_NOMEM;
     if (draft && chunk_list) {
         tensorflow__memory_dump__init(&draft->dump);
-        draft->dump.allocator_name = "verbena_pool";
+        draft->dump.allocator_name = STATS_POOL_ALLOCATOR;
         draft->dump.chunk = chunk_list;
         add_chunks(draft, census);
         add_bins(draft, census);

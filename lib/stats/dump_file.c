@@ -1,10 +1,10 @@
+/* Where dumps go, and when. */
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include "base/error.h"
@@ -14,20 +14,15 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "stats/dump.h"
+#include "stats/file.h"
 
-static vb_status write_all(int fd, const char *data, size_t bytes)
+static vb_status write_all(int fd, void *data, size_t bytes)
 {
-    struct rlimit limit;
-    /* Past this limit, a write would raise SIGXFSZ. */
-    if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && bytes > limit.rlim_cur)
-        return FAIL(VB_ERR_SYSTEM, "it needs %s; raise `ulimit -f`", text_bytes(bytes).text);
-    for (size_t done = 0; done < bytes;) {
-        ssize_t written = TEMP_FAILURE_RETRY(write(fd, data + done, bytes - done));
-        if (written < 0)
-            return FAIL(VB_ERR_SYSTEM, "%m");
-        done += written;
-    }
-    return VB_OK;
+    if (file_append(fd, 0, &(struct iovec){data, bytes}, 1))
+        return VB_OK;
+    return errno == EFBIG
+               ? FAIL(VB_ERR_SYSTEM, "it needs %s; raise `ulimit -f`", text_bytes(bytes).text)
+               : FAIL(VB_ERR_SYSTEM, "%m");
 }
 
 vb_status dump_write(vb_pool *pool, const char *path)
@@ -39,7 +34,7 @@ vb_status dump_write(vb_pool *pool, const char *path)
     vb_status status = fd < 0 ? FAIL(VB_ERR_SYSTEM, "%m") : write_all(fd, data, bytes);
     fd_close(&fd);
     free(data);
-    return status == VB_OK ? VB_OK : FAIL_WITHIN(status, "cannot write \"%s\"", path);
+    return WITHIN(status, "cannot write \"%s\"", path);
 }
 
 /* Without a number if that is 0. */

@@ -8,9 +8,6 @@
 #include "base/printable.h"
 #include "stats/format.h"
 
-#define POOL_ALLOCATOR "verbena_pool"
-#define OTHER_ALLOCATOR "host"
-
 const char *const stats_thread_names[THREAD_COUNT] = {
     [THREAD_OPERATIONS] = "operations",
     [THREAD_TRANSFERS] = "transfers",
@@ -93,7 +90,7 @@ static size_t pack_with_pool(struct draft *draft, Tensorflow__AllocatorMemoryUse
                              uint64_t in_use, uint64_t peak, uint8_t *packed)
 {
     Tensorflow__AllocatorMemoryUsed *allocators[] = {pool};
-    pool->allocator_name = POOL_ALLOCATOR;
+    pool->allocator_name = STATS_POOL_ALLOCATOR;
     pool->allocator_bytes_in_use = in_use;
     pool->peak_bytes = MAX(peak, in_use);
     draft->node.n_memory = COUNT_OF(allocators);
@@ -131,7 +128,8 @@ static size_t pack_with_tensor(struct draft *draft, const struct operation_recor
     Tensorflow__AllocationDescription allocation = TENSORFLOW__ALLOCATION_DESCRIPTION__INIT;
     allocation.requested_bytes = operation->elements * vb_dtype_size(operation->dtype);
     allocation.allocated_bytes = operation->allocated_bytes;
-    allocation.allocator_name = operation->allocation ? POOL_ALLOCATOR : OTHER_ALLOCATOR;
+    allocation.allocator_name =
+        operation->allocation ? STATS_POOL_ALLOCATOR : STATS_OTHER_ALLOCATOR;
     allocation.allocation_id = operation->allocation;
     allocation.ptr = operation->address;
 

@@ -1,3 +1,4 @@
+/* The `verbena` command: it hands its arguments to a subcommand. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>

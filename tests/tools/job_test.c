@@ -1,7 +1,10 @@
 /* What the ranks of an elastic job are told. */
+#include <stdlib.h>
+
 #include "tests/tools/puppets.h"
 
-#define WITH_FILE(json) "f=$(mktemp --suffix .json); trap 'rm $f' EXIT; echo '" json "' >$f; "
+/* Puts the variable JSON in the file $f. */
+#define WITH_FILE "f=$(mktemp --suffix .json); trap 'rm $f' EXIT; echo \"$JSON\" >$f; "
 #define SHOW_PLACE                                                                                 \
     " sh -c 'echo $LOCAL_RANK/$LOCAL_WORLD_SIZE ${RANK--}/${WORLD_SIZE--} "                        \
     "${MASTER_ADDR--}:${MASTER_PORT--}' | sort"
@@ -20,34 +23,33 @@ TestSuite(job, .init = puppets_prepare);
 
 Test(job, flags_beat_variables_and_variables_beat_the_file)
 {
-    shell_run(
-        &shell,
-        WITH_FILE(
-            "{\"rdzvBackend\": \"static\", \"minReplicas\": 2, \"maxReplicas\": 3, "
-            "\"nprocPerNode\": 2, \"maxRestarts\": 4}") "export VERBENA_RDZV_ENDPOINT=127.0.0.1:1 "
-                                                        "VERBENA_JOB_ID=a; "
-                                                        "verbena run --job $f" SHOW_JOB
-                                                        "; export VERBENA_MAX_REPLICAS=5 "
-                                                        "PET_MAX_RESTARTS=6; "
-                                                        "verbena run --job $f" SHOW_JOB "; "
-                                                        "verbena run --job $f -n 1 --nnodes ' 1 : "
-                                                        "7' --max_restarts 0 --rdzv-backend C10D "
-                                                        "--rdzv-endpoint [::1]:2 --job-id "
-                                                        "'b;$c'" SHOW_JOB,
-        0);
+    setenv("JSON",
+           "{\"rdzvBackend\": \"static\", \"minReplicas\": 2, \"maxReplicas\": 3, "
+           "\"nprocPerNode\": 2, \"maxRestarts\": 4}",
+           1);
+    shell_run(&shell,
+              WITH_FILE
+              "export VERBENA_RDZV_ENDPOINT=127.0.0.1:1 VERBENA_JOB_ID=a; "
+              "verbena run --job $f" SHOW_JOB "; "
+              "export VERBENA_MAX_REPLICAS=5 PET_MAX_RESTARTS=6; "
+              "verbena run --job $f" SHOW_JOB "; "
+              "verbena run --job $f -n 1 --nnodes ' 1 : 7' --max_restarts 0 --rdzv-backend C10D "
+              "--rdzv-endpoint [::1]:2 --job-id 'b;$c'" SHOW_JOB,
+              0);
     cr_expect_str_eq(shell.output, "static 127.0.0.1:1 a 2:3 2 4\nstatic 127.0.0.1:1 a 2:5 2 6\n"
                                    "c10d [::1]:2 b;$c 1:7 1 0\n");
 }
 
 Test(job, one_node_gets_loopback_and_a_token_of_its_own)
 {
-    shell_run(&shell,
-              WITH_FILE("{\"nprocPerNode\": 2}") "for size in '-n 2' \"--job $f\"; do "
-                                                 "verbena run $size printenv VERBENA_TOKEN; done | "
-                                                 "grep -x '[0-9a-f]\\{64\\}' | uniq -c; "
-                                                 "VERBENA_TOKEN=mine verbena run --job $f sh -c "
-                                                 "'echo $VERBENA_TOKEN $VERBENA_RDZV_ENDPOINT'",
-              0);
+    setenv("JSON", "{\"nprocPerNode\": 2}", 1);
+    shell_run(
+        &shell,
+        WITH_FILE
+        "for size in '-n 2' \"--job $f\"; do verbena run $size printenv VERBENA_TOKEN; done | "
+        "grep -x '[0-9a-f]\\{64\\}' | uniq -c; VERBENA_TOKEN=mine "
+        "verbena run --job $f sh -c 'echo $VERBENA_TOKEN $VERBENA_RDZV_ENDPOINT'",
+        0);
     expect_output(&shell, " 2 ", 2);
     expect_output(&shell, "mine 127.0.0.1:", 2);
 }

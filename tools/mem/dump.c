@@ -132,8 +132,7 @@ static void count_chunks(struct mem_dump *dump)
 static int compare_regions(const void *one, const void *other)
 {
     const struct mem_region *a = one, *b = other;
-    uint64_t first = a->chunks[0]->address, second = b->chunks[0]->address;
-    return (first > second) - (first < second);
+    return COMPARE(a->chunks[0]->address, b->chunks[0]->address);
 }
 
 static vb_status find_regions(struct mem_dump *dump)
@@ -162,9 +161,7 @@ static int compare_names(const void *one, const void *other)
 static int compare_holdings(const void *one, const void *other)
 {
     const struct mem_holder *a = one, *b = other;
-    if (a->used.bytes == b->used.bytes)
-        return compare_names(a, b);
-    return a->used.bytes > b->used.bytes ? -1 : 1;
+    return COMPARE(b->used.bytes, a->used.bytes) ?: compare_names(a, b);
 }
 
 static vb_status find_holders(struct mem_dump *dump)

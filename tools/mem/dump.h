@@ -46,6 +46,3 @@ static inline bool mem_is_held(const Tensorflow__MemChunk *chunk)
 {
     return !chunk->in_use && chunk->freed_at_count;
 }
-
-/* On stdout. */
-void mem_print_svg(const struct mem_dump *dump);

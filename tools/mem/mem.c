@@ -8,7 +8,7 @@
 #include "base/text.h"
 #include "tools/command.h"
 #include "tools/flag_table.h"
-#include "tools/mem/dump.h"
+#include "tools/mem/svg.h"
 
 #define HOLDERS_SHOWN 20
 

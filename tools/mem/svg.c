@@ -1,11 +1,12 @@
 /* Draws a dump: a legend, a bar for each region, and the recent use. Whatever is narrower than a
  * few pixels is drawn together with its neighbours, so the picture's size is bounded. */
+#include "tools/mem/svg.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "base/text.h"
-#include "tools/mem/dump.h"
 
 enum {
     MARGIN = 20,

@@ -17,7 +17,6 @@ void children_kill(pid_t spared_session);
 
 /* What waitid found, as waitpid would give it. */
 int child_wait_status(const siginfo_t *info);
-/* From a wait status: the exit code as a shell gives it, and words such as "exited with status 3".
- */
+/* Of a wait status: the exit code that a shell gives, and words like "exited with status 3". */
 int child_exit_code(int status);
 struct short_text child_fate(int status);

@@ -14,6 +14,5 @@ struct launch_options {
 
 /* Runs argv, which ends in NULL and is looked up in PATH, as each rank. Returns when no process of
  * the job is left, with the exit status: 0, or that of the first failure that no restart made good,
- * as a shell would give it. NULL options mean the defaults. The caller must have no other thread.
- */
+ * as a shell gives it. NULL options mean the defaults. The caller must have no other thread. */
 int launch_ranks(int ranks, char *const argv[], const struct launch_options *options);

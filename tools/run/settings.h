@@ -6,9 +6,9 @@
 struct run_flags {
     vb_config *config;
     int64_t node_rank; /* -1: not given */
-    bool sized;        /* they give the number of ranks */
-    bool named;        /* and the job's name */
-    bool elastic;      /* they ask for more than a fixed group on this node */
+    bool sized;        /* -n was given */
+    bool named;        /* --job-id was */
+    bool elastic;      /* --rdzv-endpoint was; the variable alone may be an outer job's */
 };
 
 /* The outcome has nproc_per_node, and both bounds of replicas. It has no endpoint if the job stays

@@ -9,89 +9,13 @@
 
 #include "base/clock.h"
 #include "base/heap.h"
+#include "base/message.h"
 #include "base/printable.h"
 #include "base/text.h"
 #include "tools/command.h"
+#include "tools/stats/event.h"
 
-/* Times up to the year 2116 leave room to add two. */
-#define TIME_MAX (INT64_MAX / 2)
 #define RUNS_LISTED 8
-
-/* ---- Labels ---- */
-
-bool attribute_next(const char **list, struct attribute *attribute)
-{
-    const char *name = *list, *equals = strchr(name, '=');
-    if (!equals)
-        return false;
-    text_copy(attribute->name, MIN(sizeof attribute->name, (size_t)(equals - name) + 1), name);
-    /* The job's name comes last, and may hold anything. */
-    const char *value = equals + 1, *comma = strstr(value, ", ");
-    bool last = !comma || strcmp(attribute->name, "job") == 0;
-    size_t length = last ? strlen(value) : (size_t)(comma - value);
-    *list = last ? "" : comma + 2;
-    length -= last && length && value[length - 1] == ')';
-    text_copy(attribute->value, MIN(sizeof attribute->value, length + 1), value);
-    return true;
-}
-
-static bool take_number(const struct attribute *attribute, const char *name, int base,
-                        uint64_t *number)
-{
-    if (strcmp(attribute->name, name) != 0)
-        return false;
-    *number = strtoull(attribute->value, NULL, base);
-    return true;
-}
-
-static int64_t bounded(int64_t time)
-{
-    return MAX(0, MIN(time, TIME_MAX));
-}
-
-static void read_attributes(struct event *event)
-{
-    struct attribute attribute;
-    for (const char *list = event->attributes; attribute_next(&list, &attribute);) {
-        event->in_step |= take_number(&attribute, "step", 10, &event->step);
-        event->failed |= strcmp(attribute.name, "failed") == 0;
-        take_number(&attribute, "group", 16, &event->group);
-        take_number(&attribute, "sequence", 10, &event->sequence);
-        take_number(&attribute, "bytes", 10, &event->bytes);
-        take_number(&attribute, "ranks", 10, &event->ranks);
-        take_number(&attribute, "batch", 10, &event->batch);
-    }
-}
-
-bool piece_event(const struct piece *piece, size_t index, struct event *event)
-{
-    const Tensorflow__NodeExecStats *node = piece->device->node_stats[index];
-    const char *name = node->node_name, *label = node->timeline_label, *serial = strrchr(name, '_');
-    size_t length = strlen(name);
-    if (node->thread_id == THREAD_HEADER || node->thread_id >= THREAD_COUNT || !serial ||
-        strncmp(label, name, length) != 0 || strncmp(label + length, " = ", 3) != 0)
-        return false;
-    const char *type = label + length + 3, *bracket = strchr(type, '(');
-    if (!bracket)
-        return false;
-
-    *event = (struct event){.thread = node->thread_id, .attributes = bracket + 1};
-    text_copy(event->type, MIN(sizeof event->type, (size_t)(bracket - type) + 1), type);
-    text_copy(event->name, MIN(sizeof event->name, (size_t)(serial - name) + 1), name);
-    if (strcmp(event->name, event->type) == 0)
-        event->name[0] = '\0';
-    printable_copy(event->type, sizeof event->type, event->type);
-    printable_copy(event->name, sizeof event->name, event->name);
-    read_attributes(event);
-
-    event->start = bounded(node->all_start_nanos);
-    event->called = MIN(bounded(node->scheduled_nanos), event->start);
-    event->end = event->start + bounded(node->op_end_rel_nanos);
-    event->arrival = MIN(event->start + bounded(node->op_start_rel_nanos), event->end);
-    event->has_pool = node->n_memory;
-    event->pool_in_use = node->n_memory ? node->memory[0]->allocator_bytes_in_use : 0;
-    return true;
-}
 
 /* ---- Pieces ---- */
 
@@ -107,15 +31,15 @@ static vb_status read_header(const char *list, struct piece *piece)
     struct member *member = piece->member;
     uint64_t format = 0, rank = 0, ranks = 0, begin = 0, end = 0;
     for (struct attribute attribute; attribute_next(&list, &attribute);) {
-        take_number(&attribute, "format", 10, &format);
-        take_number(&attribute, "run", 16, &member->run);
-        take_number(&attribute, "generation", 10, &member->generation);
-        take_number(&attribute, "rank", 10, &rank);
-        take_number(&attribute, "ranks", 10, &ranks);
-        take_number(&attribute, "dropped", 10, &piece->dropped);
-        take_number(&attribute, "begin", 10, &begin);
-        take_number(&attribute, "end", 10, &end);
-        piece->in_step |= take_number(&attribute, "step", 10, &piece->step);
+        attribute_number(&attribute, "format", 10, &format);
+        attribute_number(&attribute, "run", 16, &member->run);
+        attribute_number(&attribute, "generation", 10, &member->generation);
+        attribute_number(&attribute, "rank", 10, &rank);
+        attribute_number(&attribute, "ranks", 10, &ranks);
+        attribute_number(&attribute, "dropped", 10, &piece->dropped);
+        attribute_number(&attribute, "begin", 10, &begin);
+        attribute_number(&attribute, "end", 10, &end);
+        piece->in_step |= attribute_number(&attribute, "step", 10, &piece->step);
         if (strcmp(attribute.name, "host") == 0)
             printable_copy(member->host, sizeof member->host, attribute.value);
         if (strcmp(attribute.name, "job") == 0)
@@ -128,8 +52,8 @@ static vb_status read_header(const char *list, struct piece *piece)
         return junk(member);
     member->rank = rank;
     member->ranks = ranks;
-    piece->begin = bounded(begin);
-    piece->end = end ? MAX(piece->begin, bounded(end)) : 0;
+    piece->begin = time_bounded(begin);
+    piece->end = end ? MAX(piece->begin, time_bounded(end)) : 0;
     return VB_OK;
 }
 
@@ -209,9 +133,7 @@ static vb_status read_piece(struct member *member, struct piece *piece)
 
 void piece_free(struct piece *piece)
 {
-    if (piece->device)
-        tensorflow__device_step_stats__free_unpacked(piece->device, NULL);
-    piece->device = NULL;
+    message_free(&piece->device);
 }
 
 static void finish_member(struct member *member)
@@ -301,11 +223,7 @@ static vb_status add_member(struct folder *folder, const char *path, const char 
 static int compare_members(const void *one, const void *other)
 {
     const struct member *a = one, *b = other;
-    if (a->run != b->run)
-        return a->run < b->run ? -1 : 1;
-    if (a->generation != b->generation)
-        return a->generation < b->generation ? -1 : 1;
-    return a->rank - b->rank;
+    return COMPARE(a->run, b->run) ?: COMPARE(a->generation, b->generation) ?: a->rank - b->rank;
 }
 
 static vb_status refuse_several_runs(const struct folder *folder, const char *path)

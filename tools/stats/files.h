@@ -34,16 +34,7 @@ struct piece {
     Tensorflow__DeviceStepStats *device;
 };
 
-/* A node, with its label taken apart. Its text is printable. */
-struct event {
-    enum stats_thread thread;
-    char type[32], name[72]; /* the name is the user's, or empty */
-    const char *attributes;  /* "name=value, name=value)" */
-    int64_t called, start, arrival, end;
-    bool in_step, failed, has_pool;
-    uint64_t step, group, sequence, bytes, ranks, batch, pool_in_use;
-};
-
+/* Whether the path has the ending of such a file. */
 bool names_statistics(const char *path);
 
 /* The run is an id, or NULL if there must be only one. folder_close follows in any case. */
@@ -53,11 +44,3 @@ void folder_close(struct folder *folder);
 /* The next piece of the member that is furthest behind. At the end, it has no device. */
 vb_status folder_next(struct folder *folder, struct piece *piece);
 void piece_free(struct piece *piece);
-/* False for a node of a kind that this version does not know. */
-bool piece_event(const struct piece *piece, size_t index, struct event *event);
-
-struct attribute {
-    char name[64], value[128];
-};
-/* Takes the next from the list, if it has one. */
-bool attribute_next(const char **list, struct attribute *attribute);

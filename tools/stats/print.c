@@ -1,10 +1,10 @@
-/* The summary as tables. */
+#include "tools/stats/print.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 
 #include "base/clock.h"
 #include "base/text.h"
-#include "tools/stats/summary.h"
 
 /* A straggler holds the others up for this share of the run, and so many times as long as the
  * average other member does. */
@@ -45,10 +45,10 @@ static void print_run(const struct summary *summary)
     if (summary->generations > 1)
         printf("%" PRIu64 " generations, ", summary->generations);
     printf("%" PRIu64 " step%s, %" PRIu64 " operation%s in %s\n", summary->step_count,
-           plural(summary->step_count), summary->totals.calls, plural(summary->totals.calls),
+           plural(summary->step_count), summary->calls, plural(summary->calls),
            duration(summary->last_time - folder->origin).text);
-    if (summary->totals.failed)
-        printf("%" PRIu64 " of them failed.\n", summary->totals.failed);
+    if (summary->failed)
+        printf("%" PRIu64 " of them failed.\n", summary->failed);
     if (folder->count < summary->most_ranks)
         printf("Only %d of %d ranks have a file here, and only they can be named.\n", folder->count,
                summary->most_ranks);
@@ -61,8 +61,7 @@ static int compare_operations(const void *one, const void *other)
 {
     const struct totals *a = &(*(struct operation_row *const *)one)->totals;
     const struct totals *b = &(*(struct operation_row *const *)other)->totals;
-    double excess = a->wait + a->transfer - b->wait - b->transfer;
-    return (excess < 0) - (excess > 0);
+    return COMPARE(b->wait + b->transfer, a->wait + a->transfer);
 }
 
 static void print_heading(const char *title, size_t shown, uint64_t count)
@@ -95,8 +94,8 @@ static void print_operations(struct summary *summary)
 
 static int compare_order(const void *one, const void *other)
 {
-    uint64_t a = ((const struct step_row *)one)->order, b = ((const struct step_row *)other)->order;
-    return (a > b) - (a < b);
+    const struct step_row *a = one, *b = other;
+    return COMPARE(a->order, b->order);
 }
 
 static void print_steps(struct summary *summary)

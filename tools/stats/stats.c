@@ -4,7 +4,7 @@
 
 #include "tools/command.h"
 #include "tools/flag_table.h"
-#include "tools/stats/summary.h"
+#include "tools/stats/print.h"
 #include "tools/stats/trace.h"
 
 #define ROWS_SHOWN 20
@@ -24,7 +24,7 @@ static vb_status take_piece(const struct piece *piece, struct summary *summary, 
     trace_add_piece(trace, piece);
     struct event event;
     for (size_t i = 0; i < piece->device->n_node_stats; i++) {
-        if (!piece_event(piece, i, &event))
+        if (!event_read(piece->device->node_stats[i], &event))
             continue;
         TRY(summary_add_event(summary, piece->member, &event));
         trace_add_event(trace, piece->member, &event);

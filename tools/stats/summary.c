@@ -21,7 +21,8 @@ struct attendance {
     const struct member *member;
     int rank;
     int64_t start, end;
-    double share, longest_wait_for_it;
+    double share; /* of its time, in the totals' bus_time */
+    double longest_wait_for_it;
     struct operation_row *row;
     bool in_step;
     uint64_t step;
@@ -174,7 +175,6 @@ static void discount(struct summary *summary, const struct attendance *early, do
 {
     struct step_row *step = find_step(summary, early->in_step, early->step);
     early->row->totals.bus_time -= wait * early->share;
-    summary->totals.bus_time -= wait * early->share;
     if (step)
         step->totals.bus_time -= wait * early->share;
 }
@@ -243,10 +243,8 @@ static vb_status attend(struct summary *summary, const struct event *event,
 static int compare_operations(const void *one, const void *other)
 {
     const struct operation_row *a = one, *b = other;
-    if (a->bytes != b->bytes || a->is_rest != b->is_rest)
-        return a->is_rest != b->is_rest ? a->is_rest - b->is_rest : COMPARE(a->bytes, b->bytes);
-    int order = strcmp(a->type, b->type);
-    return order ? order : strcmp(a->name, b->name);
+    int order = COMPARE(a->is_rest, b->is_rest) ?: COMPARE(a->bytes, b->bytes);
+    return order ?: strcmp(a->type, b->type) ?: strcmp(a->name, b->name);
 }
 
 static struct operation_row *find_operation(struct summary *summary, const struct event *event)
@@ -300,16 +298,24 @@ static vb_status add_operation(struct summary *summary, const struct member *mem
     if (!row)
         return VB_ERR_NOMEM;
     add_up(&row->totals, event, share);
-    add_up(&summary->totals, event, share);
     if (step)
         add_up(&step->totals, event, share);
+    summary->calls++;
+    summary->failed += event->failed;
     summary->members[member->index].wait += event->arrival - event->start;
     if (!event->sequence || event->failed || event->ranks < 2)
         return VB_OK;
-    return attend(summary, event,
-                  (struct attendance){member, member->rank, event->start, event->end,
-                                      event->bytes ? share : 0, 0, row, event->in_step,
-                                      event->step});
+    struct attendance attendance = {
+        .member = member,
+        .rank = member->rank,
+        .start = event->start,
+        .end = event->end,
+        .share = event->bytes ? share : 0,
+        .row = row,
+        .in_step = event->in_step,
+        .step = event->step,
+    };
+    return attend(summary, event, attendance);
 }
 
 vb_status summary_add_event(struct summary *summary, const struct member *member,

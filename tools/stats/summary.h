@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/list.h"
+#include "tools/stats/event.h"
 #include "tools/stats/files.h"
 
 /* Over all ranks' calls. Times are in nanoseconds. */
@@ -12,7 +13,7 @@ struct totals {
 };
 
 struct operation_row {
-    char type[32], name[72];
+    char type[EVENT_TYPE_CAPACITY], name[EVENT_NAME_CAPACITY];
     uint64_t bytes;
     bool is_rest; /* it stands for all that found no row */
     struct totals totals;
@@ -43,8 +44,7 @@ struct member_row {
 struct summary {
     const struct folder *folder;
     size_t rows_max; /* of steps, of which the slowest stay */
-    struct totals totals;
-    uint64_t dropped, generations;
+    uint64_t calls, failed, dropped, generations;
     int64_t last_time;
     int most_ranks;
 
@@ -71,9 +71,6 @@ vb_status summary_add_piece(struct summary *summary, const struct piece *piece);
 vb_status summary_add_event(struct summary *summary, const struct member *member,
                             const struct event *event);
 vb_status summary_finish(struct summary *summary);
-
-/* print.c */
-void summary_print(struct summary *summary);
 
 static inline double step_row_time(const struct step_row *step)
 {

@@ -1,6 +1,7 @@
 /* A trace in Chrome's JSON format, for Perfetto. Each member is a process. */
 #pragma once
 
+#include "tools/stats/event.h"
 #include "tools/stats/files.h"
 
 struct trace {

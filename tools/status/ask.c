@@ -1,9 +1,8 @@
 /* All ranks are asked at once, each as soon as somebody has named it. */
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/clock.h"
-#include "base/heap.h"
+#include "base/message.h"
 #include "group/addresses.h"
 #include "tools/command.h"
 #include "tools/status/census.h"
@@ -75,11 +74,7 @@ static Verbena__Report *copy_report(const Verbena__Report *report)
         generation.n_members = generation.n_lost = 0;
         brief.generation = &generation;
     }
-    uint8_t *bytes = heap_calloc(verbena__report__get_packed_size(&brief), 1);
-    Verbena__Report *copy =
-        bytes ? verbena__report__unpack(NULL, verbena__report__pack(&brief, bytes), bytes) : NULL;
-    free(bytes);
-    return copy;
+    return message_copy(&brief);
 }
 
 static void on_report(struct connection *connection, const void *message)

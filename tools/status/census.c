@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/heap.h"
+#include "base/message.h"
 
 struct contact *census_add(struct census *census, uint64_t id, struct access *access)
 {
@@ -29,8 +30,7 @@ struct contact *census_lookup(const struct census *census, uint64_t id)
 void census_clear(struct census *census)
 {
     list_for_each (contact, &census->contacts, struct contact, node) {
-        if (contact->report)
-            verbena__report__free_unpacked(contact->report, NULL);
+        message_free(&contact->report);
         if (contact->local)
             free(contact->access);
         free(contact);

@@ -96,8 +96,6 @@ static void locate_door(struct contact *contact, const struct vitals *vitals)
 
 static void add_member(struct census *census, pid_t pid, const struct vitals *vitals)
 {
-    char job_name[SETTING_TEXT_MAX];
-    read_record(pid, "environ", '\0', "VERBENA_JOB_ID=", job_name);
     struct access *access = heap_calloc(1, sizeof *access);
     struct contact *contact = access ? census_add(census, vitals->member, access) : NULL;
     if (!contact) {
@@ -108,7 +106,7 @@ static void add_member(struct census *census, pid_t pid, const struct vitals *vi
     read_access(pid, access);
     contact->local = true;
     contact->pid = pid;
-    text_copy(contact->job_name, sizeof contact->job_name, job_name);
+    read_record(pid, "environ", '\0', "VERBENA_JOB_ID=", contact->job_name);
     gethostname(contact->host, sizeof contact->host - 1);
     contact->size = vitals->size;
     contact->job = vitals->job;

@@ -1,0 +1,7 @@
+/* The summary as tables. */
+#pragma once
+
+#include "tools/stats/summary.h"
+
+/* On stdout. It sorts the summary's rows. */
+void summary_print(struct summary *summary);

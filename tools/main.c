@@ -1,7 +1,9 @@
 /* The `verbena` command: it hands its arguments to a subcommand. */
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "perf/perf.h"
 #include "tools/command.h"
@@ -52,8 +54,18 @@ static int dispatch(int argc, char **argv)
     return EXIT_USAGE;
 }
 
+/* Otherwise a socket or a shared page could get the number of a closed stream, and be written to.
+ * Writes to the stand-in still fail. */
+static void occupy_closed_streams(void)
+{
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        if (fcntl(fd, F_GETFD) < 0)
+            open("/dev/null", O_RDONLY);
+}
+
 int main(int argc, char **argv)
 {
+    occupy_closed_streams();
     int status = dispatch(argc - 1, argv + 1);
     if (fflush(stdout) == 0 && !ferror(stdout))
         return status;

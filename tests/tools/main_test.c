@@ -70,4 +70,14 @@ Test(command, fails_if_its_output_is_lost)
 {
     shell_run(&shell, "verbena --version >/dev/full", 1);
     expect_output(&shell, "No space left on device", 1);
+    shell_run(&shell, "verbena --version >&-", 1);
+}
+
+Test(command, keeps_its_own_descriptors_off_closed_streams)
+{
+    shell_run(&shell,
+              "verbena run -n 1 --max-restarts 1 sh -c "
+              "'readlink /proc/$PPID/fd/0 /proc/$PPID/fd/2 /proc/$$/fd/2' <&- 2>&-",
+              0);
+    cr_expect_str_eq(shell.output, "/dev/null\n/dev/null\n/dev/null\n");
 }

@@ -6,6 +6,8 @@
 #include <string.h>
 #include <sys/resource.h>
 
+#include "base/printable.h"
+#include "base/text.h"
 #include "config/span.h"
 
 #define SECONDS_MAX 86400
@@ -17,8 +19,13 @@ void command_complain(const char *format, ...)
     va_start(arguments, format);
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
+    char shown[sizeof text + 1] = "";
+    for (char *rest = text, *line; (line = strsep(&rest, "\n"));) {
+        printable_copy(line, sizeof text, line);
+        text_append(shown, sizeof shown, "%s\n", line);
+    }
     /* In one write, so that the ranks' output does not split it. */
-    fprintf(stderr, "verbena: %s\n", text);
+    fprintf(stderr, "verbena: %s", shown);
 }
 
 int command_misuse(const char *subcommand, const char *format, ...)

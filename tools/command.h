@@ -14,7 +14,7 @@ int stats_main(int argc, char **argv);
 int mem_main(int argc, char **argv);
 int status_main(int argc, char **argv);
 
-/* One line on stderr, after "verbena: ". */
+/* On stderr, after "verbena: ", with each line made printable. */
 void command_complain(const char *format, ...) PRINTF_LIKE(1);
 /* Complains, points to the subcommand's --help, and returns EXIT_USAGE. */
 int command_misuse(const char *subcommand, const char *format, ...) PRINTF_LIKE(2);

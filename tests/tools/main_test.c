@@ -66,6 +66,15 @@ Test(command, names_what_is_wrong_with_its_arguments)
     }
 }
 
+Test(command, its_complaints_cannot_steer_a_terminal)
+{
+    shell_run(&shell,
+              "for name in '' 'run -n 1' info stats mem status; do "
+              "verbena $name '\xc3\xa9\033[2J\377'; done",
+              1);
+    expect_output(&shell, "\xc3\xa9?[2J?", 6);
+}
+
 Test(command, fails_if_its_output_is_lost)
 {
     shell_run(&shell, "verbena --version >/dev/full", 1);

@@ -1,10 +1,7 @@
 /* verbena mem: a memory dump as tables, or as a picture. */
 #include <inttypes.h>
-#include <limits.h>
 #include <stdio.h>
-#include <stdlib.h>
 
-#include "base/printable.h"
 #include "base/text.h"
 #include "tools/command.h"
 #include "tools/flag_table.h"
@@ -69,25 +66,23 @@ static void print_holders(const struct mem_dump *dump)
         printf("and %zu more\n", dump->holder_count - HOLDERS_SHOWN);
 }
 
-static int show(const char *path, bool svg)
+static void print_tables(const struct mem_dump *dump)
+{
+    print_totals(dump);
+    if (dump->region_count)
+        print_bins(dump);
+    if (dump->holder_count)
+        print_holders(dump);
+}
+
+static vb_status show(const char *path, bool svg)
 {
     struct mem_dump dump;
-    vb_status status = mem_dump_load(path, &dump);
-    if (status != VB_OK) {
-        char shown[PATH_MAX];
-        printable_copy(shown, sizeof shown, path);
-        command_complain("%s: %s", shown, vb_last_error());
-    } else if (svg) {
-        mem_print_svg(&dump);
-    } else {
-        print_totals(&dump);
-        if (dump.region_count)
-            print_bins(&dump);
-        if (dump.holder_count)
-            print_holders(&dump);
-    }
+    vb_status status = WITHIN(mem_dump_load(path, &dump), "%s", path);
+    if (status == VB_OK)
+        (svg ? mem_print_svg : print_tables)(&dump);
     mem_dump_free(&dump);
-    return status == VB_OK ? EXIT_SUCCESS : EXIT_FAILURE;
+    return status;
 }
 
 static vb_status take_svg(void *svg, const struct flag_row *row, const char *text)
@@ -115,5 +110,5 @@ int mem_main(int argc, char **argv)
     int exit_status;
     if (!flag_table_parse(&table, argc, argv, &svg, &path, &exit_status))
         return exit_status;
-    return path ? show(path, svg) : command_misuse(argv[0], "name a memory dump");
+    return path ? command_conclude(show(path, svg)) : command_misuse(argv[0], "name a memory dump");
 }

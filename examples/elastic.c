@@ -129,8 +129,9 @@ static void report(const vb_comm *comm, const struct state *state)
 int main(int argc, char **argv)
 {
     static struct state state;
-    int64_t steps = argc > 1 ? strtoll(argv[1], NULL, 10) : DEFAULT_STEPS;
-    if (steps < 1) {
+    char *rest = "";
+    int64_t steps = argc > 1 ? strtoll(argv[1], &rest, 10) : DEFAULT_STEPS;
+    if (steps < 1 || *rest) {
         fprintf(stderr, "usage: elastic [STEPS]\n");
         return 2;
     }

@@ -1,6 +1,7 @@
 #include "comm/recording.h"
 
 #include "comm/group.h"
+#include "comm/routes.h"
 #include "stats/recorder.h"
 #include "transport/verbs/verbs.h"
 
@@ -164,9 +165,8 @@ void recording_add_transfer(vb_comm *comm, const struct timing *timing, int peer
     if (!record)
         return;
     int member = comm->members[peer];
-    record->transfer = (struct transfer_record){
-        MAX(posted, timing->started), bytes, member,
-        roster_transport(&session->roster, session->roster.rank, member), sends};
+    record->transfer = (struct transfer_record){MAX(posted, timing->started), bytes, member,
+                                                routes_transport(session, member), sends};
     ring_publish(&session->recorder->records);
 }
 

@@ -258,7 +258,7 @@ vb_status journal_last_step(const struct journal *journal, vb_stats_message mess
 }
 
 vb_status journal_open(struct journal *journal, const struct settings *settings, uint64_t member,
-                       unsigned threads, const char *port_folder)
+                       unsigned threads, const char *port_folders)
 {
     journal->member = member;
     journal->threads = threads;
@@ -271,7 +271,7 @@ vb_status journal_open(struct journal *journal, const struct settings *settings,
     journal->opening.ticks = journal->scale.first.ticks;
     start_chapter(journal, (struct step_mark){0}, journal->opening.ticks);
     TRY(archive_open(&journal->archive, settings->step_stats, member));
-    return threads & 1U << THREAD_COUNTERS ? meters_open(&journal->meters, port_folder) : VB_OK;
+    return threads & 1U << THREAD_COUNTERS ? meters_open(&journal->meters, port_folders) : VB_OK;
 }
 
 void journal_close(struct journal *journal)

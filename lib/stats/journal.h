@@ -38,7 +38,7 @@ struct journal {
 
 /* journal_close follows, whatever this returns. */
 vb_status journal_open(struct journal *journal, const struct settings *settings, uint64_t member,
-                       unsigned threads, const char *port_folder);
+                       unsigned threads, const char *port_folders);
 void journal_close(struct journal *journal);
 
 /* The scale must have been updated since the record was made. */

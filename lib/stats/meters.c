@@ -24,12 +24,18 @@ static uint64_t read_counter(const char *path, uint64_t previous)
     return known ? strtoull(digits, NULL, 10) : previous;
 }
 
-vb_status meters_open(struct meters *meters, const char *port_folder)
+static int compare_names(const void *one, const void *other)
+{
+    return strcmp(basename(*(char *const *)one), basename(*(char *const *)other));
+}
+
+vb_status meters_open(struct meters *meters, const char *port_folders)
 {
     char pattern[PATH_MAX];
-    snprintf(pattern, sizeof pattern, "%s/*counters/*", port_folder);
-    if (!port_folder[0] || glob(pattern, 0, NULL, &meters->files) != 0)
+    snprintf(pattern, sizeof pattern, "%s/*counters/*", port_folders);
+    if (!port_folders[0] || glob(pattern, GLOB_BRACE, NULL, &meters->files) != 0)
         return VB_OK;
+    qsort(meters->files.gl_pathv, meters->files.gl_pathc, sizeof(char *), compare_names);
     if (!(meters->readings = heap_calloc(meters->files.gl_pathc, sizeof *meters->readings)))
         return VB_ERR_NOMEM;
     for (size_t i = 0; i < meters->files.gl_pathc; i++)
@@ -43,6 +49,23 @@ void meters_close(struct meters *meters)
     free(meters->readings);
 }
 
+static void read_ports(struct meters *meters, char *text, size_t capacity)
+{
+    char **paths = meters->files.gl_pathv;
+    uint64_t rise = 0;
+    for (size_t i = 0; i < meters->files.gl_pathc; i++) {
+        uint64_t before = meters->readings[i];
+        meters->readings[i] = read_counter(paths[i], before);
+        rise += MAX(meters->readings[i], before) - before;
+        if (paths[i + 1] && compare_names(&paths[i], &paths[i + 1]) == 0)
+            continue;
+        const char *name = basename(paths[i]);
+        if (rise && strlen(text) + strlen(name) + sizeof ", nic.=" + DIGITS_MAX <= capacity)
+            text_append(text, capacity, ", nic.%s=%" PRIu64, name, rise);
+        rise = 0;
+    }
+}
+
 void meters_read(struct meters *meters, const vb_counters *library, char *text, size_t capacity)
 {
 #define CHANGE(name) (library->name - meters->library.name)
@@ -54,12 +77,6 @@ void meters_read(struct meters *meters, const vb_counters *library, char *text, 
              CHANGE(work_requests), CHANGE(doorbells), CHANGE(completions), CHANGE(sleeps));
 #undef CHANGE
     meters->library = *library;
-
-    for (size_t i = 0; meters->readings && i < meters->files.gl_pathc; i++) {
-        const char *path = meters->files.gl_pathv[i], *name = basename(path);
-        uint64_t before = meters->readings[i], now = read_counter(path, before);
-        if (now > before && strlen(text) + strlen(name) + sizeof ", nic.=" + DIGITS_MAX <= capacity)
-            text_append(text, capacity, ", nic.%s=%" PRIu64, name, now - before);
-        meters->readings[i] = now;
-    }
+    if (meters->readings)
+        read_ports(meters, text, capacity);
 }

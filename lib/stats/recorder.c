@@ -173,11 +173,11 @@ static unsigned threads_of(const struct settings *settings)
 }
 
 static vb_status start(struct recorder *recorder, const struct settings *settings, uint64_t member,
-                       const char *port_folder)
+                       const char *port_folders)
 {
     pthread_mutex_init(&recorder->journal_lock, NULL);
     sem_init(&recorder->doorbell, 0, 0);
-    TRY(journal_open(&recorder->journal, settings, member, recorder->threads, port_folder));
+    TRY(journal_open(&recorder->journal, settings, member, recorder->threads, port_folders));
     TRY(ring_create(&recorder->records, &recorder->doorbell));
     if (recorder_takes(recorder, THREAD_ALLOCATIONS))
         TRY(ring_create(&recorder->allocations, &recorder->doorbell));
@@ -189,7 +189,7 @@ static vb_status start(struct recorder *recorder, const struct settings *setting
 }
 
 vb_status recorder_create(const struct settings *settings, uint64_t member, vb_pool *pool,
-                          const char *port_folder, struct recorder **made)
+                          const char *port_folders, struct recorder **made)
 {
     struct recorder *recorder = heap_calloc(1, sizeof *recorder);
     if (!recorder)
@@ -197,7 +197,7 @@ vb_status recorder_create(const struct settings *settings, uint64_t member, vb_p
     recorder->threads = threads_of(settings);
     recorder->period = MAX(settings->timeline_step, 1);
     recorder->pool = pool;
-    vb_status status = recorder->threads ? start(recorder, settings, member, port_folder) : VB_OK;
+    vb_status status = recorder->threads ? start(recorder, settings, member, port_folders) : VB_OK;
     if (status == VB_OK)
         *made = recorder;
     else

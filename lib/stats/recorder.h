@@ -36,9 +36,9 @@ struct recorder {
     atomic_bool stopping;
 };
 
-/* The folder is the NIC port's in sysfs, or empty. The pool must have had no allocation. */
+/* The folders are as for meters_open. The pool must have had no allocation. */
 vb_status recorder_create(const struct settings *settings, uint64_t member, vb_pool *pool,
-                          const char *port_folder, struct recorder **recorder);
+                          const char *port_folders, struct recorder **recorder);
 /* Writes what is left. */
 void recorder_destroy(struct recorder *recorder);
 

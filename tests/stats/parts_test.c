@@ -29,19 +29,21 @@ Test(parts, a_ring_that_nobody_reads_drops_records_and_keeps_room_for_steps)
     ring_free(&ring);
 }
 
-Test(parts, meters_give_the_changes_of_a_ports_counters)
+Test(parts, meters_add_up_the_changes_of_the_ports_counters)
 {
-    run_script(
-        0, "mkdir -p port/counters port/hw_counters && cd port && echo 7 >counters/port_xmit_data"
-           " && echo 3 >counters/port_rcv_errors && echo 1 >hw_counters/out_of_buffer");
-    struct meters meters = {0};
-    cr_assert_eq(meters_open(&meters, "port"), VB_OK);
     run_script(0,
-               "echo 107 >port/counters/port_xmit_data && echo 3 >port/hw_counters/out_of_buffer");
+               "for port in a b c; do mkdir -p $port/counters $port/hw_counters && "
+               "echo 7 >$port/counters/port_xmit_data && echo 3 >$port/counters/port_rcv_errors && "
+               "echo 1 >$port/hw_counters/out_of_buffer; done");
+    struct meters meters = {0};
+    cr_assert_eq(meters_open(&meters, "./{a,b}"), VB_OK);
+    /* One of a's is reset, and c is no rail. */
+    run_script(0, "echo 57 | tee ?/counters/port_xmit_data && "
+                  "echo 0 >a/hw_counters/out_of_buffer && echo 3 >b/hw_counters/out_of_buffer");
     char text[512];
     meters_read(&meters, &(vb_counters){.doorbells = 5}, text, sizeof text);
     cr_expect(strstr(text, "doorbells=5,"), "%s", text);
-    cr_expect(strstr(text, "sleeps=0, nic.port_xmit_data=100, nic.out_of_buffer=2"), "%s", text);
+    cr_expect(strstr(text, "sleeps=0, nic.out_of_buffer=2, nic.port_xmit_data=100"), "%s", text);
     meters_read(&meters, &(vb_counters){.doorbells = 6}, text, sizeof text);
     cr_expect(strstr(text, "doorbells=1,") && !strstr(text, "nic."), "%s", text);
     meters_close(&meters);

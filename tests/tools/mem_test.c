@@ -8,6 +8,8 @@
 #include "stats/dump.h"
 #include "tests/tools/shell.h"
 
+#define SAMPLE "tests/tools/sample.memory_dump.pb"
+
 static char folder[] = "/tmp/verbena-mem-XXXXXX";
 static struct shell shell;
 
@@ -62,16 +64,30 @@ static void write_chunk(uint64_t address, int64_t size, char *name)
     fclose(file);
 }
 
-Test(mem, prints_totals_bins_and_holders)
+static void expect_tables(const char *script)
 {
-    write_pool(0);
-    shell_run(&shell, "verbena mem dump | tr -s ' '", 0);
+    shell_run(&shell, script, 0);
     expect_output(&shell, "size 6 MiB in 2 regions\n", 1);
     expect_output(&shell, "in use 4.5 MiB in 3 chunks, for requests of 3.5 MiB\n", 1);
     expect_output(&shell, "free 1.5 MiB in 2 chunks, the largest 1 MiB\n", 1);
     expect_output(&shell, "fragmentation 33.3%\n", 1);
+    expect_output(&shell, "peak in use 5 MiB\nallocations 4, the largest 4 MiB\n", 1);
     expect_output(&shell, " 10 256 KiB 2 512 KiB 0 0 B\n", 1);
     expect_output(&shell, " 4 MiB 88.9% 1 4 weights\n 512 KiB 11.1% 2 3-4 gradients\n", 1);
+}
+
+Test(mem, prints_totals_bins_and_holders)
+{
+    write_pool(0);
+    expect_tables("verbena mem dump | tr -s ' '");
+}
+
+/* Such a pool as version 0.1.0 wrote it, which every later version must read. */
+Test(sample_dump, is_still_read)
+{
+    expect_tables("verbena mem " SAMPLE " | tr -s ' '");
+    shell_run(&shell, "verbena mem --svg " SAMPLE, 0);
+    expect_output(&shell, "over the last 5 allocations and frees, from 0 to 5 MiB", 1);
 }
 
 Test(mem, the_picture_stays_small_however_many_chunks)

@@ -114,21 +114,6 @@ void topo_destroy(struct topo *topo)
     free(topo);
 }
 
-vb_status topo_set_cpus(struct topo *topo, const char *list)
-{
-    hwloc_cpuset_t place = hwloc_bitmap_alloc();
-    if (!place)
-        return FAIL(VB_ERR_NOMEM, "the heap has no room for a CPU set");
-    if (hwloc_bitmap_list_sscanf(place, list) || hwloc_bitmap_iszero(place) ||
-        !hwloc_bitmap_isincluded(place, hwloc_topology_get_topology_cpuset(topo->machine))) {
-        hwloc_bitmap_free(place);
-        return FAIL(VB_ERR_INVALID, "\"%s\" is not a list of this host's CPUs", list);
-    }
-    hwloc_bitmap_free(topo->place);
-    topo->place = place;
-    return VB_OK;
-}
-
 /* The place's cores in the tree's order; its CPUs, on a machine that shows no cores. */
 static hwloc_obj_t next_core(const struct topo *topo, hwloc_obj_t previous)
 {

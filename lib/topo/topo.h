@@ -15,8 +15,6 @@ vb_status topo_load(const char *xml_path, struct topo **topo);
 vb_status topo_load_cpus(struct topo **topo);
 void topo_destroy(struct topo *topo);
 
-/* Moves the rank's place to a list of CPUs, such as "0-3,8". It binds nothing. */
-vb_status topo_set_cpus(struct topo *topo, const char *list);
 /* Narrows the place to one of `shares` runs of whole cores, as even as can be. There must be a core
  * for each share. It binds nothing. */
 void topo_take_share(struct topo *topo, int share, int shares);

@@ -1,8 +1,27 @@
 #include "tests/topo/machine.h"
 
 #include <criterion/criterion.h>
+#include <hwloc.h>
+#include <hwloc/glibc-sched.h>
 #include <stdio.h>
 #include <sys/mman.h>
+
+static const char *pretended_cpus;
+
+/* The linker sends the library's sched_getaffinity here. */
+__typeof__(sched_getaffinity) real_affinity __asm__("__real_sched_getaffinity"), pretended_affinity
+    __asm__("__wrap_sched_getaffinity");
+
+int pretended_affinity(pid_t pid, size_t bytes, cpu_set_t *affinity)
+{
+    if (!pretended_cpus)
+        return real_affinity(pid, bytes, affinity);
+    hwloc_cpuset_t cpus = hwloc_bitmap_alloc();
+    cr_assert_eq(hwloc_bitmap_list_sscanf(cpus, pretended_cpus), 0);
+    hwloc_cpuset_to_glibc_sched_affinity(NULL, cpus, affinity, bytes);
+    hwloc_bitmap_free(cpus);
+    return 0;
+}
 
 /* Leaves the element open. */
 static void open_object(FILE *xml, const char *type, int index, unsigned cpus, unsigned nodes,
@@ -66,9 +85,9 @@ struct topo *machine_load(const char *cpus)
     char path[64];
     snprintf(path, sizeof path, "/proc/self/fd/%d", fileno(xml));
     struct topo *topo;
+    pretended_cpus = cpus;
     cr_assert_eq(topo_load(path, &topo), VB_OK, "%s", vb_last_error());
+    pretended_cpus = NULL;
     fclose(xml);
-    if (cpus)
-        cr_assert_eq(topo_set_cpus(topo, cpus), VB_OK, "%s", vb_last_error());
     return topo;
 }

@@ -1,3 +1,4 @@
+/* The rank's place, and what is near it, on machine.h's machine. */
 #include <criterion/criterion.h>
 #include <criterion/redirect.h>
 #include <sched.h>
@@ -47,13 +48,16 @@ Test(topo, nics_are_nearest_in_the_node_then_the_socket_then_the_machine)
     struct topo *topo = machine_load("0");
     int same_node = topo_nic_distance(topo, "mlx5_0");
     cr_expect_eq(topo_nic_distance(topo, "mlx5_1"), same_node);
-    cr_assert_eq(topo_set_cpus(topo, "2"), VB_OK);
+    topo_destroy(topo);
+
+    topo = machine_load("2");
     int same_socket = topo_nic_distance(topo, "mlx5_0");
     int other_socket = topo_nic_distance(topo, "mlx5_2");
     cr_expect(same_node < same_socket && same_socket < other_socket);
     cr_expect_lt(other_socket, topo_nic_distance(topo, "rxe0"));
+    topo_destroy(topo);
 
-    cr_assert_eq(topo_set_cpus(topo, "0-15"), VB_OK);
+    topo = machine_load("0-15");
     cr_expect_eq(topo_nic_distance(topo, "mlx5_0"), topo_nic_distance(topo, "mlx5_2"));
     cr_expect_eq(topo_nic_numa_node(topo, "mlx5_1"), 0);
     cr_expect_eq(topo_nic_numa_node(topo, "mlx5_2"), 3);
@@ -80,14 +84,10 @@ Test(topo, shares_are_runs_of_whole_cores_within_the_place)
     expect_shares("1,7,9,12", 3, (const char *[]){"1,9", "12", "7"});
 }
 
-Test(topo, refuses_cpus_that_the_machine_lacks)
+Test(topo, cpus_that_the_machine_lacks_are_no_part_of_the_place)
 {
-    struct topo *topo = machine_load("3");
-    cr_expect_eq(topo_set_cpus(topo, "15-16"), VB_ERR_INVALID);
-    cr_expect_eq(topo_set_cpus(topo, ""), VB_ERR_INVALID);
-    cr_expect_eq(topo_set_cpus(topo, "all"), VB_ERR_INVALID);
-    cr_expect_eq(topo_numa_node(topo), 1);
-    topo_destroy(topo);
+    expect_shares("15-16", 1, (const char *[]){"15"});
+    expect_shares("16", 1, (const char *[]){"0-15"});
 }
 
 Test(topo, the_place_is_the_threads_affinity_which_loading_keeps)

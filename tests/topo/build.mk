@@ -1,0 +1,1 @@
+$(BUILD)/tests/topo: OWN_LIBS := -Wl,--wrap=sched_getaffinity

@@ -1,5 +1,4 @@
-/* Hosts that are not a developer's: containers, other users, few cores, and a profiler's signals.
- */
+/* Hosts unlike a developer's: containers, other users, few cores, and a profiler's signals. */
 #include <errno.h>
 #include <grp.h>
 #include <linux/filter.h>

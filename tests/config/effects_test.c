@@ -9,6 +9,7 @@
 #include "comm/group.h"
 #include "comm/placement.h"
 #include "tests/support/job.h"
+#include "tests/support/steady.h"
 
 #define CONFIGURED(name, ...) JOB(effects, name, .joins_itself = true, __VA_ARGS__)
 
@@ -27,13 +28,6 @@ static vb_comm *join(const char *config_proto)
     vb_comm *comm;
     MUST(try_to_join(VB_CONFIG_PROTO, config_proto, &comm));
     return comm;
-}
-
-static vb_counters counters_of(vb_comm *comm)
-{
-    vb_counters counters = {sizeof counters};
-    MUST(vb_get_counters(comm, &counters));
-    return counters;
 }
 
 static float sum(vb_comm *comm, float value, size_t count)

@@ -17,8 +17,7 @@ struct literal {
 
 /* Fails the test unless the message is accepted. The caller destroys the config. */
 vb_config *literal_config(struct literal literal);
-/* "NAME=value NAME=value" for what is not at its default, without VERBENA_, in the table's order.
- */
+/* "NAME=value NAME=value" for all that is off its default, without VERBENA_, in table order. */
 void expect_settings(const vb_config *config, const char *expected);
 void literal_expect(struct literal literal, const char *expected);
 void literal_expect_refusal(struct literal literal, const char *words);

@@ -1,3 +1,4 @@
+/* The syntax of VERBENA_IB_HCA and VERBENA_SOCKET_IFNAME. */
 #include "config/name_filter.h"
 
 #include "tests/config/environment.h"

@@ -1,3 +1,4 @@
+/* A rank's place, from each launcher's variables. */
 #include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>

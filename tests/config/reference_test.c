@@ -1,3 +1,4 @@
+/* The reference page follows the table of settings. */
 #include <criterion/criterion.h>
 #include <stdio.h>
 #include <stdlib.h>

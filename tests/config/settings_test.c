@@ -1,3 +1,4 @@
+/* Settings from the environment and from vb_config_set. */
 #include <criterion/criterion.h>
 #include <criterion/redirect.h>
 #include <stdio.h>

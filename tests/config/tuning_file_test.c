@@ -1,3 +1,4 @@
+/* The tuning file's format, digest and limits. */
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>

@@ -1,3 +1,4 @@
+/* The allocator, against a plain model of its rules. */
 #include "mem/bfc.h"
 
 #include "tests/mem/helpers.h"

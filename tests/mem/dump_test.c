@@ -1,4 +1,4 @@
-#include <ftw.h>
+/* What a memory dump holds, and when its files are written. */
 #include <glob.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -11,6 +11,7 @@
 #include "mem/pool.h"
 #include "stats/dump.h"
 #include "tests/mem/dumps.h"
+#include "tests/mem/helpers.h"
 
 JOB(dump, has_the_chunks_the_bins_the_history_and_the_totals, .ranks = 1)
 {
@@ -115,16 +116,6 @@ static vb_comm *join_with_folder(void)
     return comm;
 }
 
-static int remove_entry(const char *path, const struct stat *facts, int kind, struct FTW *place)
-{
-    return remove(path);
-}
-
-static void remove_folder(void)
-{
-    CHECK_EQ(nftw(top, remove_entry, 4, FTW_DEPTH | FTW_PHYS), 0);
-}
-
 static size_t count_files(const char *pattern)
 {
     glob_t found = {0};
@@ -161,7 +152,7 @@ JOB(dump, files_come_on_exhaustion_on_request_and_at_finalize, .ranks = 2, .join
     CHECK_EQ(read_own(self.id, "requested-70")->n_chunk, 1);
     MUST(vb_finalize(comm));
     CHECK_EQ(read_own(self.id, "final")->stats->bytes_in_use, 2 * MIB);
-    remove_folder();
+    CHECK(remove_tree(top));
 }
 
 static void fail_to_dump(vb_comm *comm, const char *cause)
@@ -190,7 +181,7 @@ JOB(dump, a_full_disk_costs_one_warning, .ranks = 1, .joins_itself = true)
     }
     fail_to_dump(comm, "No space");
     CHECK_EQ(count_files("new/dumps/*-exhausted-*"), 0);
-    remove_folder();
+    CHECK(remove_tree(top));
 }
 
 JOB(dump, so_does_a_file_in_the_folders_place, .ranks = 1, .joins_itself = true)
@@ -198,7 +189,7 @@ JOB(dump, so_does_a_file_in_the_folders_place, .ranks = 1, .joins_itself = true)
     comm = join_with_folder();
     MUST(vb_dump_memory(comm, "new"));
     fail_to_dump(comm, "Not a directory");
-    remove_folder();
+    CHECK(remove_tree(top));
 }
 
 JOB(dump, a_limit_on_file_size_raises_no_signal, .ranks = 1, .joins_itself = true)
@@ -211,5 +202,5 @@ JOB(dump, a_limit_on_file_size_raises_no_signal, .ranks = 1, .joins_itself = tru
     CHECK_EQ(setrlimit(RLIMIT_FSIZE, &before), 0);
     MUST_FAIL(VB_ERR_SYSTEM, status, "ulimit -f");
     MUST(vb_finalize(comm));
-    remove_folder();
+    CHECK(remove_tree(top));
 }

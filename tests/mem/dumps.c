@@ -46,10 +46,3 @@ void *named(vb_comm *comm, size_t bytes, const char *name)
     MUST(vb_alloc_named(comm, bytes, name, &ptr));
     return ptr;
 }
-
-size_t pool_bytes_of(vb_comm *comm)
-{
-    vb_counters counters = {sizeof counters};
-    MUST(vb_get_counters(comm, &counters));
-    return counters.pool_bytes;
-}

@@ -11,4 +11,3 @@ const Tensorflow__MemoryDump *read_dump(const char *path);
 const Tensorflow__MemChunk *chunk_at(const Tensorflow__MemoryDump *dump, const void *ptr);
 
 void *named(vb_comm *comm, size_t bytes, const char *name);
-size_t pool_bytes_of(vb_comm *comm);

@@ -31,6 +31,7 @@ vb_pool *make_pool(size_t limit);
 char *must_alloc(vb_pool *pool, size_t bytes);
 struct pool_span must_find(vb_pool *pool, const void *ptr);
 char *map_anonymous(size_t bytes);
+bool remove_tree(const char *folder);
 int count_descriptors(void);
 int count_region_mappings(void);
 

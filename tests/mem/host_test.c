@@ -1,12 +1,12 @@
 /* Each test builds a proc/ and a sys/ of its own. */
 #include "mem/host.h"
 
-#include <ftw.h>
+#include <libgen.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/stat.h>
 
+#include "base/folder.h"
 #include "tests/mem/helpers.h"
 
 static char root[] = "/tmp/verbena-host-XXXXXX";
@@ -15,11 +15,7 @@ static void put(const char *name, const char *text)
 {
     char path[PATH_MAX];
     snprintf(path, sizeof path, "%s/%s", root, name);
-    for (char *slash = path + strlen(root); (slash = strchr(slash + 1, '/'));) {
-        *slash = '\0';
-        mkdir(path, 0700);
-        *slash = '/';
-    }
+    cr_assert(folder_make(dirname(strdupa(path))));
     FILE *file = fopen(path, "we");
     cr_assert(file);
     fputs(text, file);
@@ -32,14 +28,9 @@ static void make_root(void)
     put("proc/meminfo", "MemTotal:   8000 kB\nMemFree:   100 kB\nMemAvailable:   6000 kB\n");
 }
 
-static int remove_entry(const char *path, const struct stat *info, int kind, struct FTW *walk)
-{
-    return remove(path);
-}
-
 static void remove_root(void)
 {
-    nftw(root, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
+    remove_tree(root);
 }
 
 TestSuite(host, .init = make_root, .fini = remove_root);

@@ -1,3 +1,4 @@
+/* Labels and totals of the user's chunks. */
 #include "tests/mem/helpers.h"
 
 TestSuite(ledger, .timeout = 120);

@@ -1,3 +1,4 @@
+/* The pool without a session: growth, limits, errors, and its end. */
 #include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>

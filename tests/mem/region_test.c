@@ -1,3 +1,4 @@
+/* How a region is made, and how that fails. */
 #include "mem/region.h"
 
 #include <errno.h>

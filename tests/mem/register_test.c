@@ -1,3 +1,4 @@
+/* Pinning through a registrar, and the user's registered ranges. */
 #include <sys/mman.h>
 #include <unistd.h>
 

@@ -6,6 +6,7 @@
 
 #include "mem/host.h"
 #include "tests/mem/dumps.h"
+#include "tests/support/steady.h"
 
 JOB(pool_settings, a_fraction_is_of_this_ranks_part, .ranks = 2, .up_to = 3, .joins_itself = true)
 {
@@ -31,7 +32,8 @@ JOB(pool_settings, a_preallocated_fraction_is_there_at_the_start, .ranks = 2,
     .settings = "VERBENA_POOL_FRACTION=0.00001 VERBENA_POOL_PREALLOCATE=1")
 {
     size_t expected = host_memory_read(NULL).total / 200000;
-    CHECK(pool_bytes_of(comm) + 1 >= expected && pool_bytes_of(comm) <= expected + 256);
+    CHECK(counters_of(comm).pool_bytes + 1 >= expected &&
+          counters_of(comm).pool_bytes <= expected + 256);
 }
 
 JOB(pool_settings, the_limit_wins_and_a_preallocated_one_stays, .ranks = 2,
@@ -39,17 +41,17 @@ JOB(pool_settings, the_limit_wins_and_a_preallocated_one_stays, .ranks = 2,
                 "VERBENA_POOL_RETAINED_BYTES=1M")
 {
     void *ptr;
-    CHECK_EQ(pool_bytes_of(comm), 7 * MIB);
+    CHECK_EQ(counters_of(comm).pool_bytes, 7 * MIB);
     CHECK_EQ(take_dump(comm)->n_chunk, 1);
     MUST(vb_free(comm, named(comm, 7 * MIB, NULL)));
     MUST_FAIL(VB_ERR_NOMEM, vb_alloc(comm, 8 * MIB, &ptr), "limit 7 MiB");
-    CHECK_EQ(pool_bytes_of(comm), 7 * MIB);
+    CHECK_EQ(counters_of(comm).pool_bytes, 7 * MIB);
 }
 
 JOB(pool_settings, preallocation_needs_a_limit, .ranks = 1,
     .settings = "VERBENA_POOL_PREALLOCATE=1")
 {
-    CHECK_EQ(pool_bytes_of(comm), 0);
+    CHECK_EQ(counters_of(comm).pool_bytes, 0);
     CHECK_SAYS(job_stderr(), "VERBENA_POOL_PREALLOCATE needs");
     named(comm, 1, NULL);
 }
@@ -80,15 +82,15 @@ JOB(pool_settings, idle_regions_beyond_the_retained_bytes_go, .ranks = 2,
     void *large = named(comm, 8 * MIB, NULL);
     MUST(vb_allreduce(comm, large, large, MIB, VB_U8, VB_MAX, NULL, NULL));
     MUST(vb_free(comm, small));
-    CHECK_EQ(pool_bytes_of(comm), 14 * MIB);
+    CHECK_EQ(counters_of(comm).pool_bytes, 14 * MIB);
     MUST(vb_free(comm, large));
-    CHECK_EQ(pool_bytes_of(comm), (rank ? 14 : 6) * MIB);
+    CHECK_EQ(counters_of(comm).pool_bytes, (rank ? 14 : 6) * MIB);
     MUST(vb_free(comm, middle));
-    CHECK_EQ(pool_bytes_of(comm), (rank ? 14 : 4) * MIB);
+    CHECK_EQ(counters_of(comm).pool_bytes, (rank ? 14 : 4) * MIB);
 
     for (int round = 0; round < 3; round++) {
         large = named(comm, 8 * MIB, NULL);
-        CHECK_EQ(pool_bytes_of(comm), (rank ? 14 : 12) * MIB);
+        CHECK_EQ(counters_of(comm).pool_bytes, (rank ? 14 : 12) * MIB);
         MUST(vb_allreduce(comm, large, large, MIB, VB_U8, VB_MAX, NULL, NULL));
         MUST(vb_free(comm, large));
     }

@@ -1,3 +1,4 @@
+/* The pool under calls from several threads. */
 #include <pthread.h>
 
 #include "tests/mem/helpers.h"

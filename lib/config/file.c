@@ -1,5 +1,6 @@
 #include "config/file.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -15,10 +16,14 @@ static vb_status read_whole(const char *path, int fd, size_t size, char **data, 
     char *buffer = heap_calloc(size + 1, 1);
     if (!buffer)
         return VB_ERR_NOMEM;
-    ssize_t length = read(fd, buffer, size);
-    if (length < 0) {
-        free(buffer);
-        return FAIL(VB_ERR_SYSTEM, "cannot read %s: %m", path);
+    /* A network file system may give less than was asked for. */
+    size_t length = 0;
+    for (ssize_t got; (got = TEMP_FAILURE_RETRY(read(fd, buffer + length, size - length)));
+         length += got) {
+        if (got < 0) {
+            free(buffer);
+            return FAIL(VB_ERR_SYSTEM, "cannot read %s: %m", path);
+        }
     }
     *data = buffer;
     *bytes = length;

@@ -1,0 +1,1 @@
+$(BUILD)/tests/config: OWN_LIBS := -Wl,--wrap=read

@@ -116,6 +116,9 @@ static vb_status check_combinations(const struct settings *settings)
     if (settings->deterministic && settings->bf16_wire)
         return FAIL(VB_ERR_INVALID, "VERBENA_BF16_WIRE makes the bits depend on placement, which "
                                     "VERBENA_DETERMINISTIC forbids; unset one of them");
+    if (settings->etcd_key[0] && !settings->etcd_cert[0])
+        return FAIL(VB_ERR_INVALID,
+                    "VERBENA_ETCD_KEY is set, but VERBENA_ETCD_CERT is not; set both, or neither");
     return VB_OK;
 }
 

@@ -102,6 +102,12 @@ Test(settings, deterministic_mode_needs_an_ordered_algorithm)
     cr_expect_eq(LOAD("VERBENA_DETERMINISTIC=1", "VERBENA_ALGO=local").algo, VB_ALGO_LOCAL);
 }
 
+Test(settings, a_key_for_etcd_needs_its_certificate)
+{
+    EXPECT_REFUSAL("VERBENA_ETCD_CERT is not", "VERBENA_ETCD_KEY=key.pem");
+    cr_expect(LOAD("VERBENA_ETCD_KEY=key.pem", "VERBENA_ETCD_CERT=cert.pem").etcd_tls);
+}
+
 Test(settings, shared_ones_are_described_in_one_spelling)
 {
     struct settings settings = LOAD("VERBENA_ALGO=DIRECT", "VERBENA_DETERMINISTIC=yes",

@@ -145,12 +145,28 @@ static vb_status read_message(struct document *document, struct node *message, j
 
 /* NOLINTEND(misc-no-recursion) */
 
-static vb_status refuse_syntax(struct document *document, const json_error_t *error)
+/* For two habits from other formats. jansson stops right after the token that it refuses. */
+static const char *advice_on(struct span passed)
+{
+    if (!passed.length)
+        return "";
+    char last = span_end(passed)[-1];
+    struct span before = span_between(passed.start, span_end(passed) - 1);
+    if (last == '/' || last == '#')
+        return "; JSON has no comments";
+    if ((last == '}' || last == ']') && before.length && span_end(before)[-1] == ',')
+        return "; remove the comma before it";
+    return "";
+}
+
+static vb_status refuse_syntax(struct document *document, const char *text,
+                               const json_error_t *error)
 {
     document->line = MAX(error->line, 0);
     if (json_error_code(error) == json_error_stack_overflow)
         return document_check_depth(DOCUMENT_DEPTH_MAX + 1);
-    return FAIL(VB_ERR_INVALID, "it is not valid JSON: %s", span_show(span_of(error->text)).text);
+    return FAIL(VB_ERR_INVALID, "it is not valid JSON: %s%s", span_show(span_of(error->text)).text,
+                advice_on(span_between(text, text + error->position)));
 }
 
 vb_status document_read_json(struct document *document, const char *text, size_t bytes)
@@ -162,7 +178,7 @@ vb_status document_read_json(struct document *document, const char *text, size_t
     if (!root && json_error_code(&error) == json_error_numeric_overflow)
         root = json_loadb(text, bytes, flags | JSON_DECODE_INT_AS_REAL, &error);
     if (!root)
-        return refuse_syntax(document, &error);
+        return refuse_syntax(document, text, &error);
     vb_status status = check_depth(root, 1);
     if (status == VB_OK)
         status = json_is_object(root) ? read_message(document, document->root, root)

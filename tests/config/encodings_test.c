@@ -95,6 +95,10 @@ Test(encodings, json_in_all_its_spellings)
     REFUSED(JOB, JSON, "{\"minReplicas\": 1, \"min_replicas\": 2}", "both spellings");
     REFUSED(JOB, JSON, "{\"workers\": 1,\n\"workers\": 2}",
             "data:2: it is not valid JSON: duplicate");
+    REFUSED(JOB, JSON, "{\"workers\": 1,\r\n}", "near '}'; remove the comma before it");
+    REFUSED(JOB, JSON, "{\"x\": [1, ]}", "near ']'; remove the comma before it");
+    REFUSED(JOB, JSON, "// four\n{\"workers\": 4}", "JSON has no comments");
+    REFUSED(JOB, JSON, "{\"workers\": 4 # four\n}", "JSON has no comments");
     REFUSED(JOB, JSON, "[]", "must be a JSON object");
     REFUSED(PROTO, JSON, "{\"clusterDef\": {\"job\": {}}}", "cluster_def.job must be a list");
     REFUSED(PROTO, JSON, "{\"gpuOptions\": {\"perProcessGpuMemoryFraction\": \"NaN\"}}",

@@ -44,7 +44,7 @@ const struct setting setting_table[] = {
     {"VERBENA_JOB", FIELD(job_file), SETTING_TEXT,
      .meaning = "A file with Flyte's ElasticConfig, or one of its PyTorch tasks."},
     {"VERBENA_JOB_TYPE", CHOICE(job_type, JOB_AUTO, job_type_names), .aliases = job_type_aliases,
-     .meaning = "Which of those three messages it is. The message's full name works too."},
+     .meaning = "Which message VERBENA_JOB holds. The message's full name works too."},
     {"VERBENA_CONFIG", FIELD(config_file), SETTING_TEXT,
      .meaning = "A file with TensorFlow's ConfigProto."},
     {"VERBENA_RUN_OPTIONS", FIELD(run_options_file), SETTING_TEXT,
@@ -61,7 +61,8 @@ const struct setting setting_table[] = {
     {"VERBENA_MIN_REPLICAS", INTEGER(min_replicas, 0, 0, WORLD_SIZE_MAX),
      .meaning = "The fewest nodes that an elastic job runs with. 0: unset."},
     {"VERBENA_MAX_REPLICAS", INTEGER(max_replicas, 0, 0, WORLD_SIZE_MAX),
-     .meaning = "The most nodes that it takes. 0: unset. If only one bound is set, the other is "
+     .meaning = "The most nodes that an elastic job takes. 0: unset. If only one bound is set, the "
+                "other is "
                 "the size that the job was started with, or else the same."},
     {"VERBENA_NPROC_PER_NODE", INTEGER(nproc_per_node, 0, 0, WORLD_SIZE_MAX),
      .meaning = "The ranks on each node. 0: unset, which counts as 1."},
@@ -77,11 +78,12 @@ const struct setting setting_table[] = {
     {"VERBENA_ETCD_CERT", FIELD(etcd_cert), SETTING_TEXT,
      .meaning = "A file with the certificate to show to etcd."},
     {"VERBENA_ETCD_KEY", FIELD(etcd_key), SETTING_TEXT,
-     .meaning = "A file with that certificate's key."},
+     .meaning = "A file with the key of VERBENA_ETCD_CERT."},
     {"VERBENA_VITALS", FIELD(vitals), SETTING_TEXT,
-     .meaning = "Set by `verbena run`: the file in which a rank tells its launcher how it stands."},
+     .meaning =
+         "Private to `verbena run`: the file in which a rank tells its launcher how it stands."},
     {"VERBENA_PREDECESSOR", FIELD(predecessor), SETTING_TEXT,
-     .meaning = "Set by `verbena run`: that file of the rank which this one replaces."},
+     .meaning = "Private to `verbena run`: the VERBENA_VITALS of the rank that this one replaces."},
 
     {"VERBENA_TRANSPORT", SET(transports, transport_names),
      .meaning = "The transports to use, with no fallback; verbs alone uses the NIC inside a host "
@@ -124,7 +126,8 @@ const struct setting setting_table[] = {
     {"VERBENA_POLL_ACTIVE_US", INTEGER(poll_active_us, 0, 0, INT32_MAX),
      .meaning = "The background thread's pause between polls while Work is pending. 0: none."},
     {"VERBENA_POLL_INACTIVE_MS", INTEGER(poll_inactive_ms, 0, 0, INT32_MAX),
-     .meaning = "Its longest sleep while none is. 0: it sleeps until it is woken."},
+     .meaning = "The background thread's longest sleep while no Work is pending. 0: it sleeps "
+                "until it is woken."},
     {"VERBENA_PROGRESS_CPU", INTEGER(progress_cpu, -1, -1, 8191),
      .meaning = "The CPU of the background thread. -1: wherever the rank may run."},
 
@@ -134,17 +137,18 @@ const struct setting setting_table[] = {
      .meaning = "The pool's limit as a share of this rank's part of the host's or the cgroup's "
                 "memory. 0: unset. VERBENA_POOL_LIMIT wins."},
     {"VERBENA_POOL_PREALLOCATE", SWITCH(pool_preallocate, 0),
-     .meaning = "Register the pool's whole limit at the start."},
+     .meaning = "Take the pool's whole limit in vb_init. It needs a limit or a fraction."},
     {"VERBENA_POOL_RETAINED_BYTES", SIZE(pool_retained_bytes, 0, 0, INT64_C(1) << 50),
-     .meaning = "How much of wholly free regions stays registered before garbage collection "
-                "releases any."},
+     .meaning = "A free releases wholly free regions until they add up to no more than this. 0: "
+                "they stay until an allocation needs the room."},
     {"VERBENA_POOL_TIMESTAMPS", SWITCH(pool_timestamps, 0),
      .meaning =
          "A chunk freed while earlier Work is in flight is not reused until that Work ends."},
     {"VERBENA_POOL_FRAGMENTATION_FRACTION", FIELD(pool_fragmentation_fraction), SETTING_FRACTION,
-     .meaning = "A chunk is split if the rest would reach this share of the limit. 0: 128 MiB."},
+     .meaning = "A free chunk is split if the rest would reach this share of the pool's limit. 0: "
+                "128 MiB."},
     {"VERBENA_POOL_WAIT_MS", INTEGER(pool_wait_ms, 10000, 0, FOREVER_MS),
-     .meaning = "How long an allocation from a full pool waits for a free."},
+     .meaning = "How long an allocation from a full pool waits for a free. 0: it fails at once."},
     {"VERBENA_REPORT_ALLOCATIONS", SWITCH(report_allocations, 0),
      .meaning = "The error of a full pool lists the largest live chunks."},
     {"VERBENA_MEMORY_DUMP", FIELD(memory_dump), SETTING_TEXT,
@@ -153,14 +157,16 @@ const struct setting setting_table[] = {
     {"VERBENA_HUGE_PAGES", SWITCH(huge_pages, 1),
      .meaning = "Put the pool on huge pages where the host offers them."},
     {"VERBENA_KERNELS", FIELD(kernels), SETTING_TEXT,
-     .meaning = "The set of reduction kernels. Unset: the best that the CPU has."},
+     .meaning = "The set of reduction kernels: avx512, avx2, neon or portable. Unset: the best "
+                "that the CPU has."},
 
     {"VERBENA_IB_HCA", FIELD(ib_hca), SETTING_FILTER,
      .meaning = "The RDMA devices and ports to choose from."},
     {"VERBENA_IB_GID_INDEX", INTEGER(ib_gid_index, -1, -1, UINT8_MAX),
      .meaning = "The entry of the port's GID table. -1: chosen from the table."},
-    {"VERBENA_IB_TC", INTEGER(ib_tc, 0, 0, UINT8_MAX), .meaning = "The traffic class."},
-    {"VERBENA_IB_SL", INTEGER(ib_sl, 0, 0, 15), .meaning = "The service level."},
+    {"VERBENA_IB_TC", INTEGER(ib_tc, 0, 0, UINT8_MAX),
+     .meaning = "The traffic class of RDMA packets."},
+    {"VERBENA_IB_SL", INTEGER(ib_sl, 0, 0, 15), .meaning = "The service level of RDMA packets."},
     {"VERBENA_IB_TIMEOUT", INTEGER(ib_timeout, 20, 0, 31),
      .meaning = "The NIC resends after 4.096 microseconds times 2 to this power. 0: never."},
     {"VERBENA_IB_RETRY_CNT", INTEGER(ib_retry_count, 7, 0, 7),

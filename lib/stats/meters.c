@@ -57,7 +57,7 @@ static void read_ports(struct meters *meters, char *text, size_t capacity)
         uint64_t before = meters->readings[i];
         meters->readings[i] = read_counter(paths[i], before);
         rise += MAX(meters->readings[i], before) - before;
-        if (paths[i + 1] && compare_names(&paths[i], &paths[i + 1]) == 0)
+        if (i + 1 < meters->files.gl_pathc && compare_names(&paths[i], &paths[i + 1]) == 0)
             continue;
         const char *name = basename(paths[i]);
         if (rise && strlen(text) + strlen(name) + sizeof ", nic.=" + DIGITS_MAX <= capacity)

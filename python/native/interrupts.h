@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include <c10/util/FunctionRef.h>
+#include <c10/util/ScopeExit.h>
 #include <pybind11/pybind11.h>
 
 namespace verbena
@@ -15,30 +16,6 @@ namespace verbena
 
 using Clock = std::chrono::steady_clock;
 using std::chrono::milliseconds;
-
-/* Calls `ends_within` without the GIL until it gives true, and runs Python's signal handlers in
- * between, which may throw. False if the deadline comes first. */
-inline bool wait_in_slices(c10::function_ref<bool(milliseconds)> ends_within,
-                           Clock::time_point deadline = Clock::time_point::max())
-{
-    constexpr milliseconds slice(50);
-    std::optional<pybind11::gil_scoped_release> released;
-    if (PyGILState_Check())
-        released.emplace();
-    for (;;) {
-        if (ends_within(std::min(slice, std::chrono::ceil<milliseconds>(deadline - Clock::now()))))
-            return true;
-        if (Clock::now() >= deadline)
-            return false;
-        /* Only the main thread has handlers, and at exit Python kills others that ask for the GIL.
-         */
-        if (gettid() == getpid()) {
-            pybind11::gil_scoped_acquire gil;
-            if (PyErr_CheckSignals())
-                throw pybind11::error_already_set();
-        }
-    }
-}
 
 /* Stands for a wait that cannot be cut into slices: the library's blocking call, or PyTorch's wait
  * for a future. If SIGINT comes during one, a mark goes down a pipe to _interrupts.py, which ends
@@ -74,8 +51,11 @@ class DeafWait
     static void forget_parent()
     {
         pipe = -1;
-        waits = 0;
+        waits = hearing_waits = 0;
     }
+
+    /* The main thread's calls of wait_in_slices. While it is in one, Ctrl-C needs no abort. */
+    static inline std::atomic<int> hearing_waits;
 
   private:
     using Handler = void (*)(int);
@@ -84,7 +64,7 @@ class DeafWait
     {
         int saved = errno;
         uint64_t mark = ended;
-        if (waits > 0)
+        if (waits > 0 && hearing_waits == 0)
             std::ignore = write(pipe, &mark, sizeof mark);
         errno = saved;
         python_handler.load()(number);
@@ -110,5 +90,31 @@ class DeafWait
     static inline std::atomic<int> pipe = -1, waits;
     static inline std::atomic<uint64_t> ended;
 };
+
+/* Calls `ends_within` without the GIL until it gives true, and runs Python's signal handlers in
+ * between, which may throw. False if the deadline comes first. */
+inline bool wait_in_slices(c10::function_ref<bool(milliseconds)> ends_within,
+                           Clock::time_point deadline = Clock::time_point::max())
+{
+    constexpr milliseconds slice(50);
+    /* Only the main thread has handlers, and at exit Python kills others that ask for the GIL. */
+    bool hears = gettid() == getpid();
+    DeafWait::hearing_waits += hears;
+    auto leave = c10::make_scope_exit([hears] { DeafWait::hearing_waits -= hears; });
+    std::optional<pybind11::gil_scoped_release> released;
+    if (PyGILState_Check())
+        released.emplace();
+    for (;;) {
+        if (ends_within(std::min(slice, std::chrono::ceil<milliseconds>(deadline - Clock::now()))))
+            return true;
+        if (Clock::now() >= deadline)
+            return false;
+        if (hears) {
+            pybind11::gil_scoped_acquire gil;
+            if (PyErr_CheckSignals())
+                throw pybind11::error_already_set();
+        }
+    }
+}
 
 } // namespace verbena

@@ -11,6 +11,8 @@ import torch.distributed as dist
 import verbena.torch
 from torch.nn.parallel import DistributedDataParallel
 
+PAST_THE_GRACE = 2 * verbena.torch._interrupts._GRACE_SECONDS
+
 
 @pytest.fixture(autouse=True)
 def default_handler():
@@ -76,9 +78,11 @@ def test_ctrl_c_ends_a_wait_and_the_work_goes_on(fresh_rank, meet, once_blocked)
     tensor = torch.ones(1)
     if fresh_rank == 0:
         work = dist.all_reduce(tensor, async_op=True)
+        work.get_future()  # while one is pending, a Ctrl-C that is not heard aborts the job
         with pytest.raises(KeyboardInterrupt):
             once_blocked(press_ctrl_c)
             work.wait()
+        time.sleep(PAST_THE_GRACE)
     meet()
     (work if fresh_rank == 0 else dist.all_reduce(tensor, async_op=True)).wait()
     assert tensor.item() == 3
@@ -101,7 +105,7 @@ def test_ctrl_c_aborts_a_wait_that_python_cannot_leave(fresh_rank, meet, once_bl
 def test_a_programs_own_handler_gets_the_first_ctrl_c(fresh_rank, meet, once_blocked):
     def press_and_outwait_the_grace():
         press_ctrl_c()
-        time.sleep(0.5)
+        time.sleep(PAST_THE_GRACE)
         meet()
 
     presses, tensor = [], torch.ones(1)

@@ -10,7 +10,7 @@ namespace verbena
 {
 
 /* A tensor whose elements do not lie in order travels as a copy. That includes dense ones such as
- * a transpose, since another rank's strides may differ. */
+ * a transpose, since another rank's strides may differ, and lazily conjugated or negated ones. */
 class Buffers
 {
   public:
@@ -31,8 +31,8 @@ class Buffers
         at::Tensor copy = at::empty(tensor.sizes(), tensor.options());
         if (use != WRITE)
             copy.copy_(tensor);
-        if (use != READ)
-            copies.emplace_back(tensor, copy);
+        if (use != READ) /* an alias, since the caller may give the tensor another storage */
+            copies.emplace_back(tensor.alias(), copy);
         return hold(copy, use);
     }
 

@@ -4,6 +4,7 @@
 #include <torch/csrc/utils/pybind.h>
 
 #include "backend.h"
+#include "lazy_views.h"
 #include "store.h"
 
 namespace verbena
@@ -35,16 +36,13 @@ py::dict counters(Job &job)
     all.size = sizeof all;
     on_world(job, [&](vb_comm *comm) { return vb_get_counters(comm, &all); });
     py::dict named;
-#define COUNTER(name)                                                                              \
-    {                                                                                              \
-#name, all.name                                                                            \
-    }
-    for (auto [name, value] : std::initializer_list<std::pair<const char *, uint64_t>>{
-             COUNTER(operations), COUNTER(batches), COUNTER(shm_bytes), COUNTER(verbs_bytes),
-             COUNTER(tcp_bytes), COUNTER(staged_bytes), COUNTER(registrations),
-             COUNTER(heap_allocations), COUNTER(work_requests), COUNTER(doorbells),
-             COUNTER(completions), COUNTER(sleeps), COUNTER(links), COUNTER(pool_bytes),
-             COUNTER(pool_bytes_in_use), COUNTER(scratch_bytes)})
+#define COUNTER(name) std::pair(#name, all.name)
+    for (auto [name, value] :
+         {COUNTER(operations), COUNTER(batches), COUNTER(shm_bytes), COUNTER(verbs_bytes),
+          COUNTER(tcp_bytes), COUNTER(staged_bytes), COUNTER(registrations),
+          COUNTER(heap_allocations), COUNTER(work_requests), COUNTER(doorbells),
+          COUNTER(completions), COUNTER(sleeps), COUNTER(links), COUNTER(pool_bytes),
+          COUNTER(pool_bytes_in_use), COUNTER(scratch_bytes)})
         named[name] = value;
 #undef COUNTER
     return named;
@@ -123,6 +121,7 @@ PYBIND11_MODULE(_native, module)
     });
     module.attr("BUILT_FOR_TORCH") = BUILT_FOR_TORCH;
     bind_job(module);
+    module.def("receive_lazy_views", LazyViewKernel::install);
     module.def("is_in_pool", is_in_pool);
     module.def("drain_completions", [] { Completions::get().drain(); });
     module.def("report_interrupts_to", DeafWait::report_to);

@@ -59,6 +59,8 @@ class Work final : public c10d::Work
     std::vector<at::Tensor> result() override
     {
         REQUIRE(isCompleted(), "the Work has no result yet: wait() for it first");
+        if (std::exception_ptr error = exception())
+            std::rethrow_exception(error);
         return outputs;
     }
 

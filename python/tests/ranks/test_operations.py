@@ -43,6 +43,8 @@ class Tensors:
             return values.clone()
         if self.layout == "transposed":
             return values.t().contiguous().t()
+        if self.layout == "negated":
+            return torch._neg_view(-values)
         frame = torch.full((*values.shape, 2), GUARD).to(self.dtype)
         self.guards.append(frame[..., 1])
         return frame[..., 0].copy_(values)
@@ -57,7 +59,7 @@ class Tensors:
 CASES = [(dtype, "contiguous", 5) for dtype in [*FLOATS, *INTEGERS, torch.bool, torch.complex64]]
 CASES += [(dtype, "strided", 5) for dtype in (torch.float16, torch.bool, torch.complex128)]
 CASES += [(torch.float32, "transposed", 5), (torch.float32, "contiguous", 0)]
-CASES += [(torch.float32, "strided", 40_000)]
+CASES += [(torch.float32, "negated", 5), (torch.float32, "strided", 40_000)]
 
 
 @pytest.fixture(params=[False, True], ids=["blocking", "async"])
@@ -245,9 +247,23 @@ def test_other_types_move_but_do_not_reduce(rank, dtype):
         dist.all_reduce(output)
 
 
-def test_lazy_conjugates_and_expanded_inputs(rank):
-    dist.reduce(tensor := torch.tensor([1 + 2j]).conj() if rank else torch.tensor([1j]), 0)
-    assert tensor.item() == (1 - 2j if rank else 2 - 3j)
+def test_lazy_conjugates(rank, run):
+    for root in (0, 1):
+        tensor = torch.tensor([1 + 2j]).conj() if rank else torch.tensor([1j])
+        own = tensor.item()
+        run(dist.reduce, tensor, root)
+        assert tensor.item() == (2 - 3j if rank == root else own)
+    run(dist.all_reduce, (tensor := torch.tensor([1 + 2j])).conj().imag)
+    assert tensor.item() == 1 + 6j
+
+
+def test_other_backends_still_get_lazy_inputs_resolved(rank, gloo):
+    source = torch.tensor([1j * rank]).conj().imag
+    dist.all_gather_single(output := torch.empty(SIZE), source, gloo)
+    assert output.tolist() == [0, -1, -2]
+
+
+def test_expanded_inputs(rank):
     dist.all_gather_single(output := torch.empty(2 * SIZE), torch.tensor([1.0 * rank]).expand(2))
     assert output.tolist() == [0, 0, 1, 1, 2, 2]
 
@@ -333,7 +349,9 @@ def test_a_message_that_does_not_fit_fails_only_its_receive(rank):
     if rank == 1:
         tensor = torch.arange(4.0)[::2]
         with pytest.raises(dist.DistBackendError, match="VB_ERR_MISMATCH"):
-            dist.recv(tensor, 0)
+            (work := dist.irecv(tensor, 0)).wait()
+        with pytest.raises(dist.DistBackendError, match="VB_ERR_MISMATCH"):
+            work.result()
         dist.recv(tensor, 0)
         assert tensor.tolist() == [1, 2]
     dist.barrier()

@@ -56,6 +56,15 @@ def test_a_tensor_lives_until_its_work_ends_and_no_longer(rank, meet):
         time.sleep(0.001)
 
 
+@pytest.mark.parametrize("stride", [1, 2])
+def test_the_result_goes_to_the_memory_that_the_call_named(rank, stride):
+    memory = torch.ones(2 * stride)
+    work = dist.all_reduce(tensor := memory[::stride], async_op=True)
+    tensor.data = torch.zeros(2)
+    work.wait()
+    assert memory[::stride].tolist() == [3, 3] and tensor.tolist() == [0, 0]
+
+
 @pytest.mark.parametrize("count", [1, 1 << 20])
 def test_other_threads_run_during_a_wait(rank, meet, once_blocked, count):
     tensor = torch.ones(count)

@@ -37,6 +37,8 @@ if _native.BUILT_FOR_TORCH != str(torch.__version__):
         "--no-cache-dir --no-build-isolation"
     )
 
+_native.receive_lazy_views()
+
 # Otherwise DDP never asks the backend for its buckets' memory.
 os.environ.setdefault("DDP_DISABLE_COMM_MEM", "0")
 

@@ -15,7 +15,7 @@ JOB(buffers, count_0_takes_null_in_every_operation, .ranks = 1, .up_to = 3, .net
     static const size_t none[JOB_RANKS_MAX];
     static const void *const ins[JOB_RANKS_MAX];
     static void *const outs[JOB_RANKS_MAX];
-    for (vb_algo algo = 0; algo < ALGORITHM_COUNT; algo++) {
+    for (vb_algo algo = 0; algo < ALGO_COUNT; algo++) {
         vb_opts opts = VB_OPTS_INIT;
         opts.algo = algo;
         int root = (int)algo % size;
@@ -48,11 +48,11 @@ JOB(buffers, count_0_takes_null_in_every_operation, .ranks = 1, .up_to = 3, .net
 JOB(buffers, fewer_elements_than_ranks, .ranks = 1, .up_to = 9, .networks = ON_SHM | ON_SHM_AND_TCP)
 {
     static const enum form forms[] = {FORM_ALLREDUCE, FORM_REDUCE, FORM_BROADCAST};
-    for (int i = 0; i < 3 * ALGORITHM_COUNT * size; i++)
+    for (int i = 0; i < 3 * ALGO_COUNT * size; i++)
         trial_pass(comm, (struct trial){.seed = i,
                                         .form = forms[i % 3],
-                                        .algo = i % ALGORITHM_COUNT,
-                                        .count = i / (3 * ALGORITHM_COUNT),
+                                        .algo = i % ALGO_COUNT,
+                                        .count = i / (3 * ALGO_COUNT),
                                         .dtype = i % 2 ? VB_BF16 : VB_I64,
                                         .root = i / 2 % size});
 }
@@ -60,7 +60,7 @@ JOB(buffers, fewer_elements_than_ranks, .ranks = 1, .up_to = 9, .networks = ON_S
 JOB(buffers, allgather_from_its_own_block, .ranks = 4, .networks = ON_EACH)
 {
     int32_t all[4][3];
-    for (vb_algo algo = 0; algo < ALGORITHM_COUNT; algo++) {
+    for (vb_algo algo = 0; algo < ALGO_COUNT; algo++) {
         vb_opts opts = VB_OPTS_INIT;
         opts.algo = algo;
         memset(all, 0, sizeof all);

@@ -19,7 +19,7 @@ static void check_sum(vb_comm *comm, char *data, size_t bytes, int round)
 
 JOB(memory, a_steady_allreduce_copies_registers_and_allocates_nothing, .ranks = 2, .up_to = 5)
 {
-    for (vb_algo algo = 0; algo < ALGORITHM_COUNT; algo++) {
+    for (vb_algo algo = 0; algo < ALGO_COUNT; algo++) {
         /* In place, doubling sends the whole buffer that it overwrites, so it has to copy. */
         if (algo == VB_ALGO_DOUBLING)
             continue;

@@ -35,14 +35,14 @@ static void same_bits(vb_comm *comm, int rank, int size)
 {
     static const size_t counts[] = {5, 300, 20011};
     static const vb_op ops[] = {VB_SUM, VB_AVG, VB_PROD, VB_PREMUL_SUM};
-    for (int i = 0; i < ALGORITHM_COUNT * 3 * 4; i++) {
-        vb_opts opts = with_algo(i % ALGORITHM_COUNT);
+    for (int i = 0; i < ALGO_COUNT * 3 * 4; i++) {
+        vb_opts opts = with_algo(i % ALGO_COUNT);
         opts.premul_factor = 1 / (rank + 3.0);
         size_t count = counts[i % 3];
         vb_dtype dtype = floats[i % 4];
         vb_op op = ops[(i / 4 + size) % 4];
-        check_context("%zu %s, %s, %s", count, type_labels[dtype], reduction_labels[op],
-                      algorithm_labels[opts.algo]);
+        check_context("%zu %s, %s, %s", count, dtype_names[dtype], op_names[op],
+                      algo_names[opts.algo]);
 
         size_t bytes = count * vb_dtype_size(dtype);
         struct buffer in = buffer_create(comm, (rank + i / 5) % MEMORY_KINDS, bytes, rank % 3);
@@ -104,7 +104,7 @@ JOB(deterministic, refuses_an_algorithm_of_another_order, .ranks = 3, .settings 
         vb_opts opts = with_algo(others[i]);
         MUST_FAIL(VB_ERR_INVALID,
                   vb_allreduce(comm, &value, &value, 1, VB_F32, VB_SUM, &opts, NULL),
-                  algorithm_labels[others[i]]);
+                  algo_names[others[i]]);
     }
     MUST(vb_allreduce(comm, &value, &value, 1, VB_F32, VB_SUM, NULL, NULL));
     CHECK(value == 3);
@@ -125,9 +125,9 @@ static void check_reduction(vb_comm *comm, vb_dtype dtype, vb_op op, double mine
         ins[peer] = (char *)in + peer * COUNT * vb_dtype_size(dtype);
     }
 
-    for (vb_algo algo = 0; algo < ALGORITHM_COUNT; algo++) {
-        check_context("%s of %g as %s, %s", reduction_labels[op], mine, type_labels[dtype],
-                      algorithm_labels[algo]);
+    for (vb_algo algo = 0; algo < ALGO_COUNT; algo++) {
+        check_context("%s of %g as %s, %s", op_names[op], mine, dtype_names[dtype],
+                      algo_names[algo]);
         vb_opts opts = with_algo(algo);
         int root = (int)algo % size;
         memset(out, BUFFER_FILL, sizeof out);
@@ -207,12 +207,12 @@ JOB(values, bool_sum_is_or_and_prod_is_and, .ranks = 3, .networks = ON_EACH)
 JOB(values, a_reduction_that_the_type_lacks_is_an_error, .ranks = 2)
 {
     element data[3] = {0};
-    for (vb_dtype dtype = 0; dtype < TYPE_COUNT; dtype++) {
-        for (vb_op op = 0; op < REDUCTION_COUNT; op++) {
+    for (vb_dtype dtype = 0; dtype < DTYPE_COUNT; dtype++) {
+        for (vb_op op = 0; op < OP_COUNT; op++) {
             if (type_takes(dtype, op))
                 continue;
             MUST_FAIL(VB_ERR_INVALID, vb_allreduce(comm, data, data, 1, dtype, op, NULL, NULL),
-                      reduction_labels[op]);
+                      op_names[op]);
             MUST_GIVE(VB_ERR_INVALID, vb_reduce(comm, data, data, 1, dtype, op, 0, NULL, NULL));
             MUST_GIVE(VB_ERR_INVALID,
                       vb_reduce_scatter(comm, data, data + 2, 1, dtype, op, NULL, NULL));

@@ -66,7 +66,7 @@ JOB(subgroups, run_at_the_same_time, .ranks = 6, .networks = ON_EACH)
                                   .form = (round + group) % 2 ? FORM_ALLREDUCE : FORM_ALLTOALL,
                                   .count = (size_t)3 << round % 16,
                                   .dtype = VB_F32,
-                                  .algo = round % ALGORITHM_COUNT};
+                                  .algo = round % ALGO_COUNT};
             runs[i] = trial_start(groups[group], &trial, false);
         }
         for (int i = 3; i >= 0; i--)

@@ -5,13 +5,6 @@
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "an element is copied from its low end");
 
-const char *const type_labels[] = {"i8",  "u8",  "i16",  "i32", "u32", "i64",
-                                   "u64", "f16", "bf16", "f32", "f64", "bool"};
-const char *const reduction_labels[] = {"sum",  "avg", "prod", "min",       "max",
-                                        "band", "bor", "bxor", "premul_sum"};
-const char *const algorithm_labels[] = {"auto",   "ring",  "tree",        "doubling",
-                                        "direct", "local", "hierarchical"};
-
 bool type_is_float(vb_dtype dtype)
 {
     return dtype == VB_F16 || dtype == VB_BF16 || dtype == VB_F32 || dtype == VB_F64;

@@ -3,15 +3,8 @@
 
 #include <stdbool.h>
 
+#include "base/names.h"
 #include "verbena.h"
-
-#define TYPE_COUNT (VB_BOOL + 1)
-#define REDUCTION_COUNT (VB_PREMUL_SUM + 1)
-#define ALGORITHM_COUNT (VB_ALGO_HIERARCHICAL + 1)
-
-extern const char *const type_labels[TYPE_COUNT];
-extern const char *const reduction_labels[REDUCTION_COUNT];
-extern const char *const algorithm_labels[ALGORITHM_COUNT];
 
 /* An element's bits, in the low end. */
 typedef uint64_t element;

@@ -4,7 +4,6 @@
  * checks nothing in a bare fork of such a process. */
 #include "tests/support/job.h"
 
-#include <netinet/in.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -15,6 +14,7 @@
 #include <unistd.h>
 
 #include "tests/support/board.h"
+#include "tests/support/port.h"
 
 #define VARIABLES_MAX 512
 #define GRACE_MS 300 /* after a rank fails, for the others to say what they saw */
@@ -81,7 +81,7 @@ static bool is_inherited(const char *variable)
 {
     static const char *const hidden[] = {"BXFI_", "VERBENA_", "NCCL_",  "SLURM_",
                                          "OMPI_", "PMI",      "LOCAL_", "TORCHELASTIC_"};
-    for (size_t i = 0; i < sizeof hidden / sizeof *hidden; i++)
+    for (size_t i = 0; i < COUNT_OF(hidden); i++)
         if (starts_with(variable, hidden[i]))
             return starts_with(variable, "VERBENA_DEBUG=");
     return true;
@@ -157,25 +157,13 @@ static void start_rank(struct run *run, int rank)
         free(environment.variables[i]);
 }
 
-/* A socket that is bound but does not listen keeps the port from all but the job's store. */
 static int reserve_port(struct run *run)
 {
-    bool ipv6 = run->board->network == ON_TCP6;
-    union {
-        struct sockaddr any;
-        struct sockaddr_in v4;
-        struct sockaddr_in6 v6;
-    } address = {.v6 = {.sin6_family = AF_INET6, .sin6_addr = IN6ADDR_LOOPBACK_INIT}};
-    if (!ipv6)
-        address.v4 = (struct sockaddr_in){AF_INET, 0, {htonl(INADDR_LOOPBACK)}};
-    socklen_t length = sizeof address;
-    snprintf(run->address, sizeof run->address, ipv6 ? "::1" : "127.0.0.1");
-
-    int fd = socket(address.any.sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int));
-    cr_assert(bind(fd, &address.any, length) == 0 && getsockname(fd, &address.any, &length) == 0,
-              "cannot reserve a port on %s", run->address);
-    run->board->port = ntohs(ipv6 ? address.v6.sin6_port : address.v4.sin_port);
+    text_copy(run->address, sizeof run->address,
+              run->board->network == ON_TCP6 ? "::1" : "127.0.0.1");
+    int fd = port_hold(run->address);
+    struct address bound = socket_own_address(fd);
+    run->board->port = address_port(&bound);
     return fd;
 }
 

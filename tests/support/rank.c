@@ -10,6 +10,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "tests/support/board.h"
 
 struct holdings {
@@ -22,14 +23,12 @@ static struct holdings at_start;
 
 int64_t now_ms(void)
 {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * 1000 + now.tv_nsec / 1000000;
+    return clock_now() / MILLISECOND;
 }
 
 void sleep_ms(int64_t milliseconds)
 {
-    struct timespec left = {milliseconds / 1000, milliseconds % 1000 * 1000000};
+    struct timespec left = clock_timespec(milliseconds * MILLISECOND);
     while (nanosleep(&left, &left) != 0)
         continue;
 }

@@ -30,7 +30,7 @@ static void allreduce(vb_comm *comm, int32_t *in, int32_t *out, size_t count, vb
 vb_counters steady_allreduce(vb_comm *comm, size_t bytes, vb_algo algo, int rounds,
                              void (*warmed_up)(void))
 {
-    check_context("a steady allreduce of %zu bytes, %s", bytes, algorithm_labels[algo]);
+    check_context("a steady allreduce of %zu bytes, %s", bytes, algo_names[algo]);
     void *in, *out;
     MUST(vb_alloc(comm, bytes, &in));
     MUST(vb_alloc(comm, bytes, &out));

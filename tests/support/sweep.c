@@ -1,7 +1,8 @@
 #include "tests/support/sweep.h"
 
 #include <stdlib.h>
-#include <sys/param.h>
+
+#include "base/util.h"
 
 #define IN_FLIGHT_MAX 4
 
@@ -18,8 +19,8 @@ static const struct {
     {FORM_GATHER, true},   {FORM_SCATTER},   {FORM_ALLREDUCE},
     {FORM_ALLREDUCE},
 };
-#define FORMS (sizeof forms / sizeof *forms)
-_Static_assert(FORMS *ALGORITHM_COUNT == SWEEP_CYCLE, "see sweep.h");
+#define FORMS COUNT_OF(forms)
+_Static_assert(COUNT_OF(forms) * ALGO_COUNT == SWEEP_CYCLE, "see sweep.h");
 
 static uint64_t number_from_environment(const char *name, uint64_t otherwise)
 {
@@ -73,7 +74,7 @@ static struct trial draw_trial(uint64_t *random, size_t index, int ranks, const 
     struct trial trial = {
         .form = forms[index % FORMS].form,
         .uneven = forms[index % FORMS].uneven,
-        .algo = index % ALGORITHM_COUNT,
+        .algo = index % ALGO_COUNT,
         .inexact = sweep->deterministic,
     };
     trial.seed = random_next(random);
@@ -82,8 +83,8 @@ static struct trial draw_trial(uint64_t *random, size_t index, int ranks, const 
     /* Floats have the most ways to go wrong, so half of the reductions are sure to get one. */
     bool needs_float = form_reduces(trial.form) && random_below(random, 2);
     do {
-        trial.dtype = random_below(random, TYPE_COUNT);
-        trial.op = form_reduces(trial.form) ? random_below(random, REDUCTION_COUNT) : VB_SUM;
+        trial.dtype = random_below(random, DTYPE_COUNT);
+        trial.op = form_reduces(trial.form) ? random_below(random, OP_COUNT) : VB_SUM;
     } while (!type_takes(trial.dtype, trial.op) || (needs_float && !type_is_float(trial.dtype)));
     trial.count = draw_count(random, &trial, ranks, sweep->max_bytes);
 
@@ -96,7 +97,7 @@ void sweep_run(vb_comm *comm, struct sweep sweep)
 {
     uint64_t random = number_from_environment("SWEEP_SEED", 0);
     uint64_t shapers[] = {sweep.seed, vb_size(comm), job_network(), sweep.max_bytes};
-    for (size_t i = 0; i < sizeof shapers / sizeof *shapers; i++)
+    for (size_t i = 0; i < COUNT_OF(shapers); i++)
         random = random_next(&random) ^ shapers[i];
     uint64_t own_random = random ^ (uint64_t)(vb_rank(comm) + 1) << 32;
 

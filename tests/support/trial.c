@@ -56,8 +56,8 @@ static void describe(const struct trial_run *run)
     const struct trial *trial = &run->trial;
     check_context("%s%s of %zu %s, %s, %s, root %d, seed %" PRIu64 "; on rank %d of %d %s%s%s",
                   trial->uneven ? "uneven " : "", form_labels[trial->form], trial->count,
-                  type_labels[trial->dtype], reduction_labels[trial->op],
-                  algorithm_labels[trial->algo], trial->root, trial->seed, run->rank, run->size,
+                  dtype_names[trial->dtype], op_names[trial->op], algo_names[trial->algo],
+                  trial->root, trial->seed, run->rank, run->size,
                   run->blocking ? "blocking" : "asynchronous", run->in_place ? ", in place" : "",
                   run->listed ? ", as a list" : "");
 }

@@ -15,7 +15,7 @@ from setuptools.errors import SetupError
 HERE = Path(__file__).resolve().parent
 # A source distribution carries a copy of what a checkout has in the folder above.
 LIBRARY = HERE / "library" if (HERE / "library").is_dir() else HERE.parent
-LIBRARY_PARTS = ["Makefile", "include", "lib", "proto"]
+LIBRARY_PARTS = ["LICENSE", "Makefile", "include", "lib", "proto"]
 ADVICE = (
     "On Debian or Ubuntu: apt-get install g++ make pkg-config protobuf-c-compiler libibverbs-dev "
     "libprotobuf-c-dev libhwloc-dev libnuma-dev libjansson-dev libsodium-dev"

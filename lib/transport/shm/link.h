@@ -76,13 +76,9 @@ static inline struct shm_transport *shm_of(const struct shm_link *link)
     return as_shm(link->link.transport);
 }
 
-/* A peer halts before its caller gets a buffer back. So if it has not halted now, after the reads
- * of its memory, they saw what it meant to show. */
-static inline bool shm_reads_are_void(const struct shm_link *link)
-{
-    atomic_thread_fence(memory_order_acquire);
-    return atomic_load_explicit(&link->beacon->halted, memory_order_relaxed);
-}
+/* shm.c */
+/* Ask after reading the peer's memory: whether it may have been reused meanwhile. */
+bool shm_reads_are_void(const struct shm_link *link);
 
 /* one_sided.c */
 extern const struct window_ops shm_windows;

@@ -95,6 +95,14 @@ static void shm_halt(struct transport *transport)
         shm_stop_watching(link);
 }
 
+/* A peer halts before its caller gets a buffer back. So if it has not halted now, after the reads,
+ * they saw the message. */
+bool shm_reads_are_void(const struct shm_link *link)
+{
+    atomic_thread_fence(memory_order_acquire);
+    return atomic_load_explicit(&link->beacon->halted, memory_order_relaxed);
+}
+
 static void shm_destroy(struct transport *transport)
 {
     list_for_each (link, &as_shm(transport)->links, struct shm_link, node) {

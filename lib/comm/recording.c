@@ -9,8 +9,8 @@ vb_status recording_open(struct session *session)
 {
     char port_folder[PATH_MAX] = "";
     if (session->transports[TRANSPORT_VERBS])
-        verbs_counters_folder(session->transports[TRANSPORT_VERBS], port_folder,
-                              sizeof port_folder);
+        verbs_counters_folders(session->transports[TRANSPORT_VERBS], port_folder,
+                               sizeof port_folder);
     return recorder_create(&session->settings, session->member_id, session->pool, port_folder,
                            &session->recorder);
 }

@@ -24,6 +24,18 @@ const struct verbs_port *verbs_port_of(struct transport *transport)
     return &as_verbs(transport)->rails[0].port;
 }
 
+const struct verbs_port *verbs_rail_port(struct transport *transport, unsigned index)
+{
+    const struct verbs *verbs = as_verbs(transport);
+    return index < verbs->rail_count ? &verbs->rails[index].port : NULL;
+}
+
+const struct verbs_port *verbs_link_port(const struct link *base, unsigned index)
+{
+    const struct verbs_link *link = as_verbs_link(base);
+    return index < link->strand_count ? &link->strands[index].rail->port : NULL;
+}
+
 static struct verbs_address address_of(const struct endpoint *end)
 {
     struct verbs_address address = {{0}, end->lid, end->qp_number, end->first_psn};

@@ -24,6 +24,10 @@ struct verbs_path {
 void verbs_tune(struct transport *transport, const struct verbs_tuning *tuning);
 /* The first rail. */
 const struct verbs_port *verbs_port_of(struct transport *transport);
+/* The ports of a rank's rails, and of a link whose ends have met, lead first. NULL past the last.
+ */
+const struct verbs_port *verbs_rail_port(struct transport *transport, unsigned index);
+const struct verbs_port *verbs_link_port(const struct link *link, unsigned index);
 /* Of the lead strand, after the ends have met. */
 struct verbs_path verbs_path_of(const struct link *link);
 /* The window's own queue pair, for verbs_path_of only. */

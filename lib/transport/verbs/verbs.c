@@ -1,7 +1,6 @@
 /* The transport as a whole: its rails, from one generation to the next. */
 #include "transport/verbs/device.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -57,10 +56,13 @@ vb_status verbs_add_rail(struct transport *transport, const struct verbs_port *p
     return VB_OK;
 }
 
-void verbs_counters_folder(struct transport *transport, char *path, size_t capacity)
+void verbs_counters_folders(struct transport *transport, char *pattern, size_t capacity)
 {
-    const struct verbs_port *port = &as_verbs(transport)->rails[0].port;
-    snprintf(path, capacity, "/sys/class/infiniband/%s/ports/%d", port->device, port->number);
+    const struct verbs *verbs = as_verbs(transport);
+    text_copy(pattern, capacity, "/sys/class/infiniband/{");
+    for (unsigned i = 0; i < verbs->rail_count; i++)
+        text_append(pattern, capacity, "%s/ports/%d%c", verbs->rails[i].port.device,
+                    verbs->rails[i].port.number, i + 1 < verbs->rail_count ? ',' : '}');
 }
 
 /* ---- Generations ---- */

@@ -17,5 +17,5 @@ struct pool_registrar verbs_registrar(struct transport *transport);
  * Once the pool has the registrar, a generation that has no peer over verbs must call this too. No
  * event of a device can fail that one. */
 vb_status verbs_transport_renew(struct transport *transport, bool has_peers, bool ranks_lost);
-/* The folder in sysfs that has the first rail's counters. */
-void verbs_counters_folder(struct transport *transport, char *path, size_t capacity);
+/* The folders in sysfs that have the rails' counters, as a pattern for glob with GLOB_BRACE. */
+void verbs_counters_folders(struct transport *transport, char *pattern, size_t capacity);

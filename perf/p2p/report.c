@@ -31,17 +31,29 @@ static void print_address(const char *side, const struct verbs_address *address)
         printf("%02d%c", address->gid[i], i + 1 < sizeof address->gid ? ':' : '\n');
 }
 
+/* Only long sends use more than the first. */
+static void print_rails(const struct link *link)
+{
+    printf(" Rails           :");
+    const struct verbs_port *port;
+    for (unsigned i = 0; (port = verbs_link_port(link, i)); i++)
+        printf(" %s", verbs_port_name(port).text);
+    putchar('\n');
+}
+
 static void print_verbs(const struct p2p_report *report)
 {
     const struct raw_link *raw = report->raw;
     const struct settings *settings = &raw->session->settings;
-    const struct verbs_port *port = verbs_port_of(raw->lanes->link->transport);
+    const struct verbs_port *port = verbs_link_port(raw->lanes->link, 0);
     struct verbs_path path = verbs_path_of(raw->lanes->link);
     printf(" Device          : %s\n Port            : %d\n Connection type : RC\n"
            " Mtu             : %d[B]\n Link type       : %s\n GID index       : %d\n"
            " Service level   : %d\n Traffic class   : %d\n",
            port->device, port->number, path.mtu, port->ethernet ? "Ethernet" : "IB",
            port->gid_index, (int)settings->ib_sl, (int)settings->ib_tc);
+    if (verbs_link_port(raw->lanes->link, 1))
+        print_rails(raw->lanes->link);
     if (raw->spec.verb == VERB_READ)
         printf(" Outstand reads  : %d\n", path.reads);
     else
@@ -114,17 +126,26 @@ static void print_row(const struct p2p_options *options, size_t bytes,
 
 /* ---- JSON ---- */
 
+static json_t *describe_rails(const struct link *link)
+{
+    json_t *rails = json_array();
+    const struct verbs_port *port;
+    for (unsigned i = 0; (port = verbs_link_port(link, i)); i++)
+        json_array_append_new(rails, json_string(verbs_port_name(port).text));
+    return rails;
+}
+
 static json_t *describe_verbs(const struct raw_link *raw)
 {
     if (raw->transport != TRANSPORT_VERBS)
         return json_null();
     const struct settings *settings = &raw->session->settings;
-    const struct verbs_port *port = verbs_port_of(raw->lanes->link->transport);
+    const struct verbs_port *port = verbs_link_port(raw->lanes->link, 0);
     struct verbs_path path = verbs_path_of(raw->lanes->link);
-    return json_pack("{ss si si si si si si si}", "device", port->device, "port", port->number,
+    return json_pack("{ss si si si si si si si so}", "device", port->device, "port", port->number,
                      "gid_index", port->gid_index, "mtu", path.mtu, "inline_size",
                      path.inline_bytes, "outstanding_reads", path.reads, "sl", (int)settings->ib_sl,
-                     "tclass", (int)settings->ib_tc);
+                     "tclass", (int)settings->ib_tc, "rails", describe_rails(raw->lanes->link));
 }
 
 static json_t *describe_run(const struct p2p_report *report)

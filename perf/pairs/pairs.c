@@ -27,8 +27,9 @@ struct pairs_options {
     double min_bw; /* GB/s; 0: none */
 };
 
+/* A rank's rails, as a comma list. Its messages are spread over them, so they are judged as one. */
 struct port_name {
-    char text[80];
+    char text[RAILS_MAX * sizeof(struct short_text)];
 };
 
 /* The tables have a row for each rank. Rank 0 gathers them all, and the others have their own. */
@@ -128,6 +129,14 @@ static vb_status measure_round(struct pairs *pairs, int round)
     return VB_OK;
 }
 
+static void name_rails(struct transport *verbs, struct port_name *name)
+{
+    const struct verbs_port *port;
+    for (unsigned i = 0; verbs && (port = verbs_rail_port(verbs, i)); i++)
+        text_append(name->text, sizeof name->text, "%s%s", i ? "," : "",
+                    verbs_port_name(port).text);
+}
+
 static vb_status measure_all(struct pairs *pairs)
 {
     vb_comm *comm = pairs->comm;
@@ -137,10 +146,7 @@ static vb_status measure_all(struct pairs *pairs)
     pairs->rdma_ports = heap_calloc(held, sizeof(struct port_name));
     if (!pairs->bandwidths || !pairs->latencies || !pairs->rdma_ports)
         return VB_ERR_NOMEM;
-    struct transport *verbs = comm->session->transports[TRANSPORT_VERBS];
-    if (verbs)
-        text_copy(pairs->rdma_ports->text, sizeof pairs->rdma_ports->text,
-                  verbs_port_name(verbs_port_of(verbs)).text);
+    name_rails(comm->session->transports[TRANSPORT_VERBS], pairs->rdma_ports);
 
     for (int round = 0; round < pairs_rounds(ranks); round++)
         TRY(measure_round(pairs, round));
@@ -293,8 +299,7 @@ static vb_status run(struct pairs *pairs)
     int ranks = vb_size(pairs->comm);
     if (ranks < 2 || ranks > RANKS_MAX)
         return FAIL(VB_ERR_INVALID,
-                    "pairs takes 2 to %d ranks, and the job has %d; use --np or a launcher, with "
-                    "one rank for each port",
+                    "pairs takes 2 to %d ranks, and the job has %d; use --np or a launcher",
                     RANKS_MAX, ranks);
     pairs->roster = &pairs->comm->session->roster;
     TRY(measure_all(pairs));

@@ -19,11 +19,6 @@ void verbs_tune(struct transport *transport, const struct verbs_tuning *tuning)
     verbs->inline_bytes = MAX(tuning->inline_bytes, 0);
 }
 
-const struct verbs_port *verbs_port_of(struct transport *transport)
-{
-    return &as_verbs(transport)->rails[0].port;
-}
-
 const struct verbs_port *verbs_rail_port(struct transport *transport, unsigned index)
 {
     const struct verbs *verbs = as_verbs(transport);

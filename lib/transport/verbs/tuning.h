@@ -22,8 +22,6 @@ struct verbs_path {
 
 /* For the links and windows that are made from now on. */
 void verbs_tune(struct transport *transport, const struct verbs_tuning *tuning);
-/* The first rail. */
-const struct verbs_port *verbs_port_of(struct transport *transport);
 /* The ports of a rank's rails, and of a link whose ends have met, lead first. NULL past the last.
  */
 const struct verbs_port *verbs_rail_port(struct transport *transport, unsigned index);

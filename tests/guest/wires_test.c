@@ -1,5 +1,6 @@
 /* Two guests with two wires. tests/guest/wires starts these. */
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/util.h"
 #include "tests/guest/counters.h"
@@ -50,6 +51,20 @@ JOB(two_wires, share_a_large_transfer_evenly, WIRED)
     steady_allreduce(comm, MIB, VB_ALGO_AUTO, 2, NULL);
 }
 
+JOB(two_wires, are_added_up_in_step_statistics, WIRED, .settings = "VERBENA_TRACE_LEVEL=hardware")
+{
+    static const char name[] = "nic.sent_pkts=";
+    void *step;
+    size_t bytes;
+    MUST(vb_step_begin(comm, 1));
+    check_shares(comm, 1, 1);
+    MUST(vb_step_end(comm));
+    MUST(vb_get_step_stats(comm, VB_STATS_STEP_STATS, &step, &bytes));
+    const char *found = memmem(step, bytes, name, strlen(name));
+    CHECK(found && strtoull(found + strlen(name), NULL, 10) >= PACKETS);
+    free(step);
+}
+
 /* Rank 0's first rail is then on the wrong wire. */
 JOB(two_wires, join_only_ports_of_one_subnet, WIRED, .settings = "1:VERBENA_IB_HCA=rxe1")
 {
@@ -79,6 +94,25 @@ JOB(two_wires, lose_one_and_no_rank, WIRED)
         shell("ip link set eth1 up && until build/bin/verbena info --check >/dev/null; do :; done");
     MUST(vb_reform(comm));
     check_shares(comm, 1, 1);
+    MUST(vb_free(comm, data));
+}
+
+/* Both ports stay up, as behind a failed switch. Soft-RoCE takes 7 retries to mean for ever; with 6
+ * it gives up after some 4 s. */
+JOB(two_wires, avoid_one_that_drops_everything, WIRED,
+    .settings = "VERBENA_IB_TIMEOUT=17 VERBENA_IB_RETRY_CNT=6")
+{
+    void *data;
+    MUST(vb_alloc(comm, BYTES, &data));
+    check_shares(comm, 1, 1);
+    shell(NETEM(1, "loss 100%"));
+    vb_status status = VB_OK;
+    while (status == VB_OK)
+        status = vb_allreduce(comm, data, data, BYTES, VB_U8, VB_SUM, NULL, NULL);
+    MUST_FAIL(VB_ERR_PEER, status, "rxe1:1", "retry");
+    MUST(vb_reform(comm));
+    shell("tc qdisc del dev eth1 root");
+    check_shares(comm, 2, 0);
     MUST(vb_free(comm, data));
 }
 

@@ -3,6 +3,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "tests/strict/strict.h"
 #include "tests/support/steady.h"
@@ -129,7 +130,8 @@ JOB(rails, one_that_fails_in_silence_becomes_the_last_resort, .ranks = 2, ON_STR
 }
 
 JOB(rails, tcp_follows_a_new_lid_and_the_loss_of_the_last, .ranks = 2, .hosts = "ab",
-    .networks = ON_SHM_AND_VERBS, .joins_itself = true, .settings = "VERBENA_DEBUG=warn")
+    .networks = ON_SHM_AND_VERBS, .joins_itself = true,
+    .settings = "VERBENA_DEBUG=warn VERBENA_TRACE_LEVEL=hardware")
 {
     comm = strict_join(rank, (struct profile){.lid = 1 + rank,
                                               .gids = {rank ? (struct gid_row){"fe80::2"}
@@ -141,7 +143,14 @@ JOB(rails, tcp_follows_a_new_lid_and_the_loss_of_the_last, .ranks = 2, .hosts = 
     check_rails(comm, MAIN);
 
     lose_port(comm, 0, STRICT_PORT, "rxe0:2");
+    MUST(vb_step_begin(comm, 1));
     check_rails(comm, 0);
+    MUST(vb_step_end(comm));
+    void *step;
+    size_t bytes;
+    MUST(vb_get_step_stats(comm, VB_STATS_STEP_STATS, &step, &bytes));
+    CHECK(memmem(step, bytes, "transport=tcp", strlen("transport=tcp")));
+    free(step);
     CHECK(counters_of(comm).tcp_bytes >= BYTES);
     CHECK_SAYS(job_stderr(), "using TCP in place of RDMA");
     vb_member peer = {.size = sizeof peer};

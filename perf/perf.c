@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/kept_error.h"
+#include "base/error.h"
 #include "perf/collectives/operations.h"
 #include "perf/p2p/kind.h"
 #include "tools/command.h"

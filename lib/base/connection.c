@@ -2,6 +2,7 @@
 
 #include <arpa/inet.h>
 #include <errno.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -241,6 +242,12 @@ static void on_ready(struct watch *watch, uint32_t events)
     } else if (status != VB_OK && status != VB_PENDING) {
         connection->handler->broken(connection);
     }
+}
+
+bool connection_is_silent(const struct connection *connection, int64_t timeout_ms)
+{
+    return clock_now() > clock_add_ms(connection->heard, timeout_ms) &&
+           poll(&(struct pollfd){connection->watch.fd, POLLIN}, 1, 0) == 0;
 }
 
 /* ---- Opening and closing ---- */

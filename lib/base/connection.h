@@ -61,6 +61,9 @@ void connection_turn_away(struct connection *connection);
 void connection_send(struct connection *connection, const ProtobufCMessage *message);
 /* Whether all that was sent has reached the kernel. */
 bool connection_flushed(const struct connection *connection);
+/* Whether nothing has come for that long. What lies unread counts, since it may be this process
+ * that was stopped. */
+bool connection_is_silent(const struct connection *connection, int64_t timeout_ms);
 /* Sets the pointer to NULL; does nothing if it is. */
 void connection_close(struct connection **connection);
 /* Closes all but the socket, from which no byte past the last message has been read. */

@@ -31,6 +31,18 @@ void error_prefix(const char *format, ...)
     error_set("%s: %s", context, last_error);
 }
 
+struct kept_error keep_error(void)
+{
+    struct kept_error kept;
+    text_copy(kept.text, sizeof kept.text, last_error);
+    return kept;
+}
+
+void restore_error(const struct kept_error *kept)
+{
+    text_copy(last_error, sizeof last_error, kept->text);
+}
+
 const char *vb_last_error(void)
 {
     return last_error;

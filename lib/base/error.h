@@ -22,6 +22,13 @@ __attribute__((cold)) void error_prefix(const char *format, ...) PRINTF_LIKE(1);
         likely(within_status == VB_OK) ? VB_OK : FAIL_WITHIN(within_status, __VA_ARGS__);          \
     })
 
+/* For attempts whose failure is not the caller's, and so must not show in vb_last_error. */
+struct kept_error {
+    char text[ERROR_TEXT_MAX];
+};
+struct kept_error keep_error(void);
+void restore_error(const struct kept_error *kept);
+
 /* The error that another process's number stands for; one that is none counts as VB_ERR_PEER. */
 static inline vb_status error_from_peer(int64_t status)
 {

@@ -7,12 +7,8 @@
 #define OP_COUNT (VB_PREMUL_SUM + 1)
 #define ALGO_COUNT (VB_ALGO_HIERARCHICAL + 1)
 
-enum transport_kind {
-    TRANSPORT_SHM,
-    TRANSPORT_VERBS,
-    TRANSPORT_TCP,
-    TRANSPORT_COUNT
-}; /* best first */
+/* Best first. */
+enum transport_kind { TRANSPORT_SHM, TRANSPORT_VERBS, TRANSPORT_TCP, TRANSPORT_COUNT };
 
 /* Each ends in NULL. */
 extern const char *const dtype_names[DTYPE_COUNT + 1];
@@ -22,6 +18,3 @@ extern const char *const transport_names[TRANSPORT_COUNT + 1];
 
 /* The index of a name, in any letter case, or -1. */
 int name_find(const char *const *names, const char *name);
-
-/* As the chunk, it asks for no pipelining: only what is longer is cut. */
-#define CHUNK_MAX_BYTES (16 * MIB)

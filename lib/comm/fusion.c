@@ -6,6 +6,7 @@
 #include "base/heap.h"
 #include "comm/group.h"
 
+#define FUSION_BYTES_MAX (64 * KIB) /* of one operation */
 /* Past this, a batch gains nothing more, and its first operation only ends later. */
 #define BATCH_BYTES_MAX MIB
 

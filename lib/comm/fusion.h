@@ -7,8 +7,6 @@
 
 #include "comm/work.h"
 
-#define FUSION_BYTES_MAX (64 * KIB) /* of one operation */
-
 struct fusion {
     size_t queued; /* fusible Work that has not ended */
     size_t full;   /* 1 while callers must wait for room */

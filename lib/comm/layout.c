@@ -15,7 +15,9 @@ struct seating {
 static int by_machine_and_host(const void *one, const void *other)
 {
     const struct seating *a = one, *b = other;
-    return COMPARE(a->card->machine, b->card->machine) ?: COMPARE(a->card->host, b->card->host) ?: a->rank - b->rank;
+    if (a->card->machine != b->card->machine)
+        return COMPARE(a->card->machine, b->card->machine);
+    return COMPARE(a->card->host, b->card->host) ?: a->rank - b->rank;
 }
 
 static bool maps_memory(const struct seating *seat)

@@ -5,9 +5,9 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/error.h"
 #include "base/fd.h"
 #include "base/heap.h"
-#include "base/kept_error.h"
 #include "base/log.h"
 #include "base/message.h"
 #include "base/thread.h"

@@ -6,7 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/kept_error.h"
+#include "base/error.h"
 #include "base/log.h"
 #include "base/names.h"
 #include "base/printable.h"

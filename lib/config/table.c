@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "base/names.h"
 #include "config/span.h"
+#include "sched/sched.h"
 
 static const char *const debug_names[] = {"NONE", "WARN", "VERSION", "INFO", "TRACE", NULL};
 static const char *const backend_names[] = {"static", "c10d", "etcd", "etcd-v2", NULL};
@@ -62,8 +63,7 @@ const struct setting setting_table[] = {
      .meaning = "The fewest nodes that an elastic job runs with. 0: unset."},
     {"VERBENA_MAX_REPLICAS", INTEGER(max_replicas, 0, 0, WORLD_SIZE_MAX),
      .meaning = "The most nodes that an elastic job takes. 0: unset. If only one bound is set, the "
-                "other is "
-                "the size that the job was started with, or else the same."},
+                "other is the size that the job was started with, or else the same."},
     {"VERBENA_NPROC_PER_NODE", INTEGER(nproc_per_node, 0, 0, WORLD_SIZE_MAX),
      .meaning = "The ranks on each node. 0: unset, which counts as 1."},
     {"VERBENA_MAX_RESTARTS", INTEGER(max_restarts, -1, -1, INT32_MAX), .shared = true,

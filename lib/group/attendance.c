@@ -7,7 +7,6 @@
 
 #include "base/heap.h"
 #include "base/message.h"
-#include "base/silence.h"
 #include "group/heartbeat.h"
 #include "group/lobby.h"
 

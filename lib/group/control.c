@@ -9,7 +9,7 @@
  * questions of an inquiry, and rank 0's time. */
 #include "group/control.h"
 
-#include "base/kept_error.h"
+#include "base/error.h"
 #include "group/failure.h"
 #include "group/heartbeat.h"
 #include "proto/door.pb-c.h"

@@ -20,8 +20,8 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "base/error.h"
 #include "base/heap.h"
-#include "base/kept_error.h"
 #include "base/log.h"
 #include "base/message.h"
 #include "group/attendance.h"

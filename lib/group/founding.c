@@ -32,8 +32,9 @@ static int compare_applicants(const void *one, const void *other)
 {
     const Verbena__Presence *a = *(Verbena__Presence *const *)one;
     const Verbena__Presence *b = *(Verbena__Presence *const *)other;
-    /* Unsigned, so that -1 comes last. */
-    return COMPARE((uint32_t)a->order, (uint32_t)b->order) ?: COMPARE(a->card->host, b->card->host) ?: COMPARE(a->card->pid, b->card->pid);
+    if (a->order != b->order)
+        return COMPARE((uint32_t)a->order, (uint32_t)b->order); /* with -1 last */
+    return COMPARE(a->card->host, b->card->host) ?: COMPARE(a->card->pid, b->card->pid);
 }
 
 void founding_sort(Verbena__Presence **applicants, size_t count)

@@ -4,13 +4,13 @@
  * lobby there itself (lobby_host.c). */
 #include "group/lobby.h"
 
+#include <poll.h>
 #include <stdlib.h>
 
+#include "base/error.h"
 #include "base/heap.h"
-#include "base/kept_error.h"
 #include "base/log.h"
 #include "base/message.h"
-#include "base/silence.h"
 #include "base/thread.h"
 #include "group/addresses.h"
 #include "group/failure.h"

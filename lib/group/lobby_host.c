@@ -9,7 +9,6 @@
 #include "base/error.h"
 #include "base/heap.h"
 #include "base/message.h"
-#include "base/silence.h"
 #include "group/card.h"
 #include "group/failure.h"
 #include "group/founding.h"

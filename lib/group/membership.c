@@ -5,7 +5,7 @@
 
 #include <inttypes.h>
 
-#include "base/kept_error.h"
+#include "base/error.h"
 #include "base/log.h"
 #include "base/message.h"
 #include "group/convener.h"

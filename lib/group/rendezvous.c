@@ -10,7 +10,6 @@
 
 #include "base/error.h"
 #include "base/heap.h"
-#include "base/kept_error.h"
 #include "base/message.h"
 #include "group/failure.h"
 #include "group/store_server.h"

@@ -12,7 +12,6 @@
 
 #include "base/error.h"
 #include "base/heap.h"
-#include "base/kept_error.h"
 #include "base/listener.h"
 #include "base/thread.h"
 #include "group/addresses.h"

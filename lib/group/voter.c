@@ -8,7 +8,6 @@
 
 #include "base/heap.h"
 #include "base/message.h"
-#include "base/silence.h"
 #include "group/membership.h"
 #include "group/vote.h"
 

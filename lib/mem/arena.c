@@ -1,7 +1,7 @@
 #include "mem/arena.h"
 
 #include "base/clock.h"
-#include "base/kept_error.h"
+#include "base/error.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "mem/host.h"

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
-#include "base/kept_error.h"
+#include "base/error.h"
 #include "base/printable.h"
 #include "base/text.h"
 #include "mem/census.h"

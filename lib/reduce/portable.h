@@ -50,8 +50,7 @@ INLINE vec f16_lanes_narrow(vec single)
 {
     vec magnitude = single & INT32_MAX;
     vec normal = (magnitude - ((127 - 15) << 23) + 0xfff + (magnitude >> 13 & 1)) >> 13;
-    /* The last place of 0.5 is worth fp16's smallest denormal, so the addition does the rounding.
-     */
+    /* The last place of 0.5 is worth fp16's smallest denormal, so the addition rounds. */
     vec denormal = (vec)((f32v)magnitude + 0.5F) & 0x7ff;
     vec bits = vec_select((vec)((f32v)magnitude < 0x1p-14F), denormal, normal);
     bits = vec_select((vec)((f32v)magnitude < 0x1p16F), bits, (vec){0} + 0x7c00);

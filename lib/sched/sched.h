@@ -103,6 +103,8 @@ struct costs {
 /* Rough figures for mapped memory, and for a network of RDMA or TCP. */
 struct costs sched_default_costs(bool rdma);
 size_t sched_default_chunk_bytes(const struct layout *layout);
+/* As the chunk, it asks for no pipelining: only what is longer is cut. */
+#define CHUNK_MAX_BYTES (16 * MIB)
 
 /* These three read only the part of the plan that all ranks share. In deterministic mode only
  * direct and local cover a reduction. */

@@ -10,7 +10,6 @@
 #include "base/error.h"
 #include "base/fd.h"
 #include "base/folder.h"
-#include "base/kept_error.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "stats/dump.h"

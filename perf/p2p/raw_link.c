@@ -5,8 +5,8 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "base/error.h"
 #include "base/heap.h"
-#include "base/kept_error.h"
 
 #define SWAP_TAG 0x70657266
 #define SWAP_TIMEOUT_MS INT64_C(1000000000) /* a lost peer shows in the heartbeats */

@@ -1,5 +1,4 @@
-/* Registers the pool with every device, finds the keys of a buffer, and explains the memlock limit.
- */
+/* Registers the pool with every device, finds a buffer's keys, and explains the memlock limit. */
 #include <errno.h>
 #include <stdlib.h>
 #include <sys/mman.h>

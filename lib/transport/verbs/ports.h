@@ -46,17 +46,14 @@ struct verbs_rails {
  * any that VERBENA_IB_HCA allows. */
 vb_status verbs_choose_rails(const struct settings *settings, const struct topo *topo,
                              struct verbs_rails *rails, bool *has_device);
-/* The same choice from a list: the rank's own port or NULL, and whether a port is one of its rails.
- */
+/* The same choice from a list: the rank's own port or NULL, and whether a port is a rail. */
 const struct verbs_port *verbs_best_port(const struct verbs_port *ports, size_t count,
                                          int64_t rank);
 bool verbs_is_rail(const struct verbs_port *ports, const struct verbs_port *own, size_t index);
 
-/* Brings the state and the address of the port of that number up to date. An error is its problem.
- */
+/* Brings the port's state and address up to date, by its number. An error is its problem. */
 vb_status verbs_inspect_port(struct ibv_context *context, int gid_index, struct verbs_port *port);
-/* Ports can reach each other only if these are equal: "InfiniBand", "RoCE v2 over IPv4" and so on.
- */
+/* Such as "InfiniBand" or "RoCE v2 over IPv4". Ports reach each other only on the same. */
 const char *verbs_fabric(const struct verbs_port *port);
 /* "mlx5_0:1" */
 struct short_text verbs_port_name(const struct verbs_port *port);

@@ -22,8 +22,7 @@ struct verbs_path {
 
 /* For the links and windows that are made from now on. */
 void verbs_tune(struct transport *transport, const struct verbs_tuning *tuning);
-/* The ports of a rank's rails, and of a link whose ends have met, lead first. NULL past the last.
- */
+/* The ports of a rank's rails, and of a link whose ends have met, lead first; then NULL. */
 const struct verbs_port *verbs_rail_port(struct transport *transport, unsigned index);
 const struct verbs_port *verbs_link_port(const struct link *link, unsigned index);
 /* Of the lead strand, after the ends have met. */

@@ -236,8 +236,8 @@ static vb_status refuse_several_runs(const struct folder *folder, const char *pa
             continue;
         time_t seconds = member->reached / SECOND;
         strftime(began, sizeof began, "%F %T", localtime(&seconds));
-        text_append(list, sizeof list, "\n  %016" PRIx64 "  %s  size %d  %.40s", member->run,
-                    began, member->ranks, member->job);
+        text_append(list, sizeof list, "\n  %016" PRIx64 "  %s  size %d  %.40s", member->run, began,
+                    member->ranks, member->job);
     }
     return FAIL(VB_ERR_INVALID,
                 "%s holds files of %d runs; give each run a folder, or choose one with --run:%s",

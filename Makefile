@@ -19,9 +19,10 @@ WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wun
 SANITIZER := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer)
 PREPROCESS := -std=gnu11 -D_GNU_SOURCE -Iinclude -Ilib -I. -I$(BUILD)/gen \
 	$(shell pkg-config --cflags $(PACKAGES)) $(CPPFLAGS)
-# Without contraction, a reduction has the same bits on every CPU.
+# Without contraction, a reduction has the same bits on every CPU. Without this folder's name, an
+# object is the same in every checkout.
 COMPILE = $(CC) $(PREPROCESS) $(WARNINGS) -fPIC -fvisibility=hidden -ffp-contract=off -pthread \
-	$(SANITIZER) $(CFLAGS) $(OWN_FLAGS) -MMD -MP
+	-fdebug-prefix-map="$$PWD"=. $(SANITIZER) $(CFLAGS) $(OWN_FLAGS) -MMD -MP
 LINK = $(CC) -pthread $(SANITIZER) $(CFLAGS) $(LDFLAGS)
 LIBS := $(shell pkg-config --libs $(PACKAGES)) -lm
 

@@ -16,6 +16,8 @@ $(TEST_SUPPORT): $(call objects,$(call sources,tests/support))
 	rm -f $@ && $(AR) rcs $@ $^
 
 $(TEST_TSAN): OWN_FLAGS := -DSTEER_CRITERION
+# The reference arithmetic is not under test, and is much of a sanitized sweep's time.
+$(call objects,tests/support/elements.c): OWN_FLAGS := -O2 -fno-sanitize=all
 
 # Loading Criterion and its twenty libraries would be most of a short rank's life, and ranks never
 # call it. They get a library that has only its names.

@@ -36,3 +36,4 @@ endef
 $(foreach suite,$(TEST_SUITES),$(eval $(call test_suite,$(suite))))
 
 $(BUILD)/tests/mem: OWN_LIBS := -Wl,--wrap=mmap
+$(BUILD)/tests/elastic: OWN_LIBS := -Wl,--wrap=epoll_wait

@@ -47,7 +47,7 @@ static vb_status agree_on_change(vb_comm *comm, bool leaving, bool *changes)
     struct session *session = comm->session;
     lock_acquire(&session->lock);
     session->reformed_early = false;
-    *changes = leaving || membership_has_applicants(&session->membership);
+    *changes = leaving || membership_next_applicant(&session->membership);
     lock_release(&session->lock);
     vb_opts opts = VB_OPTS_INIT;
     opts.name = "vb_admit";

@@ -40,6 +40,43 @@ bool attendance_flushed(const struct attendance *attendance)
     return true;
 }
 
+/* ---- Who attends ---- */
+
+static void enlist(struct attendance *attendance, struct attendee *attendee, Verbena__Card *card,
+                   int rank)
+{
+    *attendee = (struct attendee){
+        .attendance = attendance, .card = card, .rank = rank, .first_call = clock_now()};
+    list_append(&attendance->everyone, &attendee->node);
+}
+
+static bool is_enlisted(const struct attendance *attendance, uint64_t id)
+{
+    list_for_each (attendee, &attendance->everyone, struct attendee, node)
+        if (attendee->card->id == id)
+            return true;
+    return false;
+}
+
+static void enlist_applicant(struct attendance *attendance, const Verbena__Card *card)
+{
+    if (is_enlisted(attendance, card->id) || !card_is_sound(card))
+        return;
+    struct attendee *attendee = heap_calloc(1, sizeof *attendee);
+    Verbena__Card *copy = attendee ? message_copy(card) : NULL;
+    if (copy)
+        enlist(attendance, attendee, copy, -1);
+    else
+        free(attendee);
+}
+
+static void enlist_applicants(struct attendance *attendance)
+{
+    const struct lobby *lobby = attendance->membership->lobby;
+    for (size_t i = 0; lobby && lobby->queue && i < lobby->queue->n_applicants; i++)
+        enlist_applicant(attendance, lobby->queue->applicants[i]);
+}
+
 /* ---- Responses ---- */
 
 static void take_vote(struct attendance *attendance, const Verbena__Vote *vote)
@@ -81,6 +118,9 @@ static void on_response(struct connection *connection, const void *message)
     attendee->stance = response->stance;
     attendance->saw_failure |= response->saw_failure;
     attendance->saw_it_run |= response->saw_it_run;
+    /* Whoever hears of a newcomer first asks for the change, which would be in vain without it. */
+    if (response->applicant && attendance->membership->lobby)
+        enlist_applicant(attendance, response->applicant);
     for (size_t i = 0; i < response->n_votes; i++) {
         const Verbena__Vote *vote = response->votes[i];
         if (vote->rank >= attendance->generation->n_members)
@@ -141,38 +181,6 @@ static vb_status call(struct attendee *attendee)
     if (attendance->proposal)
         tell(attendee, VERBENA__MOTION__KIND_PROPOSE, attendance->proposal);
     return VB_OK;
-}
-
-static void enlist(struct attendance *attendance, struct attendee *attendee, Verbena__Card *card,
-                   int rank)
-{
-    *attendee = (struct attendee){
-        .attendance = attendance, .card = card, .rank = rank, .first_call = clock_now()};
-    list_append(&attendance->everyone, &attendee->node);
-}
-
-static bool is_enlisted(const struct attendance *attendance, uint64_t id)
-{
-    list_for_each (attendee, &attendance->everyone, struct attendee, node)
-        if (attendee->card->id == id)
-            return true;
-    return false;
-}
-
-static void enlist_applicants(struct attendance *attendance)
-{
-    const struct lobby *lobby = attendance->membership->lobby;
-    for (size_t i = 0; lobby && lobby->queue && i < lobby->queue->n_applicants; i++) {
-        const Verbena__Card *card = lobby->queue->applicants[i];
-        if (is_enlisted(attendance, card->id) || !card_is_sound(card))
-            continue;
-        struct attendee *attendee = heap_calloc(1, sizeof *attendee);
-        Verbena__Card *copy = attendee ? message_copy(card) : NULL;
-        if (copy)
-            enlist(attendance, attendee, copy, -1);
-        else
-            free(attendee);
-    }
 }
 
 vb_status attendance_tend(struct attendance *attendance)

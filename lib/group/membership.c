@@ -223,16 +223,16 @@ vb_status membership_reform(struct membership *membership, bool after_failure, b
     return status;
 }
 
-bool membership_has_applicants(const struct membership *membership)
+Verbena__Card *membership_next_applicant(const struct membership *membership)
 {
     const Verbena__Queue *queue = membership->lobby ? membership->lobby->queue : NULL;
     if (!queue || membership->roster->size >= membership->settings->max_ranks)
-        return false;
+        return NULL;
     /* The lobby may not have heard yet that one was taken in. */
     for (size_t i = 0; i < queue->n_applicants; i++)
         if (generation_find(membership->roster->generation, queue->applicants[i]->id) < 0)
-            return true;
-    return false;
+            return queue->applicants[i];
+    return NULL;
 }
 
 void membership_end(struct membership *membership, enum vitals_fate fate)

@@ -60,8 +60,8 @@ void membership_open_generation(struct membership *membership);
 
 /* Words the last error, and gives VB_ERR_ABORTED, which no other end of a vb_reform has. */
 vb_status membership_fail_for_restarts(const struct membership *membership);
-/* Whether a newcomer waits for whom there is room. */
-bool membership_has_applicants(const struct membership *membership);
+/* The first newcomer that waits, if there is room for it; or NULL. */
+Verbena__Card *membership_next_applicant(const struct membership *membership);
 /* Tells the launcher and the lobby. For FATE_STOPPED, the last error is the reason. */
 void membership_end(struct membership *membership, enum vitals_fate fate);
 

@@ -114,6 +114,7 @@ static void respond(struct connection *connection, const Verbena__Generation *pr
     response.stance = evicted ? STANCE_LEAVING : voter->stance;
     response.saw_failure = voter->saw_failure;
     response.saw_it_run = running && membership->control->joined;
+    response.applicant = running ? membership_next_applicant(membership) : NULL;
     response.votes = votes.pointers;
     response.n_votes = votes.count;
     response.accepted = accepts ? NULL : voter->accepted;

@@ -68,7 +68,8 @@ ETCD_JOB(
         stage_reach(1);
         team_admit(comm, 1);
     }
-    CHECK(vb_generation(comm) == 1 && vb_restarts(comm) == 0);
+    CHECK_EQ(vb_restarts(comm), 0);
+    CHECK_EQ(vb_generation(comm), 1);
     team_check(comm, rank, 7);
     MUST(vb_finalize(comm));
 }

@@ -3,11 +3,11 @@
 
 #include "base/clock.h"
 #include "base/heap.h"
-#include "comm/group.h"
 #include "perf/flag.h"
 #include "perf/output.h"
 #include "perf/percentile.h"
 #include "perf/perf.h"
+#include "session/communicator.h"
 #include "tools/command.h"
 #include "tools/flag_table.h"
 #include "transport/verbs/verbs.h"

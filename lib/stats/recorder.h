@@ -10,7 +10,7 @@
 #include "mem/pool.h"
 #include "stats/format.h"
 #include "stats/journal.h"
-#include "stats/ring.h"
+#include "stats/record_queue.h"
 
 struct recorder {
     atomic_bool active; /* whether an operation that is called now is recorded */

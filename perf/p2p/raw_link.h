@@ -4,8 +4,8 @@
 #pragma once
 
 #include "base/error.h"
-#include "comm/group.h"
 #include "perf/p2p/kind.h"
+#include "session/communicator.h"
 #include "transport/verbs/tuning.h"
 
 /* Small messages take turns at the cache lines of this much memory, as perftest's do. */

@@ -6,9 +6,9 @@
 
 #include "base/clock.h"
 #include "base/error.h"
-#include "config/tuning_file.h"
 #include "perf/collectives/options.h"
 #include "perf/tuning/turns.h"
+#include "sched/tuning_file.h"
 
 #define FIRST_BLOCK_BYTES 16
 /* A size stands for the class that it starts, and for the one below. */

@@ -4,10 +4,10 @@
 
 #include "base/error.h"
 #include "base/heap.h"
-#include "config/tuning_file.h"
 #include "perf/flag.h"
 #include "perf/output.h"
 #include "perf/perf.h"
+#include "sched/tuning_file.h"
 #include "tools/command.h"
 #include "tools/flag_table.h"
 

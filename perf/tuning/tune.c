@@ -8,10 +8,10 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "config/settings.h"
-#include "config/tuning_file.h"
 #include "perf/flag.h"
 #include "perf/perf.h"
 #include "perf/tuning/measure.h"
+#include "sched/tuning_file.h"
 #include "tools/command.h"
 #include "tools/flag_table.h"
 

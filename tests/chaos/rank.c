@@ -14,7 +14,7 @@
 
 #include "base/clock.h"
 #include "base/error.h"
-#include "group/vitals.h"
+#include "membership/liveness.h"
 
 #define RANKS_MAX 64
 #define COUNT_BITS 16

@@ -1,7 +1,7 @@
 /* From cards to the ring. */
 #include <criterion/criterion.h>
 
-#include "comm/layout.h"
+#include "session/layout.h"
 
 #define ALL_TRANSPORTS (1U << TRANSPORT_SHM | 1U << TRANSPORT_TCP)
 

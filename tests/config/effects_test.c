@@ -6,8 +6,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "comm/group.h"
-#include "comm/placement.h"
+#include "session/communicator.h"
+#include "session/placement.h"
 #include "tests/support/job.h"
 #include "tests/support/steady.h"
 

@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "base/text.h"
-#include "config/tuning_file.h"
+#include "sched/tuning_file.h"
 #include "tests/config/environment.h"
 
 #define HEADING "verbena-tuning version=1\n"

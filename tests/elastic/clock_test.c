@@ -2,7 +2,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "comm/group.h"
+#include "session/communicator.h"
 #include "tests/support/job.h"
 
 static int64_t skew_seconds;

@@ -3,8 +3,8 @@
 #include <unistd.h>
 
 #include "base/fd.h"
-#include "comm/group.h"
-#include "group/lobby.h"
+#include "membership/rendezvous_client.h"
+#include "session/communicator.h"
 #include "tests/elastic/team.h"
 
 #define BOUNDS(least, most, more)                                                                  \

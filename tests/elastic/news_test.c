@@ -2,8 +2,8 @@
 #include <stdlib.h>
 #include <sys/epoll.h>
 
-#include "comm/group.h"
-#include "group/lobby.h"
+#include "membership/rendezvous_client.h"
+#include "session/communicator.h"
 #include "tests/elastic/team.h"
 
 static atomic_int slow_epoll_fd = -1;

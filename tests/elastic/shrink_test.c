@@ -3,7 +3,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "comm/group.h"
+#include "session/communicator.h"
 #include "tests/elastic/team.h"
 
 static uint64_t id_of(vb_comm *comm, int rank)

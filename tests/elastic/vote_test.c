@@ -7,9 +7,9 @@
 #include "base/clock.h"
 #include "base/fd.h"
 #include "base/message.h"
-#include "group/founding.h"
-#include "group/lobby_host.h"
-#include "group/vote.h"
+#include "membership/first_generation.h"
+#include "membership/rendezvous_server.h"
+#include "membership/vote.h"
 
 Test(vote, takes_no_lower_ballot_than_it_promised)
 {

@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "group/etcd.h"
+#include "bootstrap/etcd.h"
 #include "tests/etcd/server.h"
 #include "tests/support/port.h"
 

@@ -1,9 +1,9 @@
 /* A holder of the token can end the job with nonsense. But no rank may crash, hang or leak. */
 #include <stdio.h>
 
-#include "comm/group.h"
-#include "group/lobby.h"
-#include "group/store_server.h"
+#include "bootstrap/store_server.h"
+#include "membership/rendezvous_client.h"
+#include "session/communicator.h"
 #include "tests/fuzz/target.h"
 #include "tests/support/job.h"
 

@@ -4,12 +4,12 @@
 #include <string.h>
 
 #include "base/fd.h"
-#include "comm/group.h"
-#include "group/vote.h"
+#include "membership/vote.h"
 #include "proto/door.pb-c.h"
 #include "proto/link.pb-c.h"
 #include "proto/lobby.pb-c.h"
 #include "proto/store.pb-c.h"
+#include "session/communicator.h"
 #include "tests/support/job.h"
 
 static struct target identify(int fd, const Verbena__Card *card)

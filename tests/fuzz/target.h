@@ -1,7 +1,7 @@
 /* The listening sockets of the test's own job, and calls to them. */
 #pragma once
 
-#include "comm/session.h"
+#include "session/session.h"
 #include "tests/fuzz/garble.h"
 
 #define TARGETS_MAX 4

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "stats/journal.h"
-#include "stats/ring.h"
+#include "stats/record_queue.h"
 #include "tests/perf/command.h"
 #include "tests/stats/reading.h"
 

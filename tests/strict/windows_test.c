@@ -1,5 +1,5 @@
 /* One-sided transfers, in queues and messages that are shorter than they are. */
-#include "comm/group.h"
+#include "session/communicator.h"
 #include "tests/strict/strict.h"
 #include "transport/window.h"
 

@@ -12,7 +12,7 @@
 #include "base/socket.h"
 #include "config/endpoint.h"
 #include "config/table.h"
-#include "group/vitals.h"
+#include "membership/liveness.h"
 
 #define LOOPBACK "127.0.0.1"
 #define TOKEN_BYTES 32

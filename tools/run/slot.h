@@ -1,7 +1,7 @@
 /* A local rank's place, which one process after another fills. */
 #pragma once
 
-#include "group/vitals.h"
+#include "membership/liveness.h"
 #include "tools/run/spawn.h"
 
 struct page {

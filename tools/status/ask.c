@@ -3,7 +3,7 @@
 
 #include "base/clock.h"
 #include "base/message.h"
-#include "group/addresses.h"
+#include "bootstrap/addresses.h"
 #include "tools/command.h"
 #include "tools/status/census.h"
 

@@ -8,7 +8,7 @@
 
 #include "base/error.h"
 #include "base/heap.h"
-#include "group/vitals.h"
+#include "membership/liveness.h"
 #include "tools/run/keeper.h"
 #include "tools/status/census.h"
 

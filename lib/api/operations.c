@@ -1,0 +1,268 @@
+/* The public operations. Each says what its buffers are, and hands over to `start`. */
+#include "session/communicator.h"
+
+#define NO_OP VB_MAX /* where nothing is reduced; every type has it */
+
+#define ONE(pointer) ((struct buffer){.base = (char *)(pointer), .blocks = 1})
+#define EVEN(pointer) ((struct buffer){.base = (char *)(pointer)})
+#define UNEVEN(pointer, block_counts)                                                              \
+    ((struct buffer){.base = (char *)(pointer), .counts = (block_counts)})
+#define LIST(pointers, block_counts)                                                               \
+    ((struct buffer){.list = (void *const *)(pointers), .counts = (block_counts)})
+
+static vb_status check_types(struct operation *operation, vb_dtype dtype, vb_op op)
+{
+    operation->call.dtype = dtype;
+    operation->call.op = op;
+    operation->element_size = vb_dtype_size(dtype);
+    return reduce_check(dtype, op);
+}
+
+/* Gives each buffer its number of blocks, where that depends on the group or the root. */
+static void shape_buffers(const vb_comm *comm, struct operation *operation)
+{
+    struct buffer *in = &operation->in, *out = &operation->out;
+    bool elsewhere = operation->call.peer != comm->rank;
+    switch (operation->call.kind) {
+    case COLLECTIVE_REDUCE:
+        *out = elsewhere ? (struct buffer){0} : *out;
+        break;
+    case COLLECTIVE_GATHER:
+    case COLLECTIVE_ALLGATHER:
+        out->blocks = operation->call.kind == COLLECTIVE_GATHER && elsewhere ? 0 : comm->size;
+        break;
+    case COLLECTIVE_SCATTER:
+    case COLLECTIVE_REDUCE_SCATTER:
+        in->blocks = operation->call.kind == COLLECTIVE_SCATTER && elsewhere ? 0 : comm->size;
+        break;
+    case COLLECTIVE_ALLTOALL:
+        in->blocks = out->blocks = comm->size;
+        break;
+    default:
+        break;
+    }
+}
+
+/* Gives the buffer of one block this rank's count. */
+static vb_status spread_counts(const vb_comm *comm, struct operation *operation)
+{
+    struct call *call = &operation->call;
+    struct buffer *in = &operation->in, *out = &operation->out;
+    if (call->kind == COLLECTIVE_ALLREDUCE && in->blocks == 0) {
+        call->form = CALL_EVEN;
+        *in = *out = (struct buffer){0};
+        return VB_OK;
+    }
+    if (call->kind == COLLECTIVE_ALLTOALL ? !in->counts || !out->counts
+                                          : !in->counts && !out->counts)
+        return FAIL(VB_ERR_INVALID, "the counts are NULL");
+    if (call->kind == COLLECTIVE_ALLTOALL || call->kind == COLLECTIVE_ALLREDUCE)
+        return VB_OK;
+
+    operation->counts = in->counts ? in->counts : out->counts;
+    (in->counts ? out : in)->counts = &operation->counts[comm->rank];
+    return VB_OK;
+}
+
+/* The call gets the largest count or, for a list that is one allreduce, the sum. Uneven counts that
+ * are all alike make the same call as the even form. */
+static void summarize_counts(const vb_comm *comm, struct operation *operation)
+{
+    struct call *call = &operation->call;
+    if (call->kind == COLLECTIVE_ALLREDUCE) {
+        for (size_t block = 0; block < operation->in.blocks; block++)
+            call->count += operation->in.counts[block];
+        call->form = CALL_EVEN;
+    } else if (call->kind != COLLECTIVE_ALLTOALL) {
+        bool even = true;
+        for (int rank = 0; rank < comm->size; rank++) {
+            even &= operation->counts[rank] == operation->counts[0];
+            call->count = MAX(call->count, operation->counts[rank]);
+            call->digest = hash_mix(call->digest, operation->counts[rank]);
+        }
+        if (even) {
+            call->form = CALL_EVEN;
+            call->digest = 0;
+        }
+    }
+}
+
+static vb_status prepare(const vb_comm *comm, struct operation *operation, vb_dtype dtype, vb_op op,
+                         const vb_opts *opts)
+{
+    TRY(group_check(comm));
+    TRY(check_types(operation, dtype, op));
+    shape_buffers(comm, operation);
+    if (unlikely(operation->call.form == CALL_UNEVEN))
+        TRY(spread_counts(comm, operation));
+    TRY(operation_check(comm, operation, opts));
+    if (unlikely(operation->call.form == CALL_UNEVEN))
+        summarize_counts(comm, operation);
+    return VB_OK;
+}
+
+static vb_status start(vb_comm *comm, struct operation *operation, vb_dtype dtype, vb_op op,
+                       const vb_opts *opts, vb_work **work)
+{
+    TRY(WITHIN(prepare(comm, operation, dtype, op, opts), "%s", call_kind_name(&operation->call)));
+    return work_submit(comm, operation, work);
+}
+
+/* The designators fill in a struct operation. */
+#define START(op, ...) start(comm, &(struct operation){.call = __VA_ARGS__}, dtype, op, opts, work)
+
+vb_status vb_allreduce(vb_comm *comm, const void *in, void *out, size_t count, vb_dtype dtype,
+                       vb_op op, const vb_opts *opts, vb_work **work)
+{
+    return START(op, {.kind = COLLECTIVE_ALLREDUCE, .count = count}, ONE(in), ONE(out));
+}
+
+vb_status vb_reduce(vb_comm *comm, const void *in, void *out, size_t count, vb_dtype dtype,
+                    vb_op op, int root, const vb_opts *opts, vb_work **work)
+{
+    return START(op, {.kind = COLLECTIVE_REDUCE, .count = count, .peer = root}, ONE(in), ONE(out));
+}
+
+vb_status vb_reduce_scatter(vb_comm *comm, const void *in, void *out, size_t count, vb_dtype dtype,
+                            vb_op op, const vb_opts *opts, vb_work **work)
+{
+    return START(op, {.kind = COLLECTIVE_REDUCE_SCATTER, .count = count}, EVEN(in), ONE(out));
+}
+
+vb_status vb_broadcast(vb_comm *comm, void *buf, size_t count, vb_dtype dtype, int root,
+                       const vb_opts *opts, vb_work **work)
+{
+    return START(NO_OP, {.kind = COLLECTIVE_BROADCAST, .count = count, .peer = root}, ONE(buf),
+                 ONE(buf));
+}
+
+vb_status vb_allgather(vb_comm *comm, const void *in, void *out, size_t count, vb_dtype dtype,
+                       const vb_opts *opts, vb_work **work)
+{
+    return START(NO_OP, {.kind = COLLECTIVE_ALLGATHER, .count = count}, ONE(in), EVEN(out));
+}
+
+vb_status vb_gather(vb_comm *comm, const void *in, void *out, size_t count, vb_dtype dtype,
+                    int root, const vb_opts *opts, vb_work **work)
+{
+    return START(NO_OP, {.kind = COLLECTIVE_GATHER, .count = count, .peer = root}, ONE(in),
+                 EVEN(out));
+}
+
+vb_status vb_scatter(vb_comm *comm, const void *in, void *out, size_t count, vb_dtype dtype,
+                     int root, const vb_opts *opts, vb_work **work)
+{
+    return START(NO_OP, {.kind = COLLECTIVE_SCATTER, .count = count, .peer = root}, EVEN(in),
+                 ONE(out));
+}
+
+vb_status vb_alltoall(vb_comm *comm, const void *in, void *out, size_t count, vb_dtype dtype,
+                      const vb_opts *opts, vb_work **work)
+{
+    return START(NO_OP, {.kind = COLLECTIVE_ALLTOALL, .count = count}, EVEN(in), EVEN(out));
+}
+
+vb_status vb_barrier(vb_comm *comm, const vb_opts *opts, vb_work **work)
+{
+    vb_dtype dtype = VB_U8;
+    return START(NO_OP, {.kind = COLLECTIVE_BARRIER});
+}
+
+vb_status vb_send(vb_comm *comm, const void *buf, size_t count, vb_dtype dtype, int peer,
+                  int64_t tag, const vb_opts *opts, vb_work **work)
+{
+    return START(NO_OP, {.kind = CALL_SEND, .count = count, .peer = peer, .tag = tag}, ONE(buf));
+}
+
+vb_status vb_recv(vb_comm *comm, void *buf, size_t count, vb_dtype dtype, int peer, int64_t tag,
+                  const vb_opts *opts, vb_work **work)
+{
+    return START(NO_OP, {.kind = CALL_RECV, .count = count, .peer = peer, .tag = tag},
+                 .out = ONE(buf));
+}
+
+/* ---- Uneven forms ---- */
+
+vb_status vb_allgatherv(vb_comm *comm, const void *in, void *out, const size_t *counts,
+                        vb_dtype dtype, const vb_opts *opts, vb_work **work)
+{
+    return START(NO_OP, {.kind = COLLECTIVE_ALLGATHER, .form = CALL_UNEVEN}, ONE(in),
+                 UNEVEN(out, counts));
+}
+
+vb_status vb_reduce_scatterv(vb_comm *comm, const void *in, void *out, const size_t *counts,
+                             vb_dtype dtype, vb_op op, const vb_opts *opts, vb_work **work)
+{
+    return START(op, {.kind = COLLECTIVE_REDUCE_SCATTER, .form = CALL_UNEVEN}, UNEVEN(in, counts),
+                 ONE(out));
+}
+
+vb_status vb_gatherv(vb_comm *comm, const void *in, void *out, const size_t *counts, vb_dtype dtype,
+                     int root, const vb_opts *opts, vb_work **work)
+{
+    return START(NO_OP, {.kind = COLLECTIVE_GATHER, .form = CALL_UNEVEN, .peer = root}, ONE(in),
+                 UNEVEN(out, counts));
+}
+
+vb_status vb_scatterv(vb_comm *comm, const void *in, void *out, const size_t *counts,
+                      vb_dtype dtype, int root, const vb_opts *opts, vb_work **work)
+{
+    return START(NO_OP, {.kind = COLLECTIVE_SCATTER, .form = CALL_UNEVEN, .peer = root},
+                 UNEVEN(in, counts), ONE(out));
+}
+
+vb_status vb_alltoallv(vb_comm *comm, const void *in, const size_t *in_counts, void *out,
+                       const size_t *out_counts, vb_dtype dtype, const vb_opts *opts,
+                       vb_work **work)
+{
+    return START(NO_OP, {.kind = COLLECTIVE_ALLTOALL, .form = CALL_UNEVEN}, UNEVEN(in, in_counts),
+                 UNEVEN(out, out_counts));
+}
+
+/* ---- Lists ---- */
+
+vb_status vb_allgather_list(vb_comm *comm, const void *in, void *const *outs, const size_t *counts,
+                            vb_dtype dtype, const vb_opts *opts, vb_work **work)
+{
+    return START(NO_OP, {.kind = COLLECTIVE_ALLGATHER, .form = CALL_UNEVEN}, ONE(in),
+                 LIST(outs, counts));
+}
+
+vb_status vb_reduce_scatter_list(vb_comm *comm, const void *const *ins, void *out,
+                                 const size_t *counts, vb_dtype dtype, vb_op op,
+                                 const vb_opts *opts, vb_work **work)
+{
+    return START(op, {.kind = COLLECTIVE_REDUCE_SCATTER, .form = CALL_UNEVEN}, LIST(ins, counts),
+                 ONE(out));
+}
+
+vb_status vb_gather_list(vb_comm *comm, const void *in, void *const *outs, const size_t *counts,
+                         vb_dtype dtype, int root, const vb_opts *opts, vb_work **work)
+{
+    return START(NO_OP, {.kind = COLLECTIVE_GATHER, .form = CALL_UNEVEN, .peer = root}, ONE(in),
+                 LIST(outs, counts));
+}
+
+vb_status vb_scatter_list(vb_comm *comm, const void *const *ins, void *out, const size_t *counts,
+                          vb_dtype dtype, int root, const vb_opts *opts, vb_work **work)
+{
+    return START(NO_OP, {.kind = COLLECTIVE_SCATTER, .form = CALL_UNEVEN, .peer = root},
+                 LIST(ins, counts), ONE(out));
+}
+
+vb_status vb_alltoall_list(vb_comm *comm, const void *const *ins, const size_t *in_counts,
+                           void *const *outs, const size_t *out_counts, vb_dtype dtype,
+                           const vb_opts *opts, vb_work **work)
+{
+    return START(NO_OP, {.kind = COLLECTIVE_ALLTOALL, .form = CALL_UNEVEN}, LIST(ins, in_counts),
+                 LIST(outs, out_counts));
+}
+
+vb_status vb_allreduce_list(vb_comm *comm, const void *const *ins, void *const *outs,
+                            const size_t *counts, size_t buffers, vb_dtype dtype, vb_op op,
+                            const vb_opts *opts, vb_work **work)
+{
+    struct buffer in = LIST(ins, counts), out = LIST(outs, counts);
+    in.blocks = out.blocks = buffers;
+    return START(op, {.kind = COLLECTIVE_ALLREDUCE, .form = CALL_UNEVEN}, in, out);
+}

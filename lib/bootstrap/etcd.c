@@ -1,0 +1,204 @@
+/* Turns calls into JSON and back. The gateway spells bytes in base64 and 64-bit numbers as strings,
+ * and leaves out what is zero. */
+#include "bootstrap/etcd.h"
+
+#include <inttypes.h>
+#include <jansson.h>
+#include <sodium.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/error.h"
+#include "base/heap.h"
+#include "base/text.h"
+#include "bootstrap/etcd_http.h"
+
+#define BASE64 sodium_base64_VARIANT_ORIGINAL
+#define GRPC_NOT_FOUND 5
+
+struct etcd {
+    const struct settings *settings;
+    struct etcd_http *http;
+    struct etcd_answer answer; /* the last */
+    json_t *reply;             /* its body */
+};
+
+/* ---- JSON. NULL stands for a lack of memory, and json_pack passes it on. ---- */
+
+static json_t *encode_bytes(const void *data, size_t bytes)
+{
+    size_t capacity = sodium_base64_encoded_len(bytes, BASE64);
+    char *text = heap_resize(NULL, capacity, 1);
+    json_t *string =
+        text ? json_string(sodium_bin2base64(text, capacity, data, bytes, BASE64)) : NULL;
+    free(text);
+    return string;
+}
+
+static json_t *encode_number(int64_t number)
+{
+    return json_sprintf("%" PRId64, number);
+}
+
+/* With `past`, gives the first key after all that start with this one. */
+static json_t *encode_key(const struct etcd *etcd, const char *key, bool past)
+{
+    char whole[2 * SETTING_TEXT_MAX] = "";
+    text_append(whole, sizeof whole, "verbena/%s/%s", etcd->settings->job_id, key);
+    size_t bytes = strlen(whole);
+    while (past && !++((uint8_t *)whole)[bytes - 1])
+        bytes--;
+    return encode_bytes(whole, bytes);
+}
+
+static const char *text_in(const json_t *object, const char *field)
+{
+    return json_string_value(json_object_get(object, field)) ?: "";
+}
+
+static int64_t number_in(const json_t *object, const char *field)
+{
+    return strtoll(text_in(object, field), NULL, 10);
+}
+
+static vb_status decode_bytes(const char *text, struct blob *blob)
+{
+    size_t length = strlen(text), bytes;
+    uint8_t *data = heap_resize(NULL, length + 1, 1);
+    if (!data)
+        return VB_ERR_NOMEM;
+    if (sodium_base642bin(data, length, text, length, NULL, &bytes, NULL, BASE64)) {
+        free(data);
+        return FAIL(VB_ERR_SYSTEM, "etcd gave a value that is not base64");
+    }
+    *blob = (struct blob){data, bytes};
+    return VB_OK;
+}
+
+/* ---- Requests ---- */
+
+static bool lease_has_gone(const struct etcd *etcd)
+{
+    return json_integer_value(json_object_get(etcd->reply, "code")) == GRPC_NOT_FOUND &&
+           strstr(text_in(etcd->reply, "message"), "lease");
+}
+
+static vb_status check_reply(const struct etcd *etcd)
+{
+    const char *origin = etcd->answer.origin;
+    if (etcd->answer.code == 200 && json_is_object(json_object_get(etcd->reply, "header")))
+        return VB_OK;
+    /* A stream reports failure after its status has gone out. */
+    const json_t *failure = json_object_get(etcd->reply, "error");
+    if (json_is_object(failure))
+        return FAIL(VB_ERR_PEER, "etcd at %s: %.200s", origin, text_in(failure, "message"));
+    if (text_in(etcd->reply, "message")[0])
+        return FAIL(lease_has_gone(etcd) ? VB_ERR_PEER : VB_ERR_SYSTEM,
+                    "etcd at %s refuses: %.200s", origin, text_in(etcd->reply, "message"));
+    return FAIL(VB_ERR_INVALID,
+                "%s does not answer as the JSON gateway of etcd 3.4 or later (HTTP status %ld); "
+                "check VERBENA_RDZV_ENDPOINT and VERBENA_ETCD_TLS",
+                origin, etcd->answer.code);
+}
+
+/* Takes the request, and leaves the reply in the client. */
+static vb_status ask(struct etcd *etcd, const char *path, json_t *request)
+{
+    json_decref(etcd->reply);
+    etcd->reply = NULL;
+    char *text = json_dumps(request, JSON_COMPACT);
+    json_decref(request);
+    if (!text)
+        return FAIL(VB_ERR_NOMEM, "the heap has no room for a request to etcd");
+    vb_status status = etcd_http_post(etcd->http, path, text, &etcd->answer);
+    free(text);
+    TRY(status);
+
+    json_t *body = json_loadb((char *)etcd->answer.body.data, etcd->answer.body.bytes,
+                              JSON_DISABLE_EOF_CHECK, NULL);
+    etcd->reply = json_incref(json_object_get(body, "result") ?: body); /* as a stream wraps it */
+    json_decref(body);
+    return check_reply(etcd);
+}
+
+vb_status etcd_get(struct etcd *etcd, const char *key, struct etcd_entry *entry)
+{
+    TRY(ask(etcd, "/v3/kv/range", json_pack("{so}", "key", encode_key(etcd, key, false))));
+    const json_t *pair = json_array_get(json_object_get(etcd->reply, "kvs"), 0);
+    struct blob value = {0};
+    if (pair)
+        TRY(decode_bytes(text_in(pair, "value"), &value));
+    *entry = (struct etcd_entry){value, number_in(pair, "mod_revision")};
+    return VB_OK;
+}
+
+vb_status etcd_count(struct etcd *etcd, const char *prefix, int64_t *keys)
+{
+    TRY(ask(etcd, "/v3/kv/range",
+            json_pack("{so so sb}", "key", encode_key(etcd, prefix, false), "range_end",
+                      encode_key(etcd, prefix, true), "count_only", true)));
+    *keys = number_in(etcd->reply, "count");
+    return VB_OK;
+}
+
+vb_status etcd_swap(struct etcd *etcd, const char *key, int64_t revision, struct blob value,
+                    int64_t lease, bool *swapped)
+{
+    json_t *compare = json_pack("{so ss ss so}", "key", encode_key(etcd, key, false), "target",
+                                "MOD", "result", "EQUAL", "mod_revision", encode_number(revision));
+    json_t *put = json_pack("{so so so}", "key", encode_key(etcd, key, false), "value",
+                            encode_bytes(value.data, value.bytes), "lease", encode_number(lease));
+    TRY(ask(etcd, "/v3/kv/txn",
+            json_pack("{s[o] s[{so}]}", "compare", compare, "success", "request_put", put)));
+    bool succeeded = json_is_true(json_object_get(etcd->reply, "succeeded"));
+    /* What changed the key may have been the first copy of this very request. */
+    if (!succeeded && etcd->answer.repeated)
+        return FAIL(VB_ERR_PEER, "the connection to etcd broke while \"%s\" was being set", key);
+    *swapped = succeeded;
+    return VB_OK;
+}
+
+vb_status etcd_lease_grant(struct etcd *etcd, int64_t seconds, int64_t *lease)
+{
+    TRY(ask(etcd, "/v3/lease/grant", json_pack("{so}", "TTL", encode_number(seconds))));
+    *lease = number_in(etcd->reply, "ID");
+    return VB_OK;
+}
+
+vb_status etcd_lease_renew(struct etcd *etcd, int64_t lease, bool *alive)
+{
+    TRY(ask(etcd, "/v3/lease/keepalive", json_pack("{so}", "ID", encode_number(lease))));
+    *alive = number_in(etcd->reply, "TTL") > 0;
+    return VB_OK;
+}
+
+vb_status etcd_lease_revoke(struct etcd *etcd, int64_t lease)
+{
+    vb_status status = ask(etcd, "/v3/lease/revoke", json_pack("{so}", "ID", encode_number(lease)));
+    return lease_has_gone(etcd) ? VB_OK : status;
+}
+
+/* ---- The client ---- */
+
+vb_status etcd_open(const struct settings *settings, struct etcd **etcd)
+{
+    struct etcd *made = heap_calloc(1, sizeof *made);
+    if (!made)
+        return VB_ERR_NOMEM;
+    made->settings = settings;
+    vb_status status = etcd_http_open(settings, &made->http);
+    if (status == VB_OK)
+        *etcd = made;
+    else
+        etcd_close(made);
+    return status;
+}
+
+void etcd_close(struct etcd *etcd)
+{
+    if (!etcd)
+        return;
+    json_decref(etcd->reply);
+    etcd_http_close(etcd->http);
+    free(etcd);
+}

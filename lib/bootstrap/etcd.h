@@ -1,0 +1,33 @@
+/* A client of etcd's v3 JSON gateway. Calls block for a few seconds at most, and try each of the
+ * endpoints in turn. One thread at a time uses a client.
+ *
+ * VB_ERR_PEER means that no endpoint answered, and that trying again may help; the request may or
+ * may not have taken effect. Any other error, such as a bad certificate, is final. */
+#pragma once
+
+#include "bootstrap/blob.h"
+#include "config/settings.h"
+
+struct etcd;
+
+struct etcd_entry {
+    struct blob value; /* the caller frees the data */
+    int64_t revision;  /* of its last change; 0 if there is no such key */
+};
+
+/* Makes no request. Keys are put under "verbena/JOB_ID/". The settings must outlive it. */
+vb_status etcd_open(const struct settings *settings, struct etcd **etcd);
+/* NULL does nothing. */
+void etcd_close(struct etcd *etcd);
+
+vb_status etcd_get(struct etcd *etcd, const char *key, struct etcd_entry *entry);
+vb_status etcd_count(struct etcd *etcd, const char *prefix, int64_t *keys);
+/* Sets the key if its revision is still that one. With a lease other than 0, it goes with that; a
+ * lease that has expired gives VB_ERR_PEER. */
+vb_status etcd_swap(struct etcd *etcd, const char *key, int64_t revision, struct blob value,
+                    int64_t lease, bool *swapped);
+
+vb_status etcd_lease_grant(struct etcd *etcd, int64_t seconds, int64_t *lease);
+vb_status etcd_lease_renew(struct etcd *etcd, int64_t lease, bool *alive);
+/* One that has expired is no error. */
+vb_status etcd_lease_revoke(struct etcd *etcd, int64_t lease);

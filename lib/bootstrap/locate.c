@@ -1,0 +1,56 @@
+/* With no connection yet whose address it could offer, a rank asks the kernel for the route. */
+#include "bootstrap/locate.h"
+
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/fd.h"
+
+#define RESOLVE_PAUSE_US 250000
+
+/* Connecting a datagram socket sends nothing, but chooses the route. */
+static vb_status find_route(const struct address *target, struct address *own)
+{
+    int fd = fd_own(socket(target->any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+    vb_status status = fd >= 0 && connect(fd, &target->any, target->length) == 0
+                           ? VB_OK
+                           : FAIL(VB_ERR_PEER, "no route to %s: %m", address_text(target).text);
+    if (status == VB_OK)
+        *own = socket_own_address(fd);
+    fd_close(&fd);
+    return status;
+}
+
+static bool find_any_route(const struct endpoint *endpoints, size_t count, struct address *target,
+                           struct address *own)
+{
+    for (size_t i = 0; i < count; i++) {
+        struct address found[RESOLVED_MAX];
+        size_t resolved = addresses_resolve(&endpoints[i], found);
+        for (size_t j = 0; j < resolved; j++)
+            if (find_route(&found[j], own) == VB_OK) {
+                *target = found[j];
+                return true;
+            }
+    }
+    return false;
+}
+
+vb_status locate_rank(const struct settings *settings, struct rendezvous_addresses *addresses)
+{
+    struct endpoint endpoints[ENDPOINTS_MAX];
+    size_t count = endpoints_parse(settings->endpoints, endpoints);
+    struct address target, own;
+    /* A pod's name appears only once it runs. */
+    for (int64_t deadline = clock_after_ms(settings->join_timeout_ms);
+         !find_any_route(endpoints, count, &target, &own); usleep(RESOLVE_PAUSE_US))
+        if (clock_now() >= deadline)
+            return FAIL_WITHIN(VB_ERR_TIMEOUT, "VERBENA_RDZV_ENDPOINT");
+    TRY(addresses_choose(settings, &own, &target, addresses));
+    /* Peers take loopback to mean the endpoint's host, which says nothing if there are several. */
+    if (count > 1 && address_is_loopback(&addresses->offer) &&
+        !address_is_loopback(&addresses->listen))
+        return addresses_choose(settings, NULL, &target, addresses);
+    return VB_OK;
+}

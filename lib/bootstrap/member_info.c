@@ -1,0 +1,141 @@
+/* Fills in this process's card, and checks, compares and copies those that come from others. */
+#include "bootstrap/member_info.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "base/heap.h"
+#include "base/message.h"
+
+/* Containers on one kernel share its boot id, whatever their host names. */
+static vb_status identify_host(const struct settings *settings, Verbena__Card *card)
+{
+    char boot_id[64] = "";
+    struct stat network, processes;
+    FILE *file = fopen("/proc/sys/kernel/random/boot_id", "re");
+    bool known = file && fgets(boot_id, sizeof boot_id, file) &&
+                 stat("/proc/thread-self/ns/net", &network) == 0 &&
+                 stat("/proc/thread-self/ns/pid", &processes) == 0;
+    if (!known)
+        error_set("cannot tell which host this is: %m; %s",
+                  errno == EMFILE ? "raise `ulimit -n`" : "mount /proc");
+    if (file)
+        fclose(file);
+    if (!known)
+        return VB_ERR_SYSTEM;
+    card->machine = hash_text(0, boot_id);
+    card->host =
+        hash_text(hash_mix(hash_mix(card->machine, network.st_ino), geteuid()), settings->host_id);
+    card->pid_space = processes.st_ino;
+    return VB_OK;
+}
+
+vb_status card_complete(Verbena__Card draft, const struct settings *settings,
+                        const struct address *offer, Verbena__Card **card)
+{
+    TRY(identify_host(settings, &draft));
+    char host_name[HOST_NAME_MAX + 1] = "", shared_settings[4 * KIB] = "";
+    struct short_text address = address_host(offer);
+    gethostname(host_name, HOST_NAME_MAX);
+    settings_describe_shared(settings, shared_settings, sizeof shared_settings);
+    draft.host_name = host_name;
+    draft.pid = getpid();
+    draft.address = address.text;
+    draft.shared_settings = shared_settings;
+
+    _Alignas(cpu_set_t) uint8_t cpus[CARD_CPUS_MAX / CHAR_BIT] = {0};
+    sched_getaffinity(0, sizeof cpus, (cpu_set_t *)cpus);
+    draft.cpus = (ProtobufCBinaryData){sizeof cpus, cpus};
+    while (draft.cpus.len && !cpus[draft.cpus.len - 1])
+        draft.cpus.len--;
+
+    *card = message_copy(&draft);
+    return *card ? VB_OK : VB_ERR_NOMEM;
+}
+
+bool card_is_sound(const Verbena__Card *card)
+{
+    struct address address;
+    return card && card->pid > 0 && address_parse(card->address, 0, &address) == VB_OK;
+}
+
+vb_status card_check_settings(const Verbena__Card *one, const char *one_name,
+                              const Verbena__Card *other, const char *other_name)
+{
+    const char *first = one->shared_settings, *second = other->shared_settings;
+    while (*first || *second) {
+        int first_length = strcspn(first, "\n"), second_length = strcspn(second, "\n");
+        if (first_length != second_length || memcmp(first, second, first_length) != 0)
+            return FAIL(VB_ERR_MISMATCH, "%s has %.*s, but %s has %.*s; set it alike on all ranks",
+                        one_name, first_length, first, other_name, second_length, second);
+        first += first_length + (first[first_length] != '\0');
+        second += second_length + (second[second_length] != '\0');
+    }
+    return VB_OK;
+}
+
+enum transport_kind card_transport(const Verbena__Card *one, const Verbena__Card *other)
+{
+    unsigned usable = one->transports & other->transports;
+    if (usable & 1U << TRANSPORT_SHM && one->host == other->host)
+        return TRANSPORT_SHM;
+    if (usable & 1U << TRANSPORT_VERBS && strcmp(one->fabric, other->fabric) == 0)
+        return TRANSPORT_VERBS;
+    return usable & 1U << TRANSPORT_TCP ? TRANSPORT_TCP : TRANSPORT_COUNT;
+}
+
+struct address card_address(const char *host, int port, const struct address *store_host)
+{
+    struct address address = {0};
+    address_parse(host, port, &address);
+    /* It reached the store over loopback, so it is on the store's host. */
+    if (address_is_loopback(&address) && store_host->length && !address_is_loopback(store_host)) {
+        address = *store_host;
+        address_set_port(&address, port);
+    }
+    return address;
+}
+
+bool generation_is_sound(const Verbena__Generation *generation)
+{
+    if (!generation || generation->n_members > WORLD_SIZE_MAX)
+        return false;
+    for (size_t rank = 0; rank < generation->n_members; rank++)
+        if (!card_is_sound(generation->members[rank]))
+            return false;
+    return true;
+}
+
+int generation_find(const Verbena__Generation *generation, uint64_t member)
+{
+    for (size_t rank = 0; rank < generation->n_members; rank++)
+        if (generation->members[rank]->id == member)
+            return (int)rank;
+    return -1;
+}
+
+vb_status generation_copy(Verbena__Generation draft, const int *previous_ranks,
+                          Verbena__Generation **generation)
+{
+    size_t size = draft.n_members;
+    Verbena__Card *cards = heap_calloc(size + 1, sizeof *cards);
+    Verbena__Card **members = heap_calloc(size + 1, sizeof(Verbena__Card *));
+    for (size_t rank = 0; cards && members && rank < size; rank++) {
+        cards[rank] = *draft.members[rank];
+        cards[rank].previous_rank = previous_ranks ? previous_ranks[rank] : VB_NEWCOMER;
+        cards[rank].shared_settings = "";
+        members[rank] = &cards[rank];
+    }
+    draft.members = members;
+    *generation = cards && members ? message_copy(&draft) : NULL;
+    free(members);
+    free(cards);
+    return *generation ? VB_OK : VB_ERR_NOMEM;
+}

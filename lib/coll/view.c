@@ -1,0 +1,110 @@
+#include "coll/view.h"
+
+#include <string.h>
+
+/* Above every address, and far enough apart for any buffer. */
+#define JOINED_INPUT_KEY ((uintptr_t)1 << 62)
+#define JOINED_OUTPUT_KEY ((uintptr_t)1 << 63)
+
+void view_open_irregular(struct view *view, const struct operation *operation)
+{
+    const struct buffer *buffer = view->buffer;
+    view->joined_key = view->cursor = view->cursor_start = 0;
+    view->narrows = operation->narrows;
+    if (!buffer->counts)
+        return;
+    if (operation->call.kind == COLLECTIVE_ALLREDUCE) {
+        view->joined_key = buffer == &operation->out ? JOINED_OUTPUT_KEY : JOINED_INPUT_KEY;
+    } else if (!buffer->list) {
+        size_t start = 0;
+        for (size_t block = 0; block < buffer->blocks; block++) {
+            view->starts[block] = start;
+            start += buffer->counts[block] * view->element_size;
+        }
+    }
+}
+
+static size_t cursor_bytes(const struct view *view)
+{
+    return view->buffer->counts[view->cursor] * view->element_size;
+}
+
+/* Where a byte of the joined buffers is, and how many follow it there. */
+static char *seek(struct view *view, size_t offset, size_t *room)
+{
+    while (offset < view->cursor_start) {
+        view->cursor--;
+        view->cursor_start -= cursor_bytes(view);
+    }
+    while (offset >= view->cursor_start + cursor_bytes(view)) {
+        view->cursor_start += cursor_bytes(view);
+        view->cursor++;
+    }
+    *room = view->cursor_start + cursor_bytes(view) - offset;
+    return (char *)view->buffer->list[view->cursor] + (offset - view->cursor_start);
+}
+
+struct extent view_locate_irregular(struct view *view, const struct slice *slice, size_t bytes)
+{
+    const struct buffer *buffer = view->buffer;
+    size_t offset = slice->offset * view->element_size, room;
+    if (bytes == 0)
+        return (struct extent){0};
+    if (view->joined_key) {
+        char *at = seek(view, offset, &room);
+        return (struct extent){room >= bytes && !view->narrows ? at : NULL,
+                               view->joined_key + offset, bytes};
+    }
+    char *at = !buffer->counts ? view_locate_even(view, slice)
+               : buffer->list  ? (char *)buffer->list[slice->index] + offset
+                               : buffer->base + view->starts[slice->index] + offset;
+    return (struct extent){view->narrows ? NULL : at, (uintptr_t)at, bytes};
+}
+
+bool view_holds(const struct view *view, const struct extent *extent)
+{
+    return extent->key & view->joined_key;
+}
+
+/* To bf16's kernels, fp32 is a partial sum. */
+static void convert(const struct reduce_kernels *kernels, void *to, const void *from, size_t count,
+                    bool narrow)
+{
+    reduce_run(kernels, &(struct reduction){.out = to,
+                                            .in = {from},
+                                            .count = count,
+                                            .inputs = 1,
+                                            .partial_mask = narrow,
+                                            .finish = narrow,
+                                            .dtype = VB_BF16,
+                                            .op = VB_SUM});
+}
+
+static void move_pieces(struct view *view, const struct reduce_kernels *kernels,
+                        const struct extent *extent, char *packed, bool packs)
+{
+    size_t shrink = view->narrows ? 2 : 1, bytes = extent->bytes * shrink;
+    for (size_t done = 0, room = bytes; done < bytes; done += room) {
+        char *piece = view->joined_key ? seek(view, extent->key - view->joined_key + done, &room)
+                                       : (char *)extent->key;
+        char *to = packs ? packed + done / shrink : piece,
+             *from = packs ? piece : packed + done / shrink;
+        room = MIN(room, bytes - done);
+        if (view->narrows)
+            convert(kernels, to, from, room / sizeof(float), packs);
+        else
+            memcpy(to, from, room);
+    }
+}
+
+void view_pack(struct view *view, const struct reduce_kernels *kernels, const struct extent *extent,
+               void *packed)
+{
+    move_pieces(view, kernels, extent, packed, true);
+}
+
+void view_unpack(struct view *view, const struct reduce_kernels *kernels,
+                 const struct extent *extent, const void *packed)
+{
+    move_pieces(view, kernels, extent, (char *)packed, false);
+}

@@ -1,0 +1,383 @@
+/* A rank goes through these states in each generation:
+ *
+ *     JOINING -> RUNNING -> LEAVING -> LEFT
+ *        |          |          |
+ *        +----------+----------+--> FAILING -> FAILED
+ *
+ * A verdict leads straight to FAILED. So does the loss of the hub, or its silence after a report,
+ * and then the rank settles on a cause by itself. The connection also carries heartbeats, the
+ * questions of an inquiry, and rank 0's time. */
+#include "control/control.h"
+
+#include "base/error.h"
+#include "bootstrap/failure.h"
+#include "control/heartbeat.h"
+#include "proto/door.pb-c.h"
+
+#define VERDICT_PATIENCE (500 * MILLISECOND)
+#define MESSAGE_MAX (64 * KIB)
+#define FIRST_CLOCK_SAMPLES 8
+
+static void set_state(struct control *control, enum control_state state)
+{
+    control->state = state;
+    control->handler->changed(control);
+}
+
+static void settle(struct control *control, vb_status status, const char *cause)
+{
+    if (control->state == CONTROL_FAILED || control->state == CONTROL_LEFT)
+        return;
+    control->status = status;
+    text_copy(control->cause, sizeof control->cause, cause);
+    set_state(control, CONTROL_FAILED);
+}
+
+static void send_to_hub(struct control *control, Verbena__ToHub__BodyCase kind, void *body)
+{
+    Verbena__ToHub message = VERBENA__TO_HUB__INIT;
+    message.body_case = kind;
+    message.failure = body; /* every case is a pointer in one union */
+    if (control->connection)
+        connection_send(control->connection, &message.base);
+}
+
+/* ---- Failure ---- */
+
+/* What went wrong on this host is a lost rank to the others. */
+Verbena__Failure control_verdict(struct control *control)
+{
+    vb_status status = control->status;
+    bool is_local = status == VB_ERR_NOMEM || status == VB_ERR_SYSTEM || status == VB_ERR_EVICTED;
+    Verbena__Failure failure = failure_of(is_local ? VB_ERR_PEER : status, control->cause);
+    failure.origin = control->roster->rank;
+    failure.origin_status = status;
+    failure.evicted = control->evicted;
+    failure.suspects = control->suspects;
+    failure.n_suspects = control->suspect_count;
+    return failure;
+}
+
+/* Takes the last error as the cause, until the verdict comes. */
+static Verbena__Failure start_failing(struct control *control, vb_status status, int evicted)
+{
+    control->status = status;
+    control->evicted = evicted;
+    text_copy(control->cause, sizeof control->cause, vb_last_error());
+    control->verdict_deadline = clock_now() + VERDICT_PATIENCE;
+    loop_wake(control->loop);
+    set_state(control, control->connection ? CONTROL_FAILING : CONTROL_FAILED);
+    return control_verdict(control);
+}
+
+static void report(struct control *control, vb_status status, int evicted)
+{
+    if (control->state >= CONTROL_LEFT)
+        return;
+    Verbena__Failure failure = start_failing(control, status, evicted);
+    send_to_hub(control, VERBENA__TO_HUB__BODY_FAILURE, &failure);
+}
+
+void control_report(struct control *control, vb_status status)
+{
+    report(control, status, -1);
+}
+
+void control_report_death(struct control *control, int rank)
+{
+    /* The hub may have sent a verdict first. This way that is read, and then the end. */
+    if (rank == 0 && control->connection) {
+        shutdown(control->connection->watch.fd, SHUT_RD);
+    } else if (control->state != CONTROL_LEAVING) { /* when ranks end as they should */
+        error_set("its process has ended");
+        report(control, roster_fail_dead(control->roster, rank), rank);
+    }
+}
+
+static void take_verdict(struct control *control, const Verbena__Failure *failure)
+{
+    if (control->state == CONTROL_FAILED || control->state == CONTROL_LEFT)
+        return;
+    int rank = control->roster->rank;
+    vb_status status = failure->origin == rank ? failure->origin_status : failure->status;
+    if (failure->evicted == rank)
+        status = VB_ERR_EVICTED;
+    control->evicted = failure->evicted;
+    control->suspect_count = MIN(failure->n_suspects, SUSPECTS_MAX);
+    for (size_t i = 0; i < control->suspect_count; i++)
+        control->suspects[i] = failure->suspects[i];
+    settle(control, error_from_peer(status), failure->text);
+}
+
+/* A rank that was cut off blames rank 0, which knows better unless it was stopped. */
+void control_take_hearsay(struct control *control, Verbena__Failure failure)
+{
+    if (failure.evicted == control->roster->rank && !control->was_away &&
+        !heartbeat_is_overdue(control->last_beat, control->settings))
+        failure.evicted = -1;
+    take_verdict(control, &failure);
+}
+
+void control_dissolve(struct control *control)
+{
+    control->status = VB_ERR_ABORTED;
+    text_copy(control->cause, sizeof control->cause, vb_last_error());
+    set_state(control, CONTROL_FAILED);
+}
+
+/* Its hostmates are most likely cut off as well. */
+static void give_up_on_hub(struct control *control)
+{
+    const struct roster *roster = control->roster;
+    control->evicted = 0;
+    control->suspect_count = 0;
+    for (int rank = 1; rank < roster->size && control->suspect_count < SUSPECTS_MAX; rank++)
+        if (roster->cards[rank]->host == roster->cards[0]->host)
+            control->suspects[control->suspect_count++] = rank;
+}
+
+/* ---- Rank 0's clock ---- */
+
+static void ask_time(struct control *control)
+{
+    const struct settings *settings = control->settings;
+    Verbena__Card **cards = control->roster->cards;
+    Verbena__Time time = VERBENA__TIME__INIT;
+    time.asked = clock_now();
+    if ((settings->step_stats[0] || settings->trace_level) &&
+        cards[control->roster->rank]->host != cards[0]->host)
+        send_to_hub(control, VERBENA__TO_HUB__BODY_TIME, &time);
+}
+
+/* The quickest round trip has the least error. Its record fades, so that drift is followed. */
+static void on_time(struct control *control, const Verbena__Time *time)
+{
+    int64_t now = clock_now();
+    if (time->asked < 0 || time->asked > now || time->realtime < 0)
+        return;
+    control->clock_round_trip += control->clock_round_trip / 16;
+    if (!control->clock_samples++ || now - time->asked <= control->clock_round_trip) {
+        control->clock_round_trip = now - time->asked;
+        control->clock_offset =
+            time->realtime - (clock_read(CLOCK_REALTIME) - control->clock_round_trip / 2);
+    }
+    if (control->clock_samples < FIRST_CLOCK_SAMPLES)
+        ask_time(control);
+}
+
+/* ---- Inquiries ---- */
+
+void control_inquire(struct control *control, uint64_t group, uint64_t sequence, int *members,
+                     int member_count, int64_t patience_ms, bool urgent)
+{
+    Verbena__Inquiry inquiry = VERBENA__INQUIRY__INIT;
+    inquiry.group = group;
+    inquiry.sequence = sequence;
+    inquiry.members = members;
+    inquiry.n_members = members ? member_count : 0;
+    inquiry.patience_ms = patience_ms;
+    inquiry.urgent = urgent;
+    send_to_hub(control, VERBENA__TO_HUB__BODY_INQUIRY, &inquiry);
+}
+
+static void on_question(struct control *control, const Verbena__Question *question)
+{
+    struct recollection recollection = {0};
+    Verbena__Call calls[INQUIRY_CALLS], *pointers[INQUIRY_CALLS];
+    Verbena__Answer answer = VERBENA__ANSWER__INIT;
+    answer.question = question->id;
+    answer.knows_group =
+        control->handler->recall(control, question->group, question->sequence, &recollection);
+    answer.latest = recollection.latest;
+    answer.calls = pointers;
+    answer.n_calls = recollection.count;
+    for (size_t i = 0; i < recollection.count; i++) {
+        verbena__call__init(pointers[i] = &calls[i]);
+        calls[i].sequence = recollection.calls[i].sequence;
+        calls[i].stamp = recollection.calls[i].stamp;
+        calls[i].text = recollection.calls[i].text;
+    }
+    send_to_hub(control, VERBENA__TO_HUB__BODY_ANSWER, &answer);
+}
+
+/* ---- The connection ---- */
+
+static struct address hub_address(const struct roster *roster)
+{
+    return roster_address(roster, 0, roster->cards[0]->door_port);
+}
+
+static void on_message(struct connection *connection, const void *received)
+{
+    struct control *control = connection->owner;
+    const Verbena__FromHub *message = received;
+    switch (message->body_case) {
+    case VERBENA__FROM_HUB__BODY_ALL_JOINED:
+        control->joined = true;
+        if (control->state == CONTROL_JOINING)
+            set_state(control, CONTROL_RUNNING);
+        break;
+    case VERBENA__FROM_HUB__BODY_ALL_LEFT:
+        if (control->state == CONTROL_LEAVING)
+            set_state(control, CONTROL_LEFT);
+        break;
+    case VERBENA__FROM_HUB__BODY_FAILURE:
+        take_verdict(control, message->failure);
+        break;
+    case VERBENA__FROM_HUB__BODY_TIME:
+        on_time(control, message->time);
+        break;
+    case VERBENA__FROM_HUB__BODY_QUESTION:
+        on_question(control, message->question);
+        break;
+    case VERBENA__FROM_HUB__BODY_FINDING:
+        control->handler->found(control, message->finding->group, message->finding->sequence,
+                                message->finding->absentees);
+        break;
+    default:
+        break;
+    }
+}
+
+static void on_broken(struct connection *connection)
+{
+    struct control *control = connection->owner;
+    const struct roster *roster = control->roster;
+    connection_close(&control->connection);
+    if (control->state == CONTROL_JOINING) {
+        struct address hub = hub_address(roster);
+        error_set("cannot join %s at %s: %s; if it is alive, set VERBENA_SOCKET_IFNAME there",
+                  roster_name(roster, 0).text, address_text(&hub).text, vb_last_error());
+    } else {
+        roster_fail_dead(roster, 0);
+    }
+    if (control->state != CONTROL_FAILED)
+        control->evicted = 0;
+    /* This rank's own cause stands, unless it only blamed a peer, who may have seen this first. */
+    if (control->state == CONTROL_FAILING && control->status != VB_ERR_PEER)
+        set_state(control, CONTROL_FAILED);
+    settle(control, VB_ERR_PEER, vb_last_error());
+}
+
+static const struct connection_handler hub_handler = {&verbena__from_hub__descriptor, MESSAGE_MAX,
+                                                      on_message, on_broken};
+
+static vb_status call_hub(struct control *control, vb_status readiness)
+{
+    const struct roster *roster = control->roster;
+    struct kept_error problem = keep_error();
+    if (roster->size == 1) {
+        control->state = CONTROL_RUNNING;
+        control->joined = readiness == VB_OK;
+        return readiness;
+    }
+    if (roster->rank == 0)
+        TRY(hub_serve(&control->hub, roster, control->settings));
+    struct address hub = hub_address(roster);
+    TRY(connection_call(control->loop, &hub, control->settings->token, &hub_handler, control,
+                        &control->connection));
+
+    Verbena__Join join = VERBENA__JOIN__INIT;
+    Verbena__Failure failure;
+    join.job = roster->generation->job;
+    join.generation = roster->generation->number;
+    join.rank = roster->rank;
+    if (readiness != VB_OK) {
+        restore_error(&problem);
+        failure = start_failing(control, readiness, -1);
+        join.failure = &failure;
+    }
+    Verbena__Knock knock = VERBENA__KNOCK__INIT;
+    knock.purpose_case = VERBENA__KNOCK__PURPOSE_JOIN;
+    knock.join = &join;
+    connection_send(control->connection, &knock.base);
+    ask_time(control);
+    return VB_OK;
+}
+
+void control_join(struct control *control, struct loop *loop, const struct roster *roster,
+                  const struct settings *settings, const struct control_handler *handler,
+                  vb_status readiness)
+{
+    struct control fresh = {.evicted = -1,
+                            .handler = handler,
+                            .roster = roster,
+                            .settings = settings,
+                            .loop = loop,
+                            .last_beat = clock_now()};
+    text_copy(fresh.cause, sizeof fresh.cause, control->cause);
+    *control = fresh;
+    loop_wake(loop);
+    vb_status status = call_hub(control, readiness);
+    if (status != VB_OK)
+        settle(control, status, vb_last_error());
+}
+
+void control_leave(struct control *control)
+{
+    if (control->state != CONTROL_RUNNING)
+        return;
+    Verbena__Leave leave = VERBENA__LEAVE__INIT;
+    leave.timeout_ms = control->settings->finalize_timeout_ms;
+    send_to_hub(control, VERBENA__TO_HUB__BODY_LEAVE, &leave);
+    set_state(control, control->connection ? CONTROL_LEAVING : CONTROL_LEFT);
+}
+
+void control_close(struct control *control)
+{
+    connection_close(&control->connection);
+    hub_close(&control->hub);
+}
+
+/* ---- Heartbeats ---- */
+
+static void beat(struct control *control, int64_t now)
+{
+    /* After a pause of its own, this rank may just not have read the others' heartbeats yet. */
+    bool was_paused = now - control->last_beat > 2 * heartbeat_interval(control->settings);
+    int64_t timeout_ms = control->settings->heartbeat_timeout_ms;
+    int64_t heard_since = was_paused ? 0 : now - MIN(timeout_ms, now / MILLISECOND) * MILLISECOND;
+    control->was_away |= heartbeat_is_overdue(control->last_beat, control->settings);
+    control->last_beat = now;
+    if (control->hub.seats)
+        hub_beat(&control->hub, heard_since);
+    if (!control->connection)
+        return;
+
+    connection_send(control->connection, NULL);
+    if (control->connection->heard < heard_since) {
+        report(control, roster_fail_silent(control->roster, 0, timeout_ms), 0);
+        control->verdict_deadline = now;
+    } else {
+        ask_time(control);
+    }
+}
+
+/* With no verdict, and a hub that has missed beats, a lost peer has most likely given up on the hub
+ * a moment before this rank would have. */
+static void settle_alone(struct control *control, int64_t now)
+{
+    if (control->status == VB_ERR_PEER && control->connection &&
+        now - control->connection->heard > 2 * heartbeat_interval(control->settings)) {
+        roster_fail_silent(control->roster, 0, control->settings->heartbeat_timeout_ms);
+        text_copy(control->cause, sizeof control->cause, vb_last_error());
+        if (now >
+            clock_add_ms(control->connection->heard, control->settings->heartbeat_timeout_ms / 2))
+            give_up_on_hub(control);
+    }
+    set_state(control, CONTROL_FAILED);
+}
+
+int64_t control_tick(struct control *control, int64_t now)
+{
+    if (now >= control->last_beat + heartbeat_interval(control->settings))
+        beat(control, now);
+    if (control->state == CONTROL_FAILING && now >= control->verdict_deadline)
+        settle_alone(control, now);
+
+    int64_t next = control->last_beat + heartbeat_interval(control->settings);
+    if (control->state == CONTROL_FAILING)
+        next = MIN(next, control->verdict_deadline);
+    int64_t hub_next = control->hub.seats ? hub_tick(&control->hub, now) : NEVER;
+    return MIN(next, hub_next);
+}

@@ -1,0 +1,222 @@
+/* Each answer has a rank's last calls up to the one in question, with their running hashes. If the
+ * oldest of those differ already, the two rivals are asked for the calls before that, until the
+ * first difference is found. */
+#include "control/inquiry.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/heap.h"
+
+/* So that a thousand stalled ranks cause one inquiry a second, and not a thousand. */
+#define FINDING_FRESHNESS SECOND
+#define NAMED_MAX 6
+
+enum { OWES_ANSWER = 1, AWAITS_FINDING = 2 };
+
+/* What one rank says that a call was. */
+struct account {
+    bool present;
+    int rank;
+    uint64_t stamp;
+    char text[CALL_TEXT_MAX];
+};
+
+struct inquiry {
+    struct list node;
+    uint64_t id, group, sequence;
+    bool concluded;
+    int64_t deadline; /* for the answers; once concluded, for the finding */
+    int unanswered, absent;
+    char absentees[1536];
+    uint64_t focus;                         /* the last call that the answers give */
+    struct account accounts[INQUIRY_CALLS]; /* the first to come, by calls before that one */
+    struct account rivals[2];               /* once two accounts of the focus are known to differ */
+    uint8_t ranks[];                        /* the flags above */
+};
+
+static void note_absent(struct hub *hub, struct inquiry *inquiry, int rank, const char *why,
+                        const char *call)
+{
+    if (++inquiry->absent <= NAMED_MAX)
+        text_append(inquiry->absentees, sizeof inquiry->absentees, "%s%s %s%s",
+                    inquiry->absent > 1 ? "; " : "", roster_name(hub->roster, rank).text, why,
+                    call);
+}
+
+static void send_finding(struct hub *hub, struct inquiry *inquiry, int rank)
+{
+    Verbena__Finding finding = VERBENA__FINDING__INIT;
+    finding.group = inquiry->group;
+    finding.sequence = inquiry->sequence;
+    finding.absentees = inquiry->absentees;
+    hub_tell(hub, rank, VERBENA__FROM_HUB__BODY_FINDING, &finding);
+}
+
+static void fail_for_mismatch(struct hub *hub, const struct inquiry *inquiry)
+{
+    const struct account *rivals = inquiry->rivals;
+    const struct account *low = &rivals[rivals[1].rank < rivals[0].rank],
+                         *high = &rivals[low == rivals];
+    error_set("ranks disagree %s the group's collective number %llu: %s called %s, %s %s called %s",
+              strcmp(low->text, high->text) ? "on" : "before", (unsigned long long)inquiry->focus,
+              roster_name(hub->roster, low->rank).text, low->text,
+              strcmp(low->text, high->text) ? "but" : "and",
+              roster_name(hub->roster, high->rank).text, high->text);
+    hub_fail(hub, VB_ERR_MISMATCH, -1);
+}
+
+static void conclude(struct hub *hub, struct inquiry *inquiry)
+{
+    if (inquiry->rivals[0].present) {
+        fail_for_mismatch(hub, inquiry);
+        return;
+    }
+    for (int rank = 0; rank < hub->roster->size; rank++)
+        if (inquiry->ranks[rank] & OWES_ANSWER)
+            note_absent(hub, inquiry, rank, "does not answer: it is stopped, or cut off", "");
+    if (inquiry->absent > NAMED_MAX)
+        text_append(inquiry->absentees, sizeof inquiry->absentees, "; and %d more ranks",
+                    inquiry->absent - NAMED_MAX);
+    for (int rank = 0; rank < hub->roster->size; rank++)
+        if (inquiry->ranks[rank] & AWAITS_FINDING)
+            send_finding(hub, inquiry, rank);
+    inquiry->concluded = true;
+    inquiry->deadline = clock_now() + FINDING_FRESHNESS;
+}
+
+static void question(struct hub *hub, struct inquiry *inquiry, int rank)
+{
+    if (rank < 0 || rank >= hub->roster->size || inquiry->ranks[rank] & OWES_ANSWER)
+        return;
+    inquiry->ranks[rank] |= OWES_ANSWER;
+    inquiry->unanswered++;
+
+    Verbena__Question body = VERBENA__QUESTION__INIT;
+    body.id = inquiry->id;
+    body.group = inquiry->group;
+    body.sequence = inquiry->focus;
+    hub_tell(hub, rank, VERBENA__FROM_HUB__BODY_QUESTION, &body);
+}
+
+void inquiry_open(struct hub *hub, int asker, const Verbena__Inquiry *request)
+{
+    int64_t deadline = clock_after_ms(request->patience_ms);
+    list_for_each (inquiry, &hub->inquiries, struct inquiry, node) {
+        if (request->urgent || inquiry->group != request->group ||
+            inquiry->sequence != request->sequence)
+            continue;
+        if (inquiry->concluded)
+            send_finding(hub, inquiry, asker);
+        else
+            inquiry->ranks[asker] |= AWAITS_FINDING;
+        return;
+    }
+    struct inquiry *inquiry = heap_calloc(1, sizeof *inquiry + hub->roster->size);
+    if (!inquiry)
+        return; /* the asker has a deadline of its own */
+    inquiry->id = ++hub->last_question;
+    inquiry->group = request->group;
+    inquiry->sequence = inquiry->focus = request->sequence;
+    inquiry->deadline = deadline;
+    inquiry->ranks[asker] = AWAITS_FINDING;
+    list_prepend(&hub->inquiries, &inquiry->node);
+    size_t members = request->n_members ? request->n_members : (size_t)hub->roster->size;
+    for (size_t i = 0; i < members; i++)
+        question(hub, inquiry, request->n_members ? request->members[i] : (int)i);
+}
+
+/* Asks the two rivals for the calls that led up to the focus. */
+static void dig_deeper(struct hub *hub, struct inquiry *inquiry)
+{
+    inquiry->id = ++hub->last_question;
+    inquiry->unanswered = 0;
+    memset(inquiry->ranks, 0, hub->roster->size);
+    memset(inquiry->accounts, 0, sizeof inquiry->accounts);
+    question(hub, inquiry, inquiry->rivals[0].rank);
+    question(hub, inquiry, inquiry->rivals[1].rank);
+}
+
+/* Stamps are running hashes, so the culprit is the first call whose stamps differ. Whether there is
+ * one. */
+static bool compare_calls(struct hub *hub, struct inquiry *inquiry, int rank,
+                          const Verbena__Answer *answer)
+{
+    bool agreed_before = false;
+    for (size_t i = 0; i < answer->n_calls; i++) {
+        const Verbena__Call *call = answer->calls[i];
+        if (inquiry->focus - call->sequence >= INQUIRY_CALLS)
+            continue;
+        struct account *first = &inquiry->accounts[inquiry->focus - call->sequence];
+        struct account account = {true, rank, call->stamp};
+        text_copy(account.text, sizeof account.text, call->text);
+        if (!first->present) {
+            *first = account;
+        } else if (first->stamp == account.stamp) {
+            agreed_before = true;
+        } else {
+            bool is_first =
+                agreed_before || call->sequence == 1 || call->sequence == inquiry->focus;
+            inquiry->rivals[0] = *first;
+            inquiry->rivals[1] = account;
+            inquiry->focus = call->sequence;
+            if (is_first)
+                fail_for_mismatch(hub, inquiry);
+            else
+                dig_deeper(hub, inquiry);
+            return true;
+        }
+    }
+    return false;
+}
+
+void inquiry_take_answer(struct hub *hub, int rank, const Verbena__Answer *answer)
+{
+    list_for_each (inquiry, &hub->inquiries, struct inquiry, node) {
+        if (inquiry->id != answer->question || inquiry->concluded ||
+            !(inquiry->ranks[rank] & OWES_ANSWER))
+            continue;
+        inquiry->ranks[rank] &= ~OWES_ANSWER;
+        if (compare_calls(hub, inquiry, rank, answer))
+            return;
+
+        if (!answer->knows_group)
+            note_absent(hub, inquiry, rank, "has finalized the group, or not yet made it", "");
+        else if (answer->latest == 0)
+            note_absent(hub, inquiry, rank, "never arrived, and has made no call in the group", "");
+        else if (answer->latest < inquiry->sequence && answer->n_calls)
+            note_absent(hub, inquiry, rank, "never arrived; its last operation was ",
+                        answer->calls[answer->n_calls - 1]->text);
+        if (--inquiry->unanswered == 0)
+            conclude(hub, inquiry);
+    }
+}
+
+static void free_inquiry(struct inquiry *inquiry)
+{
+    list_remove(&inquiry->node);
+    free(inquiry);
+}
+
+int64_t inquiries_tick(struct hub *hub, int64_t now)
+{
+    int64_t next = NEVER;
+    list_for_each (inquiry, &hub->inquiries, struct inquiry, node) {
+        if (now >= inquiry->deadline && inquiry->concluded) {
+            free_inquiry(inquiry);
+            continue;
+        }
+        if (now >= inquiry->deadline)
+            conclude(hub, inquiry);
+        next = MIN(next, inquiry->deadline);
+    }
+    return next;
+}
+
+void inquiries_free(struct hub *hub)
+{
+    list_for_each (inquiry, &hub->inquiries, struct inquiry, node)
+        free_inquiry(inquiry);
+}

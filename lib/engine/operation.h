@@ -1,0 +1,29 @@
+/* An operation, as the caller gave it. */
+#pragma once
+
+#include "engine/call.h"
+
+/* Blocks lie end to end from `base`, or each at its own entry of `list`. */
+struct buffer {
+    char *base;
+    void *const *list;
+    const size_t *counts; /* NULL: each block has the call's count */
+    size_t blocks;        /* 0 where this rank has no such buffer */
+};
+
+struct operation {
+    struct call call;
+    struct buffer in, out;
+    const size_t *counts; /* by rank, in an uneven form other than alltoall */
+    bool in_place;
+    bool narrows; /* fp32 that travels as bf16 */
+    uint8_t asked_algo;
+    uint8_t element_size;
+    double factor;
+    int64_t timeout_ms;
+    const char *name;
+    vb_received *received;
+};
+
+/* Checks the operation and its options, and fills in those and `in_place`. */
+vb_status operation_check(const vb_comm *comm, struct operation *operation, const vb_opts *opts);

@@ -1,0 +1,145 @@
+/* A job is founded when no member claims the lobby, the minimum has come, the last call is over,
+ * and no earlier group can still be running. That last is certain if
+ *
+ *   - nobody here has seen the job run, and nobody replaces a member; or
+ *   - the replacements show that the last generation can have no successor; or
+ *   - with etcd, and then only so: no member holds a lease there.
+ *
+ * Without etcd, the maximum of ranks also does, not counting spares that waited while the job ran.
+ * Unless the job is both full and certain, members first get LOBBY_CLAIM_PATIENCE to call. */
+#include "membership/first_generation.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <sys/random.h>
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/heap.h"
+#include "bootstrap/member_info.h"
+#include "membership/rendezvous_server.h"
+#include "membership/vote.h"
+
+void founding_init(struct founding *founding, const struct settings *settings)
+{
+    *founding = (struct founding){.settings = settings,
+                                  .unclaimed_since = clock_now(),
+                                  .enough_since = NEVER,
+                                  .next_try = NEVER};
+}
+
+static int compare_applicants(const void *one, const void *other)
+{
+    const Verbena__Presence *a = *(Verbena__Presence *const *)one;
+    const Verbena__Presence *b = *(Verbena__Presence *const *)other;
+    if (a->order != b->order)
+        return COMPARE((uint32_t)a->order, (uint32_t)b->order); /* with -1 last */
+    return COMPARE(a->card->host, b->card->host) ?: COMPARE(a->card->pid, b->card->pid);
+}
+
+void founding_sort(Verbena__Presence **applicants, size_t count)
+{
+    qsort(applicants, count, sizeof(Verbena__Presence *), compare_applicants);
+}
+
+/* Of two foundings of the job, the later has had more restarts. */
+static const Verbena__Predecessor *latest_predecessor(Verbena__Presence **applicants, size_t count)
+{
+    const Verbena__Presence *latest = NULL;
+    for (size_t i = 0; i < count; i++) {
+        const Verbena__Presence *next = applicants[i];
+        if (next->predecessor &&
+            (!latest || (next->predecessor->job == latest->predecessor->job
+                             ? next->predecessor->generation > latest->predecessor->generation
+                             : next->restarts > latest->restarts)))
+            latest = next;
+    }
+    return latest ? latest->predecessor : NULL;
+}
+
+/* The generation can have no successor if a quorum of it died without voting. If all of it died,
+ * nobody is left to run one. */
+static bool is_proven_dead(const Verbena__Predecessor *last, Verbena__Presence **applicants,
+                           size_t count)
+{
+    int dead = 0, votes = 0;
+    bool with_rank_0 = false;
+    for (size_t i = 0; i < count; i++) {
+        const Verbena__Predecessor *next = applicants[i]->predecessor;
+        if (!next || next->job != last->job || next->generation != last->generation)
+            continue;
+        dead++;
+        votes += !next->voted;
+        with_rank_0 |= !next->voted && next->rank == 0;
+    }
+    return dead == (int)last->size || is_quorum(votes, with_rank_0, (int)last->size);
+}
+
+/* Sets *certain unless members may still come to claim the lobby. */
+static vb_status check_no_group(const struct founding *founding, Verbena__Presence **applicants,
+                                size_t count, bool *certain)
+{
+    bool has_run = founding->knew_group, has_members = false;
+    size_t spares = 0;
+    for (size_t i = 0; i < count; i++) {
+        has_run |= applicants[i]->saw_group;
+        has_members |= applicants[i]->sees_members;
+        spares += applicants[i]->saw_group && !applicants[i]->predecessor;
+    }
+    *certain = !has_members;
+    if (settings_use_etcd(founding->settings))
+        return has_members ? FAIL(VB_PENDING, "etcd lists members of the job, but none has called")
+                           : VB_OK;
+
+    const Verbena__Predecessor *last = latest_predecessor(applicants, count);
+    *certain = last ? is_proven_dead(last, applicants, count) : !has_run;
+    /* With as many processes here as the job has, none should be left to be running. */
+    if (*certain || count - spares >= (size_t)founding->settings->max_ranks)
+        return VB_OK;
+    return FAIL(VB_PENDING, "the job has run before, and its survivors may be running on beyond "
+                            "reach");
+}
+
+static vb_status check_may_found(struct founding *founding, Verbena__Presence **applicants,
+                                 size_t count, bool claimed)
+{
+    const struct settings *settings = founding->settings;
+    int64_t now = clock_now();
+    bool enough = count && count >= (size_t)settings->min_ranks;
+    founding->unclaimed_since = claimed ? NEVER : MIN(founding->unclaimed_since, now);
+    founding->enough_since = enough ? MIN(founding->enough_since, now) : NEVER;
+    founding->next_try = NEVER;
+    if (claimed)
+        return FAIL(VB_PENDING, "the job is running, but is full or has not called vb_admit");
+    if (!enough)
+        return FAIL(VB_PENDING, "only %zu came, of the %" PRId64 " ranks that it needs", count,
+                    settings->min_ranks);
+    bool certain;
+    TRY(check_no_group(founding, applicants, count, &certain));
+
+    bool full = count >= (size_t)settings->max_ranks;
+    int64_t start = MAX(full ? 0 : clock_add_ms(founding->enough_since, settings->last_call_ms),
+                        full && certain ? 0 : founding->unclaimed_since + LOBBY_CLAIM_PATIENCE);
+    if (now >= start)
+        return VB_OK;
+    founding->next_try = start;
+    return FAIL(VB_PENDING, "the last call for more ranks was not over (VERBENA_LAST_CALL_MS)");
+}
+
+vb_status founding_try(struct founding *founding, Verbena__Presence **applicants, size_t count,
+                       bool claimed, Verbena__Generation **generation)
+{
+    TRY(check_may_found(founding, applicants, count, claimed));
+    Verbena__Generation first = VERBENA__GENERATION__INIT;
+    first.n_members = MIN(count, (size_t)founding->settings->max_ranks);
+    if (!(first.members = heap_calloc(first.n_members, sizeof(Verbena__Card *))))
+        return VB_ERR_NOMEM;
+    getentropy(&first.job, sizeof first.job);
+    for (size_t rank = 0; rank < first.n_members; rank++) {
+        first.members[rank] = applicants[rank]->card;
+        first.restarts = MAX(first.restarts, applicants[rank]->restarts);
+    }
+    vb_status status = generation_copy(first, NULL, generation);
+    free(first.members);
+    return status;
+}

@@ -1,0 +1,288 @@
+/* The application's thread drives the changes here: it applies, waits for a decision or convenes,
+ * and adopts the outcome. The service thread and the lobby's do the listening, and raise `changed`
+ * whenever there is something new to look at. */
+#include "membership/membership.h"
+
+#include <inttypes.h>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "base/message.h"
+#include "control/heartbeat.h"
+#include "membership/proposer.h"
+#include "membership/registry.h"
+#include "membership/rendezvous_client.h"
+#include "membership/vote.h"
+
+/* Each rank gives those before it this long to convene, so that there is mostly one convener. */
+#define TURN (10 * MILLISECOND)
+#define TURNS_MAX 200
+
+static void wait_until(struct membership *membership, int64_t time)
+{
+    signal_wait(membership->changed, membership->lock, time);
+}
+
+void membership_close(struct membership *membership)
+{
+    lobby_close(&membership->lobby);
+    voter_close(&membership->voter);
+    door_close(&membership->door);
+    witness_close(&membership->witness);
+    message_free(&membership->card);
+}
+
+static vb_status check_included(const struct membership *membership)
+{
+    const struct roster *roster = membership->roster;
+    const Verbena__Generation *latest = membership->voter.latest;
+    if (generation_find(latest, membership->card->id) >= 0)
+        return VB_OK;
+    return FAIL(VB_ERR_EVICTED, "the job has gone on to generation %" PRIu64 " without %s",
+                latest->number,
+                roster->generation ? roster_name(roster, roster->rank).text : "this rank");
+}
+
+/* ---- Coming in ---- */
+
+/* The last steps that keep a new group from running beside an old one. */
+static vb_status complete_founding(struct membership *membership,
+                                   const Verbena__Generation *generation)
+{
+    struct lobby *lobby = membership->lobby;
+    struct vitals *predecessor = membership->witness.predecessor;
+    if (predecessor && vote_seal(predecessor) && !lobby->predecessor.voted)
+        return FAIL(VB_ERR_PEER, "the job's survivors re-formed just as it was to be restarted");
+    voter_learn(membership, generation);
+    if (!membership->voter.latest)
+        return VB_ERR_NOMEM;
+    if (!settings_use_etcd(membership->settings) ||
+        generation_find(generation, membership->card->id) != 0)
+        return VB_OK;
+    lobby_claim(lobby);
+    while (!lobby->enrolled && lobby->status == VB_OK)
+        wait_until(membership, NEVER);
+    if (lobby->status != VB_OK)
+        return FAIL(lobby->status, "%s", lobby->problem);
+    return registry_found(membership->settings, membership->lock, generation, lobby->revision);
+}
+
+vb_status membership_apply(struct membership *membership,
+                           const struct rendezvous_addresses *addresses)
+{
+    const struct settings *settings = membership->settings;
+    int64_t deadline = clock_after_ms(settings->join_timeout_ms);
+    membership->voter.stance = STANCE_READY;
+    TRY(lobby_open(membership, addresses, deadline, &membership->lobby));
+    const struct lobby *lobby = membership->lobby;
+    while (!membership->voter.latest) {
+        if (lobby->founded)
+            return complete_founding(membership, lobby->founded);
+        if (lobby->fate != FATE_OPEN)
+            membership->witness.own->fate = lobby->fate;
+        if (lobby->status != VB_OK)
+            return FAIL(lobby->status, "%s", lobby->problem);
+        if (clock_now() >= deadline)
+            return FAIL(VB_ERR_TIMEOUT,
+                        "this rank was not taken into the job within %" PRId64
+                        " ms (VERBENA_JOIN_TIMEOUT_MS): %s",
+                        settings->join_timeout_ms, lobby_hindrance(lobby));
+        wait_until(membership, deadline);
+    }
+    return VB_OK;
+}
+
+vb_status membership_adopt(struct membership *membership)
+{
+    struct voter *voter = &membership->voter;
+    TRY(check_included(membership));
+    roster_take(membership->roster, voter->latest, membership->card->id);
+    voter->adopted = true;
+    log_configure(membership->settings->debug, membership->roster->rank);
+    if (membership->lobby)
+        lobby_claim(membership->lobby);
+    return VB_OK;
+}
+
+static void warn_of_equal_hosts(const struct membership *membership)
+{
+    const struct roster *roster = membership->roster;
+    int beside_rank_0 = 0;
+    for (int rank = 0; rank < roster->size; rank++)
+        beside_rank_0 += roster->cards[rank]->host == roster->cards[0]->host;
+    if (roster->rank == 0 && roster->size - beside_rank_0 >= membership->settings->min_ranks &&
+        !is_quorum(roster->size - beside_rank_0, false, roster->size))
+        log_warn("%s has %d of the job's %d ranks, so the others cannot re-form if it is lost "
+                 "whole; use more hosts, or VERBENA_RDZV_BACKEND=etcd",
+                 roster->cards[0]->host_name, beside_rank_0, roster->size);
+}
+
+void membership_open_generation(struct membership *membership)
+{
+    const struct roster *roster = membership->roster;
+    door_seat_early_ranks(membership);
+    int vanished = witness_watch(&membership->witness, roster);
+    if (roster->generation->number && vanished >= 0)
+        control_report_death(membership->control, vanished);
+    /* A convener that called before this rank was in the generation could not end it here. */
+    if (voter_is_led(membership))
+        control_report(membership->control,
+                       FAIL(VB_ERR_PEER, "generation %" PRIu64 " failed before %s had joined it",
+                            roster->generation->number, roster_name(roster, roster->rank).text));
+    if (!roster->generation->number && membership->lobby &&
+        !settings_use_etcd(membership->settings))
+        warn_of_equal_hosts(membership);
+}
+
+/* ---- Going on ---- */
+
+/* The rank that was lost takes no turn. */
+static int64_t turn_to_convene(const struct membership *membership)
+{
+    int rank = membership->roster->rank, evicted = membership->control->evicted;
+    return clock_now() + MIN(rank - (evicted >= 0 && evicted < rank), TURNS_MAX) * TURN;
+}
+
+/* Follows whoever convenes, and convenes when nobody has by this rank's turn. */
+static vb_status await_decision(struct membership *membership)
+{
+    struct voter *voter = &membership->voter;
+    struct sitting sitting = {.start = clock_now(), .last_look = clock_now(), .deadline = NEVER};
+    for (int64_t turn = turn_to_convene(membership); voter->adopted;) {
+        sitting_was_paused(&sitting, membership->settings);
+        if (voter->adjourned != VB_OK)
+            return FAIL(voter->adjourned, "%s", voter->reason);
+        if (voter_is_led(membership)) {
+            wait_until(membership, clock_now() + VIGIL_INTERVAL);
+            turn = turn_to_convene(membership);
+        } else if (clock_now() < turn) {
+            wait_until(membership, MIN(turn, clock_now() + VIGIL_INTERVAL));
+        } else {
+            TRY(convene(membership, &sitting));
+            /* Rivals that cannot hear each other would otherwise outbid each other in step. */
+            turn = clock_now() + TURN + (int64_t)(hash_mix(0, clock_now()) % (20 * TURN));
+        }
+    }
+    return check_included(membership);
+}
+
+/* A job of one has no door, and nobody to ask. */
+static vb_status reform_alone(struct membership *membership, bool leaving)
+{
+    Verbena__Generation draft = *membership->roster->generation, *next;
+    if (leaving)
+        return FAIL(VB_ERR_EVICTED, "the job's only rank has left");
+    draft.number++;
+    draft.restarts++;
+    TRY(generation_copy(draft, &(int){0}, &next));
+    voter_learn(membership, next);
+    message_free(&next);
+    return membership->voter.adopted ? VB_ERR_NOMEM : VB_OK;
+}
+
+vb_status membership_fail_for_restarts(const struct membership *membership)
+{
+    return FAIL(VB_ERR_ABORTED,
+                "the job has no restart left of its %" PRId64
+                " (max_restarts, or VERBENA_MAX_RESTARTS): %s",
+                membership->settings->max_restarts, membership->control->cause);
+}
+
+/* The convener checks the limit too, but this needs no quorum. */
+static vb_status check_allowed(struct membership *membership, bool after_failure)
+{
+    const struct control *control = membership->control;
+    int64_t limit = membership->settings->max_restarts;
+    if (after_failure && control->status == VB_ERR_EVICTED)
+        return FAIL(VB_ERR_EVICTED, "%s", control->cause);
+    if (!after_failure || !control->joined || limit < 0 ||
+        membership->roster->generation->restarts < limit)
+        return VB_OK;
+    return membership_fail_for_restarts(membership);
+}
+
+vb_status membership_reform(struct membership *membership, bool after_failure, bool leaving)
+{
+    struct voter *voter = &membership->voter;
+    vb_status status = voter->adopted ? check_allowed(membership, after_failure) : VB_OK;
+    if (status == VB_OK && voter->adopted) {
+        voter->adjourned = VB_OK;
+        voter->saw_failure = after_failure;
+        voter_take_stance(membership, leaving ? STANCE_LEAVING : STANCE_READY);
+    }
+    if (status == VB_OK)
+        status = membership->card->door_port ? await_decision(membership)
+                                             : reform_alone(membership, leaving);
+    if (status != VB_OK) {
+        struct kept_error reason = keep_error();
+        if (status == VB_ERR_ABORTED)
+            membership_end(membership, FATE_STOPPED);
+        voter_take_stance(membership, STANCE_LEAVING);
+        restore_error(&reason);
+    }
+    return status;
+}
+
+Verbena__Card *membership_next_applicant(const struct membership *membership)
+{
+    const Verbena__Queue *queue = membership->lobby ? membership->lobby->queue : NULL;
+    if (!queue || membership->roster->size >= membership->settings->max_ranks)
+        return NULL;
+    /* The lobby may not have heard yet that one was taken in. */
+    for (size_t i = 0; i < queue->n_applicants; i++)
+        if (generation_find(membership->roster->generation, queue->applicants[i]->id) < 0)
+            return queue->applicants[i];
+    return NULL;
+}
+
+void membership_end(struct membership *membership, enum vitals_fate fate)
+{
+    membership->witness.own->fate = fate;
+    if (membership->lobby && fate != FATE_LEFT)
+        lobby_finish(membership->lobby, fate == FATE_STOPPED ? VB_ERR_ABORTED : VB_OK);
+}
+
+/* ---- The service thread ---- */
+
+void membership_keep_vigil(struct membership *membership)
+{
+    for (int rank; (rank = witness_next_loss(&membership->witness)) >= 0;) {
+        control_report_death(membership->control, rank);
+        voter_respond_to_all(membership);
+    }
+}
+
+/* Re-forming then asks etcd whether the job is still this group's. */
+static int64_t watch_lease(struct membership *membership, int64_t now, int64_t next)
+{
+    struct lobby *lobby = membership->lobby;
+    if (now >= lobby->lease_end) {
+        lobby->lease_end = NEVER;
+        error_set("%s has not reached etcd for %" PRId64
+                  " s (VERBENA_HEARTBEAT_TIMEOUT_MS), so the job may have been started afresh",
+                  roster_name(membership->roster, membership->roster->rank).text,
+                  lobby->registry.lease_seconds);
+        control_report(membership->control, VB_ERR_PEER);
+    }
+    return MIN(next, lobby->lease_end);
+}
+
+int64_t membership_tick(struct membership *membership, int64_t now)
+{
+    if (heartbeat_take_turn(&membership->last_beat, membership->settings, now))
+        voter_beat(membership);
+    int64_t next = membership->last_beat + heartbeat_interval(membership->settings);
+    if (!membership->control->roster)
+        return next;
+
+    if (membership->lobby)
+        next = watch_lease(membership, now, next);
+    /* While the generation runs, the engine keeps the vigil, whenever it waits. */
+    if (membership->control->state == CONTROL_JOINING ||
+        !list_empty(&membership->voter.conveners)) {
+        membership_keep_vigil(membership);
+        next = MIN(next, now + VIGIL_INTERVAL);
+    }
+    int64_t control_next = control_tick(membership->control, now);
+    return MIN(next, control_next);
+}

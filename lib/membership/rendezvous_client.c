@@ -1,0 +1,366 @@
+/* The lobby's client. It keeps a *line* to each place where a lobby may be: the job's endpoints, or
+ * the one that etcd names (lobby_etcd.c). On each it says who this rank is, and hears who waits or
+ * that the job has been founded. Before it calls an endpoint on its own host, it tries to host the
+ * lobby there itself (lobby_host.c). */
+#include "membership/rendezvous_client.h"
+
+#include <poll.h>
+#include <stdlib.h>
+
+#include "base/error.h"
+#include "base/heap.h"
+#include "base/log.h"
+#include "base/message.h"
+#include "base/thread.h"
+#include "bootstrap/addresses.h"
+#include "bootstrap/failure.h"
+#include "control/heartbeat.h"
+#include "membership/vote.h"
+
+#define FIRST_PAUSE (2 * MILLISECOND) /* between calls; it doubles */
+#define CONNECT_PATIENCE_MS 500
+
+/* ---- Talking ---- */
+
+static const struct settings *settings_of(const struct lobby *lobby)
+{
+    return lobby->membership->settings;
+}
+
+static void say(struct line *line, Verbena__ToLobby message)
+{
+    message.base = (ProtobufCMessage)PROTOBUF_C_MESSAGE_INIT(&verbena__to_lobby__descriptor);
+    if (line->connection)
+        connection_send(line->connection, &message.base);
+}
+
+static void say_to_all(struct lobby *lobby, Verbena__ToLobby message)
+{
+    for (size_t i = 0; i < lobby->line_count; i++)
+        say(&lobby->lines[i], message);
+}
+
+static void say_present(struct line *line)
+{
+    struct lobby *lobby = line->lobby;
+    Verbena__Presence presence = VERBENA__PRESENCE__INIT;
+    presence.job_name = (char *)settings_of(lobby)->job_id;
+    presence.card = lobby->membership->card;
+    presence.member = lobby->member;
+    presence.order = (int32_t)settings_of(lobby)->rank;
+    presence.restarts = lobby->membership->witness.own->restarts;
+    presence.predecessor = lobby->predecessor.size ? &lobby->predecessor : NULL;
+    presence.sees_members = lobby->sees_members;
+    presence.saw_group = lobby->saw_group;
+    say(line,
+        (Verbena__ToLobby){.kind_case = VERBENA__TO_LOBBY__KIND_PRESENCE, .presence = &presence});
+}
+
+void lobby_say_present(struct lobby *lobby)
+{
+    for (size_t i = 0; i < lobby->line_count; i++)
+        say_present(&lobby->lines[i]);
+}
+
+/* ---- Why an applicant waits ---- */
+
+void lobby_note_problem(struct lobby *lobby, vb_status status)
+{
+    if (lobby->status != VB_OK)
+        return;
+    lobby->status = status;
+    text_copy(lobby->problem, sizeof lobby->problem, vb_last_error());
+    if (status != VB_OK)
+        signal_raise(lobby->membership->changed);
+}
+
+/* A stopped process keeps its port, so no other on its host can take the lobby over. */
+static void note_silence(struct lobby *lobby, const char *place)
+{
+    error_set("nothing answers at %s: that host is down or cut off, or the process that listens "
+              "there is stopped, and must be continued or killed",
+              place);
+    lobby_note_problem(lobby, VB_OK);
+}
+
+const char *lobby_hindrance(const struct lobby *lobby)
+{
+    for (size_t i = 0; i < lobby->line_count; i++)
+        if (lobby->lines[i].queue)
+            return lobby->lines[i].queue->hindrance;
+    return lobby->problem;
+}
+
+/* ---- Listening ---- */
+
+/* Applicants gather at the first lobby that answers. */
+static void choose_queue(struct lobby *lobby)
+{
+    lobby->queue = NULL;
+    for (size_t i = 0; i < lobby->line_count && !lobby->queue; i++)
+        if (lobby->lines[i].queue && lobby->lines[i].queue->n_applicants)
+            lobby->queue = lobby->lines[i].queue;
+    signal_raise(lobby->membership->changed);
+}
+
+void lobby_hang_up(struct line *line)
+{
+    connection_close(&line->connection);
+    message_free(&line->queue);
+    choose_queue(line->lobby);
+    line->answers = false;
+    line->next_call = clock_now() + MIN(FIRST_PAUSE << MIN(line->calls, 16), LOBBY_CALL_INTERVAL);
+}
+
+static void on_news(struct connection *connection, const void *received)
+{
+    const Verbena__FromLobby *news = received;
+    struct line *line = connection->owner;
+    struct lobby *lobby = line->lobby;
+    line->answers = true;
+    line->broke = false;
+    switch (news->kind_case) {
+    case VERBENA__FROM_LOBBY__KIND_QUEUE:
+        line->calls = 0;
+        message_free(&line->queue);
+        line->queue = message_copy(news->queue);
+        lobby->saw_group |= news->queue->claimed;
+        choose_queue(lobby);
+        break;
+    case VERBENA__FROM_LOBBY__KIND_FOUNDED:
+        if (!lobby->founded && generation_is_sound(news->founded) &&
+            generation_find(news->founded, lobby->membership->card->id) >= 0)
+            lobby->founded = message_copy(news->founded);
+        signal_raise(lobby->membership->changed);
+        break;
+    case VERBENA__FROM_LOBBY__KIND_REFUSAL:
+        error_set("the lobby at %s refuses this rank: %s", line->endpoint.host,
+                  news->refusal->text);
+        lobby_note_problem(lobby,
+                           news->refusal->status == VB_ERR_PEER ? VB_ERR_PEER : VB_ERR_MISMATCH);
+        break;
+    case VERBENA__FROM_LOBBY__KIND_FINISH:
+        lobby->fate = news->finish->status ? FATE_STOPPED : FATE_UNNEEDED;
+        error_set("the job ended before this rank was taken in%s%s",
+                  news->finish->status ? ": " : "", news->finish->text);
+        lobby_note_problem(lobby, VB_ERR_ABORTED);
+        break;
+    default:
+        break;
+    }
+}
+
+static void on_broken(struct connection *connection)
+{
+    struct line *line = connection->owner;
+    error_set("no lobby answers at %s, port %d: %s; one of the job's ranks must run on the host of "
+              "that endpoint",
+              line->endpoint.host, line->endpoint.port, vb_last_error());
+    lobby_note_problem(line->lobby, connection->denied ? VB_ERR_MISMATCH : VB_OK);
+    line->broke = true;
+    lobby_hang_up(line);
+}
+
+/* ---- Calling ---- */
+
+void lobby_try_hosting(struct lobby *lobby, const struct address *address)
+{
+    if (!lobby->host &&
+        lobby_host_open(settings_of(lobby), &lobby->loop, address, &lobby->host) == VB_OK)
+        log_info("hosting the lobby at port %d", lobby_host_port(lobby->host));
+}
+
+/* Names are resolved afresh, since a host may come back at another address. */
+static void call(struct line *line)
+{
+    static const struct connection_handler handler = {&verbena__from_lobby__descriptor,
+                                                      CONNECTION_MESSAGE_MAX, on_news, on_broken};
+    struct lobby *lobby = line->lobby;
+    const struct settings *settings = settings_of(lobby);
+    struct address found[RESOLVED_MAX], hosting = {0};
+    lock_release(lobby->membership->lock);
+    size_t count = addresses_resolve(&line->endpoint, found);
+    const struct address *address = count ? &found[line->calls % count] : NULL;
+    if (address && !settings_use_etcd(settings) && address_is_on_this_host(*address))
+        hosting = addresses_for_server(settings);
+    lock_acquire(lobby->membership->lock);
+
+    if (hosting.length)
+        lobby_try_hosting(lobby, &hosting);
+    line->calls++;
+    if (address && connection_call(&lobby->loop, address, settings->token, &handler, line,
+                                   &line->connection) == VB_OK) {
+        say_present(line);
+    } else {
+        lobby_note_problem(lobby, VB_OK);
+        lobby_hang_up(line);
+    }
+}
+
+/* A host that is down answers nothing, and the kernel would try again ever more slowly. */
+static void hang_up_if_silent(struct line *line)
+{
+    int64_t timeout_ms = settings_of(line->lobby)->heartbeat_timeout_ms;
+    bool connected = socket_wait(line->connection->watch.fd, POLLOUT, 0);
+    if (!connection_is_silent(line->connection,
+                              connected ? timeout_ms : MIN(timeout_ms, CONNECT_PATIENCE_MS)))
+        return;
+    char place[HOST_NAME_CAPACITY + 16] = "";
+    endpoint_format(&line->endpoint, place, sizeof place);
+    note_silence(line->lobby, place);
+    lobby_hang_up(line);
+}
+
+/* A member wants every line, and an applicant only those up to the first that answers. */
+static int64_t tend_lines(struct lobby *lobby, bool beats)
+{
+    int64_t next = NEVER;
+    bool wanted = true;
+    for (struct line *line = lobby->lines; line < lobby->lines + lobby->line_count; line++) {
+        if (line->connection && !wanted)
+            lobby_hang_up(line);
+        if (line->connection)
+            hang_up_if_silent(line);
+        if (line->connection && beats)
+            connection_send(line->connection, NULL);
+        if (!line->connection && wanted && clock_now() >= line->next_call)
+            call(line);
+        if (wanted && !line->answers)
+            next =
+                MIN(next, line->connection ? clock_now() + LOBBY_CALL_INTERVAL : line->next_call);
+        wanted &= lobby->member || !line->answers;
+    }
+    return next;
+}
+
+/* ---- The thread ---- */
+
+/* Reads its vitals, and gives whether that differs from what the lobby was told. */
+static bool describe_predecessor(struct lobby *lobby)
+{
+    struct vitals *vitals = lobby->membership->witness.predecessor;
+    Verbena__Predecessor *told = &lobby->predecessor;
+    if (!vitals || vitals->fate == FATE_FINISHED || lobby->founded || lobby->member ||
+        (told->size && told->voted == vote_is_cast(vitals)))
+        return false;
+    told->job = vitals->job;
+    told->generation = vitals->generation;
+    told->rank = vitals->rank;
+    told->size = vitals->size;
+    told->voted = vote_is_cast(vitals);
+    return true;
+}
+
+static void *attend(void *argument)
+{
+    struct lobby *lobby = argument;
+    int64_t interval = heartbeat_interval(settings_of(lobby));
+    lock_acquire(lobby->membership->lock);
+    while (!lobby->stopping) {
+        if (clock_now() >= lobby->next_look)
+            lobby_tend_etcd(lobby);
+        bool beats = heartbeat_take_turn(&lobby->last_beat, settings_of(lobby), clock_now());
+        if (describe_predecessor(lobby))
+            lobby_say_present(lobby);
+        int64_t next = tend_lines(lobby, beats);
+        int64_t host_next = lobby->host ? lobby_host_tick(lobby->host, clock_now()) : NEVER;
+        next = MIN(MIN(next, host_next), MIN(lobby->next_look, lobby->last_beat + interval));
+        loop_run(&lobby->loop, next, lobby->membership->lock);
+    }
+    lock_release(lobby->membership->lock);
+    return NULL;
+}
+
+static void destroy(struct lobby *lobby)
+{
+    for (size_t i = 0; i < lobby->line_count; i++)
+        lobby_hang_up(&lobby->lines[i]);
+    lobby_host_close(&lobby->host);
+    registry_close(&lobby->registry);
+    loop_close(&lobby->loop);
+    message_free(&lobby->founded);
+    free(lobby);
+}
+
+static vb_status start(struct lobby *lobby)
+{
+    const struct settings *settings = settings_of(lobby);
+    struct endpoint endpoints[ENDPOINTS_MAX];
+    TRY(loop_open(&lobby->loop));
+    if (settings_use_etcd(settings)) {
+        if (!settings->job_id[0])
+            log_warn("VERBENA_JOB_ID is not set, so any other job without one in this etcd counts "
+                     "as the same job");
+        TRY(registry_open(&lobby->registry, settings, lobby->membership->lock));
+    } else {
+        lobby->next_look = NEVER;
+        lobby->line_count = endpoints_parse(settings->endpoints, endpoints);
+    }
+    for (size_t i = 0; i < ENDPOINTS_MAX; i++)
+        lobby->lines[i].lobby = lobby;
+    for (size_t i = 0; i < lobby->line_count; i++)
+        lobby->lines[i].endpoint = endpoints[i];
+    return thread_start(&lobby->thread, "vb-lobby", attend, lobby);
+}
+
+vb_status lobby_open(struct membership *membership, const struct rendezvous_addresses *addresses,
+                     int64_t deadline, struct lobby **lobby)
+{
+    struct lobby *made = heap_calloc(1, sizeof *made);
+    if (!made)
+        return VB_ERR_NOMEM;
+    made->membership = membership;
+    made->addresses = *addresses;
+    made->deadline = deadline;
+    made->lease_end = NEVER;
+    verbena__predecessor__init(&made->predecessor);
+    note_silence(made, membership->settings->endpoints);
+    vb_status status = start(made);
+    if (status == VB_OK)
+        *lobby = made;
+    else
+        destroy(made);
+    return status;
+}
+
+void lobby_close(struct lobby **lobby)
+{
+    struct lobby *old = *lobby;
+    if (!old)
+        return;
+    *lobby = NULL;
+    old->stopping = true;
+    loop_wake(&old->loop);
+    lock_release(old->membership->lock);
+    pthread_join(old->thread, NULL);
+    lock_acquire(old->membership->lock);
+    destroy(old);
+}
+
+void lobby_claim(struct lobby *lobby)
+{
+    if (lobby->member)
+        return;
+    lobby->member = true;
+    if (lobby->registry.etcd)
+        lobby->next_look = 0;
+    lobby_say_present(lobby);
+    loop_wake(&lobby->loop);
+}
+
+void lobby_dismiss(struct lobby *lobby, uint64_t applicant)
+{
+    say_to_all(lobby, (Verbena__ToLobby){.kind_case = VERBENA__TO_LOBBY__KIND_DISMISS,
+                                         .dismiss = applicant});
+}
+
+void lobby_finish(struct lobby *lobby, vb_status status)
+{
+    struct kept_error reason = keep_error();
+    Verbena__Failure failure = failure_of(status, status == VB_OK ? "" : reason.text);
+    say_to_all(lobby,
+               (Verbena__ToLobby){.kind_case = VERBENA__TO_LOBBY__KIND_FINISH, .finish = &failure});
+    /* This process may end before its lobby has read that. */
+    if (lobby->host)
+        lobby_host_finish(lobby->host, &failure);
+}

@@ -1,0 +1,335 @@
+/* Its guests are applicants, which wait, and members, whose presence *claims* the lobby for a
+ * running job. An unclaimed lobby founds the job once founding.c allows it. A claimed one only
+ * tells the members who waits; taking those in is up to their next vote. */
+#include "membership/rendezvous_server.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/error.h"
+#include "base/heap.h"
+#include "base/message.h"
+#include "bootstrap/failure.h"
+#include "bootstrap/member_info.h"
+#include "control/heartbeat.h"
+#include "membership/first_generation.h"
+
+/* Changes that come together reach the members as one. */
+#define NEWS_INTERVAL (5 * MILLISECOND)
+
+/* An applicant or a member. */
+struct guest {
+    struct lobby_host *host;
+    struct list node;
+    struct connection *connection;
+    Verbena__Presence *presence;
+    bool informed; /* of the present queue */
+};
+
+struct lobby_host {
+    const struct settings *settings;
+    struct listener listener;
+    struct list members, applicants;
+    struct founding founding;
+    bool finished;
+    bool stirred; /* a guest has come, changed or gone since the last news */
+    int64_t last_news, last_beat;
+};
+
+static void tell(struct guest *guest, Verbena__FromLobby__KindCase kind, const void *body)
+{
+    Verbena__FromLobby message = VERBENA__FROM_LOBBY__INIT;
+    message.kind_case = kind;
+    message.queue = (void *)body; /* every case is a pointer in one union */
+    connection_send(guest->connection, &message.base);
+}
+
+static void note_new_queue(struct lobby_host *host)
+{
+    host->stirred = true;
+    list_for_each (member, &host->members, struct guest, node)
+        member->informed = false;
+}
+
+static void drop(struct guest *guest)
+{
+    if (guest->presence && !guest->presence->member)
+        note_new_queue(guest->host);
+    guest->host->stirred = true;
+    list_remove(&guest->node);
+    connection_close(&guest->connection);
+    message_free(&guest->presence);
+    free(guest);
+}
+
+/* With the last error. */
+static void refuse(struct guest *guest, vb_status status)
+{
+    Verbena__Failure failure = failure_of(status, vb_last_error());
+    tell(guest, VERBENA__FROM_LOBBY__KIND_REFUSAL, &failure);
+    drop(guest);
+}
+
+/* ---- Guests ---- */
+
+static vb_status check_fit(const Verbena__Card *applicant, const struct guest *other)
+{
+    const Verbena__Card *card = other->presence->card;
+    struct short_text name = {""};
+    text_append(name.text, sizeof name.text, "pid %lld on %s", (long long)card->pid,
+                card->host_name);
+    TRY(card_check_settings(applicant, "this rank", card, name.text));
+    if (card_transport(applicant, card) == TRANSPORT_COUNT)
+        return FAIL(VB_ERR_MISMATCH, "no transport joins this rank and %s; check VERBENA_TRANSPORT",
+                    name.text);
+    return VB_OK;
+}
+
+/* One misfit would otherwise fail the generation that takes it in. */
+static vb_status check_applicant(const struct lobby_host *host, const struct guest *applicant)
+{
+    list_for_each (member, &host->members, struct guest, node)
+        TRY(check_fit(applicant->presence->card, member));
+    list_for_each (other, &host->applicants, struct guest, node) {
+        if (other == applicant)
+            break;
+        TRY(check_fit(applicant->presence->card, other));
+    }
+    return VB_OK;
+}
+
+static void note_new_member(struct lobby_host *host, struct guest *member)
+{
+    host->founding.knew_group = true;
+    member->informed = false;
+    list_remove(&member->node);
+    list_append(&host->members, &member->node);
+    list_for_each (applicant, &host->applicants, struct guest, node) {
+        vb_status status = check_fit(applicant->presence->card, member);
+        if (status != VB_OK)
+            refuse(applicant, status);
+    }
+}
+
+static void on_presence(struct guest *guest, const Verbena__Presence *presence)
+{
+    struct lobby_host *host = guest->host;
+    bool was_member = guest->presence && guest->presence->member;
+    if (strcmp(presence->job_name, host->settings->job_id) != 0) {
+        refuse(guest, FAIL(VB_ERR_MISMATCH,
+                           "it serves the job \"%.200s\", and this rank's VERBENA_JOB_ID is "
+                           "\"%.200s\"; give each job a port of its own",
+                           host->settings->job_id, presence->job_name));
+        return;
+    }
+    /* A founder may say once more that it waits, before it has read that it need not. */
+    if (was_member)
+        return;
+    /* After the finish, an applicant is for the next job here, and calls again. */
+    Verbena__Presence *copy =
+        card_is_sound(presence->card) && !host->finished ? message_copy(presence) : NULL;
+    if (!copy) {
+        drop(guest);
+        return;
+    }
+    if (guest->presence || !presence->member)
+        note_new_queue(host);
+    host->stirred = true;
+    message_free(&guest->presence);
+    guest->presence = copy;
+    if (presence->member) {
+        note_new_member(host, guest);
+        return;
+    }
+    list_enlist(&host->applicants, &guest->node);
+    vb_status status = check_applicant(host, guest);
+    if (status != VB_OK)
+        refuse(guest, status);
+}
+
+static void on_dismiss(struct lobby_host *host, const Verbena__Card *convener, uint64_t id)
+{
+    list_for_each (applicant, &host->applicants, struct guest, node)
+        if (applicant->presence->card->id == id)
+            refuse(applicant,
+                   FAIL(VB_ERR_PEER,
+                        "the job's ranks on %s got no answer from this one at %s; if it was "
+                        "running, set VERBENA_SOCKET_IFNAME",
+                        convener->host_name, applicant->presence->card->address));
+}
+
+void lobby_host_finish(struct lobby_host *host, const Verbena__Failure *failure)
+{
+    host->finished = true;
+    list_for_each (applicant, &host->applicants, struct guest, node) {
+        tell(applicant, VERBENA__FROM_LOBBY__KIND_FINISH, failure);
+        drop(applicant);
+    }
+}
+
+static void on_message(struct connection *connection, const void *received)
+{
+    const Verbena__ToLobby *message = received;
+    struct guest *guest = connection->owner;
+    bool member = guest->presence && guest->presence->member;
+    if (message->kind_case == VERBENA__TO_LOBBY__KIND_PRESENCE)
+        on_presence(guest, message->presence);
+    else if (message->kind_case == VERBENA__TO_LOBBY__KIND_DISMISS && member)
+        on_dismiss(guest->host, guest->presence->card, message->dismiss);
+    else if (message->kind_case == VERBENA__TO_LOBBY__KIND_FINISH && member)
+        lobby_host_finish(guest->host, message->finish);
+    else
+        drop(guest);
+}
+
+static void on_broken(struct connection *connection)
+{
+    drop(connection->owner);
+}
+
+static void on_greeting(void *owner, struct connection *connection, const void *message)
+{
+    static const struct connection_handler handler = {&verbena__to_lobby__descriptor, 64 * KIB,
+                                                      on_message, on_broken};
+    struct guest *guest = heap_calloc(1, sizeof *guest);
+    if (!guest) {
+        connection_close(&connection);
+        return;
+    }
+    *guest = (struct guest){.host = owner, .connection = connection};
+    list_init(&guest->node);
+    connection->handler = &handler;
+    connection->owner = guest;
+    on_message(connection, message);
+}
+
+/* ---- News ---- */
+
+static void announce_founding(struct lobby_host *host, Verbena__Generation *generation)
+{
+    list_for_each (applicant, &host->applicants, struct guest, node) {
+        if (generation_find(generation, applicant->presence->card->id) < 0)
+            continue;
+        tell(applicant, VERBENA__FROM_LOBBY__KIND_FOUNDED, generation);
+        applicant->presence->member = true;
+        list_remove(&applicant->node);
+        list_append(&host->members, &applicant->node);
+    }
+    host->founding.knew_group = true;
+    note_new_queue(host);
+    message_free(&generation);
+}
+
+/* Founds the job if it may. Otherwise it tells the applicants why not, and the members who waits;
+ * `cards` is room for that. */
+static void spread_news(struct lobby_host *host, Verbena__Presence **queue, size_t length,
+                        Verbena__Card **cards, bool beats)
+{
+    Verbena__Generation *generation = NULL;
+    if (founding_try(&host->founding, queue, length, !list_empty(&host->members), &generation) ==
+        VB_OK) {
+        announce_founding(host, generation);
+        return;
+    }
+    Verbena__Queue news = VERBENA__QUEUE__INIT;
+    news.hindrance = (char *)vb_last_error();
+    news.claimed = !list_empty(&host->members);
+    list_for_each (applicant, &host->applicants, struct guest, node) {
+        if (beats || !applicant->informed)
+            tell(applicant, VERBENA__FROM_LOBBY__KIND_QUEUE, &news);
+        applicant->informed = true;
+        applicant->presence->saw_group |= news.claimed;
+    }
+
+    news.hindrance = "";
+    news.applicants = cards;
+    for (; news.n_applicants < MIN(length, (size_t)host->settings->max_ranks); news.n_applicants++)
+        cards[news.n_applicants] = queue[news.n_applicants]->card;
+    list_for_each (member, &host->members, struct guest, node) {
+        if (!member->informed)
+            tell(member, VERBENA__FROM_LOBBY__KIND_QUEUE, &news);
+        else if (beats)
+            connection_send(member->connection, NULL);
+        member->informed = true;
+    }
+}
+
+/* It runs at each heartbeat, so its arrays stay out of the count of heap allocations. */
+static void take_stock(struct lobby_host *host, bool beats)
+{
+    size_t length = 0;
+    list_for_each (applicant, &host->applicants, struct guest, node)
+        length++;
+    Verbena__Presence **queue = calloc(length + 1, sizeof(Verbena__Presence *)), **next = queue;
+    Verbena__Card **cards = calloc(length + 1, sizeof(Verbena__Card *));
+    if (queue && cards) {
+        host->stirred = false;
+        list_for_each (applicant, &host->applicants, struct guest, node)
+            *next++ = applicant->presence;
+        founding_sort(queue, length);
+        spread_news(host, queue, length, cards, beats);
+    }
+    free(cards);
+    free(queue);
+}
+
+static void drop_silent(struct lobby_host *host, struct list *guests)
+{
+    list_for_each (guest, guests, struct guest, node)
+        if (connection_is_silent(guest->connection, host->settings->heartbeat_timeout_ms))
+            drop(guest);
+}
+
+int64_t lobby_host_tick(struct lobby_host *host, int64_t now)
+{
+    bool beats = heartbeat_take_turn(&host->last_beat, host->settings, now);
+    if (beats) {
+        drop_silent(host, &host->members);
+        drop_silent(host, &host->applicants);
+    }
+    if (beats || now >= host->founding.next_try ||
+        (host->stirred && now >= host->last_news + NEWS_INTERVAL)) {
+        host->last_news = now;
+        take_stock(host, beats);
+    }
+    int64_t next =
+        MIN(host->last_beat + heartbeat_interval(host->settings), host->founding.next_try);
+    return host->stirred ? MIN(next, host->last_news + NEWS_INTERVAL) : next;
+}
+
+vb_status lobby_host_open(const struct settings *settings, struct loop *loop,
+                          const struct address *address, struct lobby_host **host)
+{
+    struct lobby_host *made = heap_calloc(1, sizeof *made);
+    if (!made)
+        return VB_ERR_NOMEM;
+    made->settings = settings;
+    list_init(&made->members);
+    list_init(&made->applicants);
+    founding_init(&made->founding, settings);
+    vb_status status = listener_open(&made->listener, loop, address, settings->token,
+                                     &verbena__to_lobby__descriptor, on_greeting, made);
+    if (status == VB_OK)
+        *host = made;
+    else
+        free(made);
+    return status;
+}
+
+int lobby_host_port(const struct lobby_host *host)
+{
+    return listener_port(&host->listener);
+}
+
+void lobby_host_close(struct lobby_host **host)
+{
+    if (!*host)
+        return;
+    listener_close(&(*host)->listener);
+    list_for_each (guest, &(*host)->applicants, struct guest, node)
+        drop(guest);
+    list_for_each (guest, &(*host)->members, struct guest, node)
+        drop(guest);
+    free(*host);
+    *host = NULL;
+}

@@ -1,0 +1,119 @@
+#include "session/layout.h"
+
+#include <stdlib.h>
+
+#include "base/heap.h"
+#include "base/log.h"
+#include "config/ring_order.h"
+
+struct seating {
+    int rank, member;
+    const Verbena__Card *card;
+    int host_leader; /* the host's lowest rank */
+};
+
+static int by_machine_and_host(const void *one, const void *other)
+{
+    const struct seating *a = one, *b = other;
+    if (a->card->machine != b->card->machine)
+        return COMPARE(a->card->machine, b->card->machine);
+    return COMPARE(a->card->host, b->card->host) ?: a->rank - b->rank;
+}
+
+static bool maps_memory(const struct seating *seat)
+{
+    return seat->card->transports & 1U << TRANSPORT_SHM;
+}
+
+/* Hosts follow their lowest ranks, which is how schedulers lay a job along the network. Inside one,
+ * ranks that share a cache or a socket are neighbours. */
+static int by_place_in_ring(const void *one, const void *other)
+{
+    const struct seating *a = one, *b = other;
+    return a->host_leader - b->host_leader ?: maps_memory(b) - maps_memory(a) ?:
+           COMPARE(a->card->ring_key, b->card->ring_key) ?: a->rank - b->rank;
+}
+
+static void seat_members(const struct roster *roster, struct seating *seats, struct layout *layout)
+{
+    qsort(seats, layout->size, sizeof *seats, by_machine_and_host);
+    for (int i = 0; i < layout->size; i++) {
+        bool same_host = i > 0 && seats[i].card->host == seats[i - 1].card->host;
+        seats[i].host_leader = same_host ? seats[i - 1].host_leader : seats[i].rank;
+        if (i > 0 && seats[i].card->machine == seats[i - 1].card->machine && !layout->crowded &&
+            (i == 1 || seats[i].card->machine != seats[i - 2].card->machine))
+            layout->crowded = roster_crowded(roster, seats[i].member);
+    }
+    qsort(seats, layout->size, sizeof *seats, by_place_in_ring);
+}
+
+vb_status layout_create(const struct roster *roster, const int *members, int size,
+                        struct layout *layout)
+{
+    struct seating *seats = heap_calloc(size, sizeof *seats);
+    int *order = heap_calloc(4 * (size_t)size + 1, sizeof *order);
+    if (!seats || !order) {
+        free(seats);
+        free(order);
+        return VB_ERR_NOMEM;
+    }
+    int *position = order + size, *host_of = position + size, *host_start = host_of + size;
+    *layout = (struct layout){.size = size,
+                              .order = order,
+                              .position = position,
+                              .host_of = host_of,
+                              .host_start = host_start};
+    for (int rank = 0; rank < size; rank++)
+        seats[rank] = (struct seating){rank, members[rank], roster->cards[members[rank]]};
+    seat_members(roster, seats, layout);
+
+    for (int i = 0; i < size; i++) {
+        if (i == 0 ||
+            roster_transport(roster, seats[i - 1].member, seats[i].member) != TRANSPORT_SHM)
+            host_start[layout->hosts++] = i;
+        order[i] = seats[i].rank;
+        position[seats[i].rank] = i;
+        host_of[seats[i].rank] = layout->hosts - 1;
+    }
+    host_start[layout->hosts] = size;
+    free(seats);
+    return VB_OK;
+}
+
+void layout_free(struct layout *layout)
+{
+    free((void *)layout->order);
+}
+
+/* ---- VERBENA_RING_ORDER ---- */
+
+static void number_local_ranks(const struct roster *roster)
+{
+    for (int rank = 0; rank < roster->size; rank++) {
+        int before = rank - 1;
+        while (before >= 0 && roster->cards[before]->host != roster->cards[rank]->host)
+            before--;
+        roster->cards[rank]->ring_key = before < 0 ? 0 : roster->cards[before]->ring_key + 1;
+    }
+}
+
+void layout_follow_ring_order(const struct roster *roster, const char *order)
+{
+    int position_of[RING_ORDER_MAX], listed = ring_order_parse(span_of(order), position_of);
+    if (!listed)
+        return;
+    number_local_ranks(roster);
+    const Verbena__Card *own = roster->cards[roster->rank];
+    bool speaks_for_host = own->ring_key == 0;
+    int here = 0;
+    for (int rank = 0; rank < roster->size; rank++) {
+        Verbena__Card *card = roster->cards[rank];
+        here += card->host == own->host;
+        if (card->ring_key < (uint32_t)listed)
+            card->ring_key = position_of[card->ring_key];
+    }
+    if (speaks_for_host && here != listed)
+        log_warn(
+            "VERBENA_RING_ORDER lists %d ranks, but this host has %d; any that it lacks come last",
+            listed, here);
+}

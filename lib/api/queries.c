@@ -40,10 +40,11 @@ static vb_status check_query(const vb_comm *comm, const size_t *sized, const cha
     return VB_OK;
 }
 
-static void describe_member(const Verbena__Card *card, const char *transport, vb_member *member)
+static void describe_member(const Verbena__MemberInfo *info, const char *transport,
+                            vb_member *member)
 {
-    vb_member known = {member->size, card->id,  card->host_name,
-                       transport,    card->pid, card->previous_rank};
+    vb_member known = {member->size, info->id,  info->host_name,
+                       transport,    info->pid, info->previous_rank};
     memcpy(member, &known, MIN(member->size, sizeof known));
 }
 
@@ -55,7 +56,7 @@ vb_status vb_get_member(const vb_comm *comm, int rank, vb_member *member)
     struct session *session = comm->session;
     int peer = comm->members[rank];
     lock_acquire(&session->lock);
-    describe_member(session->roster.cards[peer],
+    describe_member(session->roster.members[peer],
                     rank == comm->rank ? "self" : transport_names[routes_transport(session, peer)],
                     member);
     lock_release(&session->lock);

@@ -72,7 +72,7 @@ static vb_status count_newcomers(struct session *session, int *joined)
     if (session->reformed_early)
         return FAIL(VB_ERR_PEER, "a rank failed while the members changed; call vb_reform");
     for (int rank = 0; rank < roster->size; rank++)
-        *joined += roster->cards[rank]->previous_rank == VB_NEWCOMER;
+        *joined += roster->members[rank]->previous_rank == VB_NEWCOMER;
     return VB_OK;
 }
 

@@ -1,4 +1,4 @@
-/* Bytes and their length: a card, or a store's value. */
+/* Bytes and their length: a member info, or a store's value. */
 #pragma once
 
 #include "base/util.h"

@@ -1,4 +1,5 @@
-/* Fills in this process's card, and checks, compares and copies those that come from others. */
+/* Fills in this process's member info, and checks, compares and copies those that come from others.
+ */
 #include "bootstrap/member_info.h"
 
 #include <errno.h>
@@ -15,7 +16,7 @@
 #include "base/message.h"
 
 /* Containers on one kernel share its boot id, whatever their host names. */
-static vb_status identify_host(const struct settings *settings, Verbena__Card *card)
+static vb_status identify_host(const struct settings *settings, Verbena__MemberInfo *info)
 {
     char boot_id[64] = "";
     struct stat network, processes;
@@ -30,15 +31,15 @@ static vb_status identify_host(const struct settings *settings, Verbena__Card *c
         fclose(file);
     if (!known)
         return VB_ERR_SYSTEM;
-    card->machine = hash_text(0, boot_id);
-    card->host =
-        hash_text(hash_mix(hash_mix(card->machine, network.st_ino), geteuid()), settings->host_id);
-    card->pid_space = processes.st_ino;
+    info->machine = hash_text(0, boot_id);
+    info->host =
+        hash_text(hash_mix(hash_mix(info->machine, network.st_ino), geteuid()), settings->host_id);
+    info->pid_space = processes.st_ino;
     return VB_OK;
 }
 
-vb_status card_complete(Verbena__Card draft, const struct settings *settings,
-                        const struct address *offer, Verbena__Card **card)
+vb_status member_info_complete(Verbena__MemberInfo draft, const struct settings *settings,
+                               const struct address *offer, Verbena__MemberInfo **info)
 {
     TRY(identify_host(settings, &draft));
     char host_name[HOST_NAME_MAX + 1] = "", shared_settings[4 * KIB] = "";
@@ -50,24 +51,24 @@ vb_status card_complete(Verbena__Card draft, const struct settings *settings,
     draft.address = address.text;
     draft.shared_settings = shared_settings;
 
-    _Alignas(cpu_set_t) uint8_t cpus[CARD_CPUS_MAX / CHAR_BIT] = {0};
+    _Alignas(cpu_set_t) uint8_t cpus[MEMBER_CPUS_MAX / CHAR_BIT] = {0};
     sched_getaffinity(0, sizeof cpus, (cpu_set_t *)cpus);
     draft.cpus = (ProtobufCBinaryData){sizeof cpus, cpus};
     while (draft.cpus.len && !cpus[draft.cpus.len - 1])
         draft.cpus.len--;
 
-    *card = message_copy(&draft);
-    return *card ? VB_OK : VB_ERR_NOMEM;
+    *info = message_copy(&draft);
+    return *info ? VB_OK : VB_ERR_NOMEM;
 }
 
-bool card_is_sound(const Verbena__Card *card)
+bool member_info_is_sound(const Verbena__MemberInfo *info)
 {
     struct address address;
-    return card && card->pid > 0 && address_parse(card->address, 0, &address) == VB_OK;
+    return info && info->pid > 0 && address_parse(info->address, 0, &address) == VB_OK;
 }
 
-vb_status card_check_settings(const Verbena__Card *one, const char *one_name,
-                              const Verbena__Card *other, const char *other_name)
+vb_status member_info_check_settings(const Verbena__MemberInfo *one, const char *one_name,
+                                     const Verbena__MemberInfo *other, const char *other_name)
 {
     const char *first = one->shared_settings, *second = other->shared_settings;
     while (*first || *second) {
@@ -81,7 +82,8 @@ vb_status card_check_settings(const Verbena__Card *one, const char *one_name,
     return VB_OK;
 }
 
-enum transport_kind card_transport(const Verbena__Card *one, const Verbena__Card *other)
+enum transport_kind member_info_transport(const Verbena__MemberInfo *one,
+                                          const Verbena__MemberInfo *other)
 {
     unsigned usable = one->transports & other->transports;
     if (usable & 1U << TRANSPORT_SHM && one->host == other->host)
@@ -91,7 +93,7 @@ enum transport_kind card_transport(const Verbena__Card *one, const Verbena__Card
     return usable & 1U << TRANSPORT_TCP ? TRANSPORT_TCP : TRANSPORT_COUNT;
 }
 
-struct address card_address(const char *host, int port, const struct address *store_host)
+struct address member_info_address(const char *host, int port, const struct address *store_host)
 {
     struct address address = {0};
     address_parse(host, port, &address);
@@ -108,7 +110,7 @@ bool generation_is_sound(const Verbena__Generation *generation)
     if (!generation || generation->n_members > WORLD_SIZE_MAX)
         return false;
     for (size_t rank = 0; rank < generation->n_members; rank++)
-        if (!card_is_sound(generation->members[rank]))
+        if (!member_info_is_sound(generation->members[rank]))
             return false;
     return true;
 }
@@ -125,17 +127,17 @@ vb_status generation_copy(Verbena__Generation draft, const int *previous_ranks,
                           Verbena__Generation **generation)
 {
     size_t size = draft.n_members;
-    Verbena__Card *cards = heap_calloc(size + 1, sizeof *cards);
-    Verbena__Card **members = heap_calloc(size + 1, sizeof(Verbena__Card *));
-    for (size_t rank = 0; cards && members && rank < size; rank++) {
-        cards[rank] = *draft.members[rank];
-        cards[rank].previous_rank = previous_ranks ? previous_ranks[rank] : VB_NEWCOMER;
-        cards[rank].shared_settings = "";
-        members[rank] = &cards[rank];
+    Verbena__MemberInfo *infos = heap_calloc(size + 1, sizeof *infos);
+    Verbena__MemberInfo **members = heap_calloc(size + 1, sizeof(Verbena__MemberInfo *));
+    for (size_t rank = 0; infos && members && rank < size; rank++) {
+        infos[rank] = *draft.members[rank];
+        infos[rank].previous_rank = previous_ranks ? previous_ranks[rank] : VB_NEWCOMER;
+        infos[rank].shared_settings = "";
+        members[rank] = &infos[rank];
     }
     draft.members = members;
-    *generation = cards && members ? message_copy(&draft) : NULL;
+    *generation = infos && members ? message_copy(&draft) : NULL;
     free(members);
-    free(cards);
+    free(infos);
     return *generation ? VB_OK : VB_ERR_NOMEM;
 }

@@ -6,27 +6,28 @@
 #include "config/settings.h"
 #include "proto/control.pb-c.h"
 
-#define CARD_CPUS_MAX 8192
+#define MEMBER_CPUS_MAX 8192
 
 /* Adds who and where this process is. The draft has the id, ring key, transports, fabric, ports and
  * vitals. */
-vb_status card_complete(Verbena__Card draft, const struct settings *settings,
-                        const struct address *offer, Verbena__Card **card);
+vb_status member_info_complete(Verbena__MemberInfo draft, const struct settings *settings,
+                               const struct address *offer, Verbena__MemberInfo **info);
 
 /* Whether it can be used, whoever sent it. */
-bool card_is_sound(const Verbena__Card *card);
+bool member_info_is_sound(const Verbena__MemberInfo *info);
 /* The error names the two so, and shows the first setting in which they differ. */
-vb_status card_check_settings(const Verbena__Card *one, const char *one_name,
-                              const Verbena__Card *other, const char *other_name);
+vb_status member_info_check_settings(const Verbena__MemberInfo *one, const char *one_name,
+                                     const Verbena__MemberInfo *other, const char *other_name);
 /* The best transport that both have, or TRANSPORT_COUNT. */
-enum transport_kind card_transport(const Verbena__Card *one, const Verbena__Card *other);
+enum transport_kind member_info_transport(const Verbena__MemberInfo *one,
+                                          const Verbena__MemberInfo *other);
 /* Where this rank reaches a port of that numeric host; see rendezvous_addresses for the store. */
-struct address card_address(const char *host, int port, const struct address *store_host);
+struct address member_info_address(const char *host, int port, const struct address *store_host);
 
 bool generation_is_sound(const Verbena__Generation *generation);
 /* The member's rank, or -1. */
 int generation_find(const Verbena__Generation *generation, uint64_t member);
-/* A copy without the cards' shared settings, which are known to agree. The members' previous ranks
- * are given apart; NULL makes all newcomers. */
+/* A copy without the member infos' shared settings, which are known to agree. The members' previous
+ * ranks are given apart; NULL makes all newcomers. */
 vb_status generation_copy(Verbena__Generation draft, const int *previous_ranks,
                           Verbena__Generation **generation);

@@ -1,5 +1,5 @@
-/* Through a store, every rank sets its card, and rank 0 gathers them and sets one roster, which the
- * others wait for. That makes three requests for each rank, not one for each pair. */
+/* Through a store, every rank sets its member info, and rank 0 gathers them and sets one roster,
+ * which the others wait for. That makes three requests for each rank, not one for each pair. */
 #include "bootstrap/rendezvous.h"
 
 #include <arpa/inet.h>
@@ -24,7 +24,7 @@ struct rendezvous {
     struct store_server *server; /* on the rank that hosts the built-in store */
     struct store *store;         /* NULL with an allgather, alone, and after the exchange */
 
-    struct blob *cards; /* they point into one of the next two */
+    struct blob *infos; /* they point into one of the next two */
     Verbena__Store__Roster *roster;
     uint8_t *gathered;
 };
@@ -127,16 +127,16 @@ static vb_status gather_and_publish(struct rendezvous *rendezvous)
     if (!roster)
         return VB_ERR_NOMEM;
     verbena__store__roster__init(roster);
-    if (!(roster->cards = heap_calloc(rendezvous->ranks, sizeof(Verbena__Store__Card *))))
+    if (!(roster->infos = heap_calloc(rendezvous->ranks, sizeof(Verbena__Store__MemberInfo *))))
         return VB_ERR_NOMEM;
     for (size_t rank = 0; rank < rendezvous->ranks; rank++) {
         ProtobufCMessage *message = NULL;
         TRY(get_message(rendezvous, store_rank_key(CARD_PREFIX, rank).text,
-                        &verbena__store__card__descriptor, &message));
-        Verbena__Store__Card *card = (Verbena__Store__Card *)message;
-        roster->cards[roster->n_cards++] = card;
-        if (card->world_size != rendezvous->ranks)
-            return refuse_size(rank, card->world_size, rendezvous->ranks);
+                        &verbena__store__member_info__descriptor, &message));
+        Verbena__Store__MemberInfo *info = (Verbena__Store__MemberInfo *)message;
+        roster->infos[roster->n_infos++] = info;
+        if (info->world_size != rendezvous->ranks)
+            return refuse_size(rank, info->world_size, rendezvous->ranks);
     }
     return set_message(rendezvous, STORE_ROSTER_KEY, &roster->base);
 }
@@ -148,28 +148,28 @@ static vb_status await_roster(struct rendezvous *rendezvous)
     const Verbena__Store__Roster *roster = rendezvous->roster = (Verbena__Store__Roster *)message;
     if (roster->failure)
         return failure_to_error(roster->failure);
-    if (roster->n_cards != rendezvous->ranks)
-        return refuse_size(rendezvous->rank, rendezvous->ranks, roster->n_cards);
+    if (roster->n_infos != rendezvous->ranks)
+        return refuse_size(rendezvous->rank, rendezvous->ranks, roster->n_infos);
     return VB_OK;
 }
 
 static vb_status swap_through_store(struct rendezvous *rendezvous, struct blob data)
 {
-    Verbena__Store__Card own = VERBENA__STORE__CARD__INIT;
+    Verbena__Store__MemberInfo own = VERBENA__STORE__MEMBER_INFO__INIT;
     own.world_size = rendezvous->ranks;
     own.nonce = hash_mix(hash_mix(0, gettid()), clock_now());
     own.data = (ProtobufCBinaryData){data.bytes, data.data};
     TRY(set_message(rendezvous, store_rank_key(CARD_PREFIX, rendezvous->rank).text, &own.base));
     TRY(rendezvous->rank == 0 ? gather_and_publish(rendezvous) : await_roster(rendezvous));
 
-    Verbena__Store__Card **cards = rendezvous->roster->cards;
-    if (cards[rendezvous->rank]->nonce != own.nonce)
+    Verbena__Store__MemberInfo **infos = rendezvous->roster->infos;
+    if (infos[rendezvous->rank]->nonce != own.nonce)
         return FAIL(VB_ERR_MISMATCH,
                     "two processes have rank %zu, or the store holds the keys of an earlier "
                     "vb_init; give each vb_init a VERBENA_JOB_ID of its own",
                     rendezvous->rank);
     for (size_t rank = 0; rank < rendezvous->ranks; rank++)
-        rendezvous->cards[rank] = (struct blob){cards[rank]->data.data, cards[rank]->data.len};
+        rendezvous->infos[rank] = (struct blob){infos[rank]->data.data, infos[rank]->data.len};
     return VB_OK;
 }
 
@@ -228,17 +228,17 @@ static vb_status swap_through_allgather(struct rendezvous *rendezvous, struct bl
     for (size_t rank = 0; rank < rendezvous->ranks; rank++) {
         memcpy(&header, rendezvous->gathered + rank * sizeof header, sizeof header);
         if (ntohl(header.rank) != rank || ntohl(header.ranks) != rendezvous->ranks ||
-            ntohl(header.bytes) > RENDEZVOUS_CARD_MAX)
+            ntohl(header.bytes) > MEMBER_INFO_BYTES_MAX)
             return FAIL(VB_ERR_MISMATCH,
                         "block %zu of %zu in the application's allgather is from rank %u of %u; "
                         "give vb_config_use_allgather the rank and size that the allgather uses",
                         rank, rendezvous->ranks, ntohl(header.rank), ntohl(header.ranks));
-        rendezvous->cards[rank].bytes = ntohl(header.bytes);
-        stride = MAX(stride, rendezvous->cards[rank].bytes);
+        rendezvous->infos[rank].bytes = ntohl(header.bytes);
+        stride = MAX(stride, rendezvous->infos[rank].bytes);
     }
     TRY(allgather(rendezvous, data, stride));
     for (size_t rank = 0; rank < rendezvous->ranks; rank++)
-        rendezvous->cards[rank].data = rendezvous->gathered + rank * stride;
+        rendezvous->infos[rank].data = rendezvous->gathered + rank * stride;
     return VB_OK;
 }
 
@@ -285,24 +285,24 @@ const struct rendezvous_addresses *rendezvous_addresses(const struct rendezvous 
     return &rendezvous->addresses;
 }
 
-vb_status rendezvous_exchange(struct rendezvous *rendezvous, struct blob card,
-                              const struct blob **cards)
+vb_status rendezvous_exchange(struct rendezvous *rendezvous, struct blob info,
+                              const struct blob **infos)
 {
-    if (rendezvous->cards)
-        return FAIL(VB_ERR_INVALID, "the ranks have exchanged their cards already");
-    if (card.bytes > RENDEZVOUS_CARD_MAX)
-        return FAIL(VB_ERR_INVALID, "this rank's card has %zu bytes, over the limit of %zu",
-                    card.bytes, RENDEZVOUS_CARD_MAX);
-    if (!(rendezvous->cards = heap_calloc(rendezvous->ranks, sizeof *rendezvous->cards)))
+    if (rendezvous->infos)
+        return FAIL(VB_ERR_INVALID, "the ranks have exchanged their member infos already");
+    if (info.bytes > MEMBER_INFO_BYTES_MAX)
+        return FAIL(VB_ERR_INVALID, "this rank's member info has %zu bytes, over the limit of %zu",
+                    info.bytes, MEMBER_INFO_BYTES_MAX);
+    if (!(rendezvous->infos = heap_calloc(rendezvous->ranks, sizeof *rendezvous->infos)))
         return VB_ERR_NOMEM;
-    vb_status status = rendezvous->store ? swap_through_store(rendezvous, card)
-                                         : swap_through_allgather(rendezvous, card);
+    vb_status status = rendezvous->store ? swap_through_store(rendezvous, info)
+                                         : swap_through_allgather(rendezvous, info);
     if (status != VB_OK && rendezvous->store)
         tell_others(rendezvous, status);
     /* Now, since its host's rendezvous_close waits for the others to leave the store. */
     close_store(rendezvous);
     if (status == VB_OK)
-        *cards = rendezvous->cards;
+        *infos = rendezvous->infos;
     return status;
 }
 
@@ -314,6 +314,6 @@ void rendezvous_close(struct rendezvous *rendezvous)
     store_server_stop(rendezvous->server);
     verbena__store__roster__free_unpacked(rendezvous->roster, NULL);
     free(rendezvous->gathered);
-    free(rendezvous->cards);
+    free(rendezvous->infos);
     free(rendezvous);
 }

@@ -5,7 +5,7 @@
 #include "bootstrap/addresses.h"
 #include "bootstrap/blob.h"
 
-#define RENDEZVOUS_CARD_MAX (16 * KIB)
+#define MEMBER_INFO_BYTES_MAX (16 * KIB)
 
 struct rendezvous;
 
@@ -13,10 +13,10 @@ struct rendezvous;
 vb_status rendezvous_open(const struct settings *settings, struct rendezvous **rendezvous);
 const struct rendezvous_addresses *rendezvous_addresses(const struct rendezvous *rendezvous);
 
-/* Once: gives this rank's card of up to 16 KiB, and gets world_size cards, valid until
- * rendezvous_close. The deadline's error names the ranks that never came. */
-vb_status rendezvous_exchange(struct rendezvous *rendezvous, struct blob card,
-                              const struct blob **cards);
+/* Once: gives this rank's member info of up to 16 KiB, and gets world_size member infos, valid
+ * until rendezvous_close. The deadline's error names the ranks that never came. */
+vb_status rendezvous_exchange(struct rendezvous *rendezvous, struct blob info,
+                              const struct blob **infos);
 
 /* On the store's rank this first lets the store finish its answers, for a bounded time, and the
  * port is free when it returns. NULL does nothing. */

@@ -11,43 +11,44 @@
 static vb_status read_cards(struct roster *draft, const struct blob *blobs)
 {
     for (int rank = 0; rank < draft->size; rank++) {
-        vb_status status = message_unpack(&verbena__card__descriptor, blobs[rank].data,
-                                          blobs[rank].bytes, &draft->cards[rank]);
-        const Verbena__Card *card = draft->cards[rank];
+        vb_status status = message_unpack(&verbena__member_info__descriptor, blobs[rank].data,
+                                          blobs[rank].bytes, &draft->members[rank]);
+        const Verbena__MemberInfo *info = draft->members[rank];
         if (status == VB_ERR_NOMEM)
             return status;
-        if (!card_is_sound(card))
-            return FAIL(VB_ERR_PEER, "the card of rank %d is malformed", rank);
-        if (card->problem[0])
+        if (!member_info_is_sound(info))
+            return FAIL(VB_ERR_PEER, "the member info of rank %d is malformed", rank);
+        if (info->problem[0])
             return FAIL(VB_ERR_PEER, "%s cannot start: %s", roster_name(draft, rank).text,
-                        card->problem);
-        TRY(card_check_settings(draft->cards[0], roster_name(draft, 0).text, card,
-                                roster_name(draft, rank).text));
+                        info->problem);
+        TRY(member_info_check_settings(draft->members[0], roster_name(draft, 0).text, info,
+                                       roster_name(draft, rank).text));
     }
     return VB_OK;
 }
 
-vb_status roster_gather(struct rendezvous *rendezvous, const Verbena__Card *card, int size,
+vb_status roster_gather(struct rendezvous *rendezvous, const Verbena__MemberInfo *info, int size,
                         Verbena__Generation **generation)
 {
-    uint8_t packed[RENDEZVOUS_CARD_MAX];
+    uint8_t packed[MEMBER_INFO_BYTES_MAX];
     const struct blob *blobs;
-    TRY(rendezvous_exchange(rendezvous, (struct blob){packed, verbena__card__pack(card, packed)},
-                            &blobs));
-    struct roster draft = {.size = size, .cards = heap_calloc(size, sizeof(Verbena__Card *))};
-    if (!draft.cards)
+    TRY(rendezvous_exchange(
+        rendezvous, (struct blob){packed, verbena__member_info__pack(info, packed)}, &blobs));
+    struct roster draft = {.size = size,
+                           .members = heap_calloc(size, sizeof(Verbena__MemberInfo *))};
+    if (!draft.members)
         return VB_ERR_NOMEM;
     vb_status status = read_cards(&draft, blobs);
     if (status == VB_OK) {
         Verbena__Generation first = VERBENA__GENERATION__INIT;
-        first.job = draft.cards[0]->id;
-        first.members = draft.cards;
+        first.job = draft.members[0]->id;
+        first.members = draft.members;
         first.n_members = size;
         status = generation_copy(first, NULL, generation);
     }
     for (int rank = 0; rank < size; rank++)
-        message_free(&draft.cards[rank]);
-    free(draft.cards);
+        message_free(&draft.members[rank]);
+    free(draft.members);
     return status;
 }
 
@@ -55,7 +56,7 @@ void roster_take(struct roster *roster, Verbena__Generation *generation, uint64_
 {
     roster_free(roster);
     roster->generation = generation;
-    roster->cards = generation->members;
+    roster->members = generation->members;
     roster->size = (int)generation->n_members;
     roster->rank = generation_find(generation, member);
 }
@@ -69,7 +70,7 @@ struct short_text roster_name(const struct roster *roster, int rank)
 {
     struct short_text name = {""};
     text_append(name.text, sizeof name.text, "rank %d (on %s)", rank,
-                roster->cards[rank]->host_name);
+                roster->members[rank]->host_name);
     return name;
 }
 
@@ -89,26 +90,26 @@ vb_status roster_fail_silent(const struct roster *roster, int rank, int64_t time
 
 enum transport_kind roster_transport(const struct roster *roster, int one, int other)
 {
-    return card_transport(roster->cards[one], roster->cards[other]);
+    return member_info_transport(roster->members[one], roster->members[other]);
 }
 
 struct address roster_address(const struct roster *roster, int rank, int port)
 {
-    return card_address(roster->cards[rank]->address, port, &roster->store_host);
+    return member_info_address(roster->members[rank]->address, port, &roster->store_host);
 }
 
-bool roster_crowded(const struct roster *roster, int rank)
+bool roster_oversubscribed(const struct roster *roster, int rank)
 {
-    uint8_t cpus[CARD_CPUS_MAX / CHAR_BIT] = {0};
+    uint8_t cpus[MEMBER_CPUS_MAX / CHAR_BIT] = {0};
     int ranks = 0, cpu_count = 0;
     for (int other = 0; other < roster->size; other++) {
-        const Verbena__Card *card = roster->cards[other];
-        if (card->machine != roster->cards[rank]->machine)
+        const Verbena__MemberInfo *info = roster->members[other];
+        if (info->machine != roster->members[rank]->machine)
             continue;
         ranks++;
-        for (size_t i = 0; i < MIN(card->cpus.len, sizeof cpus); i++) {
-            cpu_count += __builtin_popcount(card->cpus.data[i] & ~cpus[i]);
-            cpus[i] |= card->cpus.data[i];
+        for (size_t i = 0; i < MIN(info->cpus.len, sizeof cpus); i++) {
+            cpu_count += __builtin_popcount(info->cpus.data[i] & ~cpus[i]);
+            cpus[i] |= info->cpus.data[i];
         }
     }
     return ranks > cpu_count;

@@ -1,4 +1,4 @@
-/* The job's members, and what follows from their cards. Every rank derives the same. */
+/* The job's members, and what follows from their member infos. Every rank derives the same. */
 #pragma once
 
 #include "bootstrap/member_info.h"
@@ -6,14 +6,14 @@
 
 struct roster {
     int rank, size;
-    Verbena__Card **cards;           /* by rank */
+    Verbena__MemberInfo **members;   /* by rank */
     struct address store_host;       /* see rendezvous_addresses */
-    Verbena__Generation *generation; /* which holds the cards; NULL until there is one */
+    Verbena__Generation *generation; /* which holds the member infos; NULL until there is one */
 };
 
-/* Swaps cards with all ranks of a job of a fixed size. Settings that differ are an error, as is any
- * card with a problem. */
-vb_status roster_gather(struct rendezvous *rendezvous, const Verbena__Card *card, int size,
+/* Swaps member infos with all ranks of a job of a fixed size. Settings that differ are an error, as
+ * is any member info with a problem. */
+vb_status roster_gather(struct rendezvous *rendezvous, const Verbena__MemberInfo *info, int size,
                         Verbena__Generation **generation);
 /* Takes over a generation that has the member in it, in place of the last. */
 void roster_take(struct roster *roster, Verbena__Generation *generation, uint64_t member);
@@ -30,4 +30,4 @@ enum transport_kind roster_transport(const struct roster *roster, int one, int o
 /* Where this rank reaches that one's port. */
 struct address roster_address(const struct roster *roster, int rank, int port);
 /* Whether the rank's machine has more of the job's ranks than CPUs for them. */
-bool roster_crowded(const struct roster *roster, int rank);
+bool roster_oversubscribed(const struct roster *roster, int rank);

@@ -38,13 +38,13 @@ vb_status store_open_agent(const struct settings *settings, int64_t deadline, st
                            struct address *own, struct address *peer);
 vb_status store_open_callbacks(const struct settings *settings, struct store **store);
 
-/* The most that a value may hold: one card for each of that many ranks. */
+/* The most that a value may hold: one member info for each of that many ranks. */
 static inline size_t store_value_max(size_t ranks)
 {
-    return ranks * (RENDEZVOUS_CARD_MAX + 64) + 4 * KIB;
+    return ranks * (MEMBER_INFO_BYTES_MAX + 64) + 4 * KIB;
 }
 
-/* "card/7" */
+/* "member info/7" */
 static inline struct short_text store_rank_key(const char *prefix, size_t rank)
 {
     struct short_text key = {""};

@@ -172,7 +172,7 @@ static vb_status serve_set(struct store_server *server, const Verbena__Store__Se
     TRY(check_key(set->key));
     if (find_entry(server, set->key))
         return FAIL(VB_ERR_INVALID, "the store has \"%s\" already", set->key);
-    /* There is room for the cards and the roster. */
+    /* There is room for the member infos and the roster. */
     if (server->keys >= server->ranks + SPARE_KEYS ||
         server->bytes + set->value.len > 2 * store_value_max(server->ranks))
         return FAIL(VB_ERR_NOMEM, "the store is full, with %zu keys and %s", server->keys,

@@ -7,10 +7,10 @@
 void collective_init(vb_comm *comm)
 {
     const struct session *session = comm->session;
-    const char *fabric = session->roster.cards[comm->members[0]]->fabric;
+    const char *fabric = session->roster.members[comm->members[0]]->fabric;
     bool rdma = fabric[0];
     for (int rank = 0; rank < comm->size; rank++)
-        rdma &= strcmp(session->roster.cards[comm->members[rank]]->fabric, fabric) == 0;
+        rdma &= strcmp(session->roster.members[comm->members[rank]]->fabric, fabric) == 0;
     comm->choices.chooser = chooser_for(&session->tuning, &comm->layout, rdma);
 
     comm->run.plan = (struct plan){

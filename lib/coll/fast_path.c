@@ -7,7 +7,7 @@
 
 /* Polls for one message: a few microseconds' worth, or a few turns of the scheduler. */
 #define POLLS_MAX 400
-#define CROWDED_POLLS_MAX 16
+#define OVERSUBSCRIBED_POLLS_MAX 16
 
 #define ALWAYS_INLINE __attribute__((always_inline)) inline
 
@@ -21,22 +21,23 @@ static inline void *address_of(const origins starts, const struct slice *slice,
 }
 
 static inline struct request *prepare(struct message *message, const struct operand *operand,
-                                      void *buffer, uint64_t stamp)
+                                      void *buffer, uint64_t call_hash)
 {
     message->request.buffer = buffer;
     message->request.bytes = operand->bytes;
-    message->request.stamp = stamp;
+    message->request.call_hash = call_hash;
     message->request.any_length = false;
     return &message->request;
 }
 
-static ALWAYS_INLINE bool send_now(vb_comm *comm, const struct move *move, const origins starts,
-                                   struct message *message, const struct timing *timing)
+static ALWAYS_INLINE bool send_now(vb_comm *comm, const struct cached_step *move,
+                                   const origins starts, struct message *message,
+                                   const struct timing *timing)
 {
     struct channel *channel = move->to.channel;
     struct request *request =
         prepare(message, &move->to, address_of(starts, &move->step.from[0], &move->from[0]),
-                comm->history.stamp);
+                comm->history.call_hash);
     channel->ops->send(channel, request);
     if (!request->done)
         engine_flush(&comm->session->engine);
@@ -51,18 +52,18 @@ static ALWAYS_INLINE bool await(struct session *session, const struct request *r
 {
     struct engine *engine = &session->engine;
     for (int polls = 0; !request->done; polls++) {
-        if (polls == (engine->crowded ? CROWDED_POLLS_MAX : POLLS_MAX) ||
+        if (polls == (engine->oversubscribed ? OVERSUBSCRIBED_POLLS_MAX : POLLS_MAX) ||
             !session->settings.spin_us || !session_sound(session))
             return false;
         engine_flush(engine);
-        if (engine->crowded && polls)
+        if (engine->oversubscribed && polls)
             sched_yield();
         engine_poll(engine);
     }
     return !request->mismatched;
 }
 
-static ALWAYS_INLINE bool combine_now(vb_comm *comm, struct move *move, const origins starts,
+static ALWAYS_INLINE bool combine_now(vb_comm *comm, struct cached_step *move, const origins starts,
                                       struct message *messages, struct timing *timing)
 {
     struct reduction *reduction = &move->reduction;
@@ -70,7 +71,7 @@ static ALWAYS_INLINE bool combine_now(vb_comm *comm, struct move *move, const or
         const struct operand *from = &move->from[i];
         if (from->channel)
             from->channel->ops->receive(from->channel,
-                                        prepare(&messages[i], from, NULL, comm->history.stamp));
+                                        prepare(&messages[i], from, NULL, comm->history.call_hash));
         else
             reduction->in[i] = address_of(starts, &move->step.from[i], from);
     }
@@ -98,12 +99,13 @@ static ALWAYS_INLINE bool combine_now(vb_comm *comm, struct move *move, const or
 
 /* The move's messages are with the transports, in the task's requests. */
 static void hand_over(vb_comm *comm, const struct operation *operation,
-                      const struct routine *routine, const struct move *move, struct task *task)
+                      const struct cached_schedule *schedule, const struct cached_step *move,
+                      struct task *task)
 {
     struct run *run = &comm->run;
     collective_start(comm, operation);
     run->next_round = run->plan.rounds;
-    if (move == routine->moves + routine->length)
+    if (move == schedule->moves + schedule->length)
         return;
     for (int i = 0; i < move->step.inputs; i++) {
         bool sends = move->step.kind == STEP_SEND;
@@ -111,7 +113,7 @@ static void hand_over(vb_comm *comm, const struct operation *operation,
         task->messages[i].channel = sends ? move->to.channel : move->from[i].channel;
     }
     run_queue_step(run, &move->step, task, true);
-    while (++move < routine->moves + routine->length)
+    while (++move < schedule->moves + schedule->length)
         run->sink.take(&run->sink, &move->step);
 }
 
@@ -125,16 +127,17 @@ static inline bool is_eligible(const vb_comm *comm, const struct operation *oper
                   !list_empty(&comm->run.spares) && session_sound(comm->session));
 }
 
-static ALWAYS_INLINE enum express_outcome perform(vb_comm *comm, struct operation *operation,
-                                                  struct timing *timing)
+static ALWAYS_INLINE enum fast_path_outcome perform(vb_comm *comm, struct operation *operation,
+                                                    struct timing *timing)
 {
-    struct routine *routine =
-        is_eligible(comm, operation) ? routine_find(comm, &comm->routines, operation) : NULL;
-    if (!routine || !routine->usable)
-        return EXPRESS_DECLINED;
-    history_add(&comm->history, &routine->call, operation->name);
+    struct cached_schedule *schedule = is_eligible(comm, operation)
+                                           ? schedule_cache_find(comm, &comm->schedules, operation)
+                                           : NULL;
+    if (!schedule || !schedule->usable)
+        return FAST_PATH_DECLINED;
+    history_add(&comm->history, &schedule->call, operation->name);
     if (timing) {
-        /* It has not queued, and a tick fewer is worth more than the time to find its routine. */
+        /* It has not queued, and a tick fewer is worth more than the time to find its schedule. */
         timing->started = timing->arrived = timing->busy_until = timing->called;
         timing->sequence = comm->history.sequence;
     }
@@ -144,7 +147,7 @@ static ALWAYS_INLINE enum express_outcome perform(vb_comm *comm, struct operatio
     const origins starts = {[PLACE_INPUT] = (uintptr_t)operation->in.base,
                             [PLACE_OUTPUT] = (uintptr_t)operation->out.base,
                             [PLACE_SCRATCH] = (uintptr_t)comm->run.small_scratch};
-    struct move *move = routine->moves, *end = move + routine->length;
+    struct cached_step *move = schedule->moves, *end = move + schedule->length;
     while (move < end && likely(move->step.kind == STEP_SEND
                                     ? send_now(comm, move, starts, task->messages, timing)
                                     : combine_now(comm, move, starts, task->messages, timing)))
@@ -154,23 +157,23 @@ static ALWAYS_INLINE enum express_outcome perform(vb_comm *comm, struct operatio
     if (likely(move == end && session_sound(comm->session))) {
         comm->session->counters.operations++;
         if (timing)
-            recording_add_operation(comm, operation, &routine->call, timing, VB_OK);
-        return EXPRESS_FINISHED;
+            recording_add_operation(comm, operation, &schedule->call, timing, VB_OK);
+        return FAST_PATH_FINISHED;
     }
     if (timing)
         timing->arrived = 0;
-    operation->call = routine->call;
-    hand_over(comm, operation, routine, move, task);
-    return EXPRESS_HANDED_OVER;
+    operation->call = schedule->call;
+    hand_over(comm, operation, schedule, move, task);
+    return FAST_PATH_HANDED_OVER;
 }
 
-enum express_outcome express_run(vb_comm *comm, struct operation *operation)
+enum fast_path_outcome fast_path_run(vb_comm *comm, struct operation *operation)
 {
     return perform(comm, operation, NULL);
 }
 
-enum express_outcome express_run_timed(vb_comm *comm, struct operation *operation,
-                                       struct timing *timing)
+enum fast_path_outcome fast_path_run_timed(vb_comm *comm, struct operation *operation,
+                                           struct timing *timing)
 {
     return perform(comm, operation, timing);
 }

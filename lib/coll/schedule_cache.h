@@ -1,10 +1,10 @@
-/* A routine is a small collective's steps, worked out once: its algorithm, channels and offsets.
+/* A schedule is a small collective's steps, worked out once: its algorithm, channels and offsets.
  * Training repeats the same few calls, and planning would be half of their latency. */
 #pragma once
 
 #include "coll/runner.h"
 
-#define ROUTINES 16
+#define CACHED_SCHEDULES 16
 
 /* A slice, or a message. */
 struct operand {
@@ -13,40 +13,42 @@ struct operand {
     uint32_t offset; /* from the start of its place */
 };
 
-struct move {
+struct cached_step {
     unsigned message_mask; /* bit i: from[i] is a peer's message */
     struct operand to, from[REDUCE_INPUTS_MAX];
     struct reduction reduction; /* all but the addresses */
     struct step step;
 };
 
-struct routine {
+struct cached_schedule {
     struct call call;
     bool usable; /* false if it has too many steps, or needs too much scratch */
     size_t length, capacity;
-    struct move *moves;
+    struct cached_step *moves;
 };
 
-struct routines {
-    uint64_t keys[ROUTINES]; /* 0: none */
-    struct routine known[ROUTINES];
+struct schedule_cache {
+    uint64_t keys[CACHED_SCHEDULES]; /* 0: none */
+    struct cached_schedule known[CACHED_SCHEDULES];
     unsigned next; /* to be replaced */
 };
 
 /* NULL while a link is being made. */
-struct routine *routine_learn(vb_comm *comm, const struct operation *operation, uint64_t key);
-void routines_free(struct routines *routines);
+struct cached_schedule *schedule_cache_build(vb_comm *comm, const struct operation *operation,
+                                             uint64_t key);
+void schedule_cache_free(struct schedule_cache *schedules);
 
 /* For an even operation of up to STEP_BUFFERED_BYTES, on an idle group. */
-static inline struct routine *routine_find(vb_comm *comm, struct routines *routines,
-                                           const struct operation *operation)
+static inline struct cached_schedule *schedule_cache_find(vb_comm *comm,
+                                                          struct schedule_cache *schedules,
+                                                          const struct operation *operation)
 {
     const struct call *call = &operation->call;
     uint64_t key = (uint64_t)call->peer << 40 | call->count << 24 | call->kind << 20 |
                    call->form << 16 | call->dtype << 12 | call->op << 8 |
                    operation->asked_algo << 4 | operation->in_place << 1 | 1;
-    for (int i = 0; i < ROUTINES; i++)
-        if (routines->keys[i] == key)
-            return &routines->known[i];
-    return routine_learn(comm, operation, key);
+    for (int i = 0; i < CACHED_SCHEDULES; i++)
+        if (schedules->keys[i] == key)
+            return &schedules->known[i];
+    return schedule_cache_build(comm, operation, key);
 }

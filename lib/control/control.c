@@ -132,7 +132,7 @@ static void give_up_on_hub(struct control *control)
     control->evicted = 0;
     control->suspect_count = 0;
     for (int rank = 1; rank < roster->size && control->suspect_count < SUSPECTS_MAX; rank++)
-        if (roster->cards[rank]->host == roster->cards[0]->host)
+        if (roster->members[rank]->host == roster->members[0]->host)
             control->suspects[control->suspect_count++] = rank;
 }
 
@@ -141,11 +141,11 @@ static void give_up_on_hub(struct control *control)
 static void ask_time(struct control *control)
 {
     const struct settings *settings = control->settings;
-    Verbena__Card **cards = control->roster->cards;
+    Verbena__MemberInfo **infos = control->roster->members;
     Verbena__Time time = VERBENA__TIME__INIT;
     time.asked = clock_now();
     if ((settings->step_stats[0] || settings->trace_level) &&
-        cards[control->roster->rank]->host != cards[0]->host)
+        infos[control->roster->rank]->host != infos[0]->host)
         send_to_hub(control, VERBENA__TO_HUB__BODY_TIME, &time);
 }
 
@@ -194,7 +194,7 @@ static void on_question(struct control *control, const Verbena__Question *questi
     for (size_t i = 0; i < recollection.count; i++) {
         verbena__call__init(pointers[i] = &calls[i]);
         calls[i].sequence = recollection.calls[i].sequence;
-        calls[i].stamp = recollection.calls[i].stamp;
+        calls[i].call_hash = recollection.calls[i].call_hash;
         calls[i].text = recollection.calls[i].text;
     }
     send_to_hub(control, VERBENA__TO_HUB__BODY_ANSWER, &answer);
@@ -204,7 +204,7 @@ static void on_question(struct control *control, const Verbena__Question *questi
 
 static struct address hub_address(const struct roster *roster)
 {
-    return roster_address(roster, 0, roster->cards[0]->door_port);
+    return roster_address(roster, 0, roster->members[0]->door_port);
 }
 
 static void on_message(struct connection *connection, const void *received)

@@ -15,7 +15,7 @@ struct recollection {
     uint64_t latest;
     size_t count;
     struct {
-        uint64_t sequence, stamp;
+        uint64_t sequence, call_hash;
         char text[CALL_TEXT_MAX];
     } calls[INQUIRY_CALLS];
 };

@@ -20,7 +20,7 @@ enum { OWES_ANSWER = 1, AWAITS_FINDING = 2 };
 struct account {
     bool present;
     int rank;
-    uint64_t stamp;
+    uint64_t call_hash;
     char text[CALL_TEXT_MAX];
 };
 
@@ -139,8 +139,8 @@ static void dig_deeper(struct hub *hub, struct inquiry *inquiry)
     question(hub, inquiry, inquiry->rivals[1].rank);
 }
 
-/* Stamps are running hashes, so the culprit is the first call whose stamps differ. Whether there is
- * one. */
+/* Stamps are running hashes, so the culprit is the first call whose call hashes differ. Whether
+ * there is one. */
 static bool compare_calls(struct hub *hub, struct inquiry *inquiry, int rank,
                           const Verbena__Answer *answer)
 {
@@ -150,11 +150,11 @@ static bool compare_calls(struct hub *hub, struct inquiry *inquiry, int rank,
         if (inquiry->focus - call->sequence >= INQUIRY_CALLS)
             continue;
         struct account *first = &inquiry->accounts[inquiry->focus - call->sequence];
-        struct account account = {true, rank, call->stamp};
+        struct account account = {true, rank, call->call_hash};
         text_copy(account.text, sizeof account.text, call->text);
         if (!first->present) {
             *first = account;
-        } else if (first->stamp == account.stamp) {
+        } else if (first->call_hash == account.call_hash) {
             agreed_before = true;
         } else {
             bool is_first =

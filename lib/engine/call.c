@@ -72,7 +72,7 @@ void history_recall(const struct history *history, uint64_t sequence,
             continue;
         size_t entry = number % HISTORY_CALLS, told = recollection->count++;
         recollection->calls[told].sequence = number;
-        recollection->calls[told].stamp = history->stamps[entry];
+        recollection->calls[told].call_hash = history->call_hashes[entry];
         call_describe(&history->calls[entry], history->named[entry] ? history->names[entry] : NULL,
                       recollection->calls[told].text);
     }

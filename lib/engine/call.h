@@ -43,10 +43,10 @@ void call_describe(const struct call *call, const char *name, char text[CALL_TEX
 #define HISTORY_CALLS 1024
 
 struct history {
-    uint64_t sequence; /* of the latest; they count from 1 */
-    uint64_t stamp;    /* a running hash of them all, which every message carries */
+    uint64_t sequence;  /* of the latest; they count from 1 */
+    uint64_t call_hash; /* a running hash of them all, which every message carries */
     struct call calls[HISTORY_CALLS];
-    uint64_t stamps[HISTORY_CALLS];
+    uint64_t call_hashes[HISTORY_CALLS];
     bool named[HISTORY_CALLS];
     char names[HISTORY_CALLS][CALL_NAME_MAX];
 };
@@ -54,7 +54,7 @@ struct history {
 static inline void history_add(struct history *history, const struct call *call, const char *name)
 {
     size_t entry = ++history->sequence % HISTORY_CALLS;
-    history->stamps[entry] = history->stamp = hash_mix(history->stamp, call->digest);
+    history->call_hashes[entry] = history->call_hash = hash_mix(history->call_hash, call->digest);
     history->calls[entry] = *call;
     history->named[entry] = name != NULL;
     if (name)

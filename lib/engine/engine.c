@@ -14,7 +14,7 @@
 #define BACKGROUND_SPIN_MAX (20 * MICROSECOND)
 
 /* What a driver is there for. */
-struct errand {
+struct wait_context {
     const size_t *remaining; /* NULL for the background thread */
     int64_t until;
     vb_work *untimed;
@@ -36,9 +36,9 @@ static bool background_may_drive(const struct engine *engine)
     return has_tasks(engine) && !engine->callers && !engine->stopping;
 }
 
-static bool errand_done(const struct engine *engine, const struct errand *errand)
+static bool wait_is_over(const struct engine *engine, const struct wait_context *wait)
 {
-    return errand->remaining ? *errand->remaining == 0 : !background_may_drive(engine);
+    return wait->remaining ? *wait->remaining == 0 : !background_may_drive(engine);
 }
 
 void engine_nudge(struct engine *engine)
@@ -79,16 +79,16 @@ static bool wind_down(struct engine *engine)
     return true;
 }
 
-/* Starts what can be started, and then looks for news unless the errand is done. Whether anything
+/* Starts what can be started, and then looks for news unless the wait is done. Whether anything
  * happened. */
-static inline bool pass(struct engine *engine, const struct errand *errand)
+static inline bool pass(struct engine *engine, const struct wait_context *wait)
 {
     bool moved = false;
     if (session_sound(session_of(engine))) {
         list_for_each (comm, &engine->busy_groups, vb_comm, busy_node)
             moved |= group_advance(comm);
         moved |= engine_flush(engine);
-        if (!errand_done(engine, errand))
+        if (!wait_is_over(engine, wait))
             moved |= engine_poll(engine);
     }
     if (!session_sound(session_of(engine)))
@@ -107,13 +107,13 @@ static void arm(struct engine *engine, bool armed)
         (*transport)->ops->arm(*transport, armed);
 }
 
-static void sleep_until_news(struct engine *engine, const struct errand *errand)
+static void sleep_until_news(struct engine *engine, const struct wait_context *wait)
 {
     arm(engine, true);
-    if (!pass(engine, errand) && !errand_done(engine, errand)) {
+    if (!pass(engine, wait) && !wait_is_over(engine, wait)) {
         session_of(engine)->counters.sleeps++;
         engine->asleep = true;
-        int64_t until = MIN(errand->until, MIN(engine->next_alarm, engine->next_vigil));
+        int64_t until = MIN(wait->until, MIN(engine->next_alarm, engine->next_vigil));
         loop_run(&engine->loop, until, &session_of(engine)->lock);
         engine->asleep = false;
     }
@@ -144,58 +144,58 @@ static void keep_vigil(struct engine *engine, int64_t now, int64_t idle_since)
                              : NEVER;
 }
 
-static void start_clock(struct errand *errand, int64_t now)
+static void start_clock(struct wait_context *wait, int64_t now)
 {
-    if (errand->untimed && errand->untimed->unfinished)
-        diagnosis_start_clock(errand->untimed, now);
-    errand->untimed = NULL;
+    if (wait->untimed && wait->untimed->unfinished)
+        diagnosis_start_clock(wait->untimed, now);
+    wait->untimed = NULL;
 }
 
-static int64_t spin_time(struct engine *engine, const struct errand *errand)
+static int64_t spin_time(struct engine *engine, const struct wait_context *wait)
 {
     const struct settings *settings = &session_of(engine)->settings;
     int64_t spin = settings->spin_us * MICROSECOND;
-    if (errand->pauses)
+    if (wait->pauses)
         return 0;
-    if (errand->remaining || settings->progress_cpu >= 0)
+    if (wait->remaining || settings->progress_cpu >= 0)
         return spin;
     return session_of(engine)->transports[TRANSPORT_TCP] ? 0 : MIN(spin, BACKGROUND_SPIN_MAX);
 }
 
-static void drive(struct engine *engine, struct errand *errand)
+static void drive(struct engine *engine, struct wait_context *wait)
 {
-    int64_t spin = spin_time(engine, errand), idle_since = NEVER;
+    int64_t spin = spin_time(engine, wait), idle_since = NEVER;
     engine->driven = true;
     for (unsigned passes = 1;; passes++) {
-        bool moved = pass(engine, errand);
-        if (errand_done(engine, errand))
+        bool moved = pass(engine, wait);
+        if (wait_is_over(engine, wait))
             break;
         lock_share(&session_of(engine)->lock);
         if (moved)
             idle_since = NEVER;
         if (passes % PASSES_PER_LOOK &&
-            (moved || (spin && !engine->crowded && idle_since == NEVER))) {
+            (moved || (spin && !engine->oversubscribed && idle_since == NEVER))) {
             if (!moved)
                 cpu_relax();
             continue;
         }
 
         int64_t now = clock_now();
-        start_clock(errand, now);
+        start_clock(wait, now);
         if (now >= engine->next_alarm)
             sound_alarms(engine, now);
         if (now >= engine->next_vigil)
             keep_vigil(engine, now, idle_since);
-        if (now >= errand->until)
+        if (now >= wait->until)
             break;
         if (moved)
             continue;
-        if (errand->pauses)
+        if (wait->pauses)
             break;
         idle_since = MIN(idle_since, now);
         if (now - idle_since >= spin)
-            sleep_until_news(engine, errand);
-        else if (errand->remaining && engine->crowded)
+            sleep_until_news(engine, wait);
+        else if (wait->remaining && engine->oversubscribed)
             sched_yield();
     }
     engine->driven = false;
@@ -203,16 +203,16 @@ static void drive(struct engine *engine, struct errand *errand)
 
 void engine_wait(struct engine *engine, const size_t *remaining, int64_t until, vb_work *untimed)
 {
-    struct errand errand = {remaining, until, untimed};
+    struct wait_context wait = {remaining, until, untimed};
     engine->callers++;
     while (unlikely(engine->driven) && *remaining && clock_now() < until) {
-        start_clock(&errand, clock_now());
+        start_clock(&wait, clock_now());
         engine_nudge(engine);
         signal_wait(&engine->changed, &session_of(engine)->lock, until);
     }
     /* Work may end as it is submitted, and leave a letter to be sent. */
     if (!engine->driven && (*remaining || untimed))
-        drive(engine, &errand);
+        drive(engine, &wait);
     else if (untimed)
         engine_nudge(engine);
     engine->callers--;
@@ -231,7 +231,7 @@ void engine_drain(struct engine *engine)
             engine_nudge(engine);
             signal_wait(&engine->changed, &session_of(engine)->lock, NEVER);
         } else {
-            drive(engine, &(struct errand){&(size_t){0}, NEVER});
+            drive(engine, &(struct wait_context){&(size_t){0}, NEVER});
             signal_raise(&engine->changed);
         }
     }
@@ -256,7 +256,7 @@ static void *run_in_background(void *argument)
     lock_acquire(lock);
     while (!engine->stopping) {
         if (!engine->driven && background_may_drive(engine)) {
-            drive(engine, &(struct errand){.until = NEVER, .pauses = pauses});
+            drive(engine, &(struct wait_context){.until = NEVER, .pauses = pauses});
             signal_raise(&engine->changed);
             if (!pauses)
                 continue;
@@ -301,7 +301,7 @@ vb_status engine_start(struct engine *engine, unsigned transports)
     *next = NULL;
     engine->halted = false;
     engine->next_vigil = 0;
-    engine->crowded = roster_crowded(&session->roster, session->roster.rank);
+    engine->oversubscribed = roster_oversubscribed(&session->roster, session->roster.rank);
     if (engine->background_started)
         return VB_OK;
 

@@ -19,7 +19,7 @@ struct engine {
     int64_t next_vigil; /* when a waiting thread next looks whether its neighbours live */
 
     bool driven, asleep;
-    bool crowded; /* a spinning thread would hold up a rank that it waits for */
+    bool oversubscribed; /* a spinning thread would hold up a rank that it waits for */
     bool halted;
     int callers; /* that wait */
     struct signal changed;

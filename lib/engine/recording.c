@@ -52,7 +52,7 @@ static inline struct record *claim(struct session *session, enum record_kind kin
 {
     uint64_t now = ticks_now();
     note_place(session);
-    struct record *record = ring_claim(&session->recorder->records, false);
+    struct record *record = record_queue_claim(&session->recorder->records, false);
     if (likely(record)) {
         record->kind = kind;
         record->ticks = now;
@@ -153,7 +153,7 @@ void recording_add_operation(vb_comm *comm, const struct operation *operation,
     record->name[0] = '\0';
     if (operation->name)
         text_copy(record->name, sizeof record->name, operation->name);
-    ring_publish(&recorder->records);
+    record_queue_publish(&recorder->records);
 }
 
 void recording_add_transfer(vb_comm *comm, const struct timing *timing, int peer, size_t bytes,
@@ -167,7 +167,7 @@ void recording_add_transfer(vb_comm *comm, const struct timing *timing, int peer
     int member = comm->members[peer];
     record->transfer = (struct transfer_record){MAX(posted, timing->started), bytes, member,
                                                 routes_transport(session, member), sends};
-    ring_publish(&session->recorder->records);
+    record_queue_publish(&session->recorder->records);
 }
 
 /* ---- The public side ---- */

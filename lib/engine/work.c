@@ -252,11 +252,11 @@ static inline vb_status submit(vb_comm *comm, struct operation *operation, struc
         timing->step = comm->session->recorder->step;
         timing->transfers = recorder_takes(comm->session->recorder, THREAD_TRANSFERS);
     }
-    enum express_outcome outcome = handle   ? EXPRESS_DECLINED
-                                   : timing ? express_run_timed(comm, operation, timing)
-                                            : express_run(comm, operation);
-    vb_status status = outcome == EXPRESS_FINISHED ? VB_OK
-                       : outcome == EXPRESS_HANDED_OVER
+    enum fast_path_outcome outcome = handle   ? FAST_PATH_DECLINED
+                                     : timing ? fast_path_run_timed(comm, operation, timing)
+                                              : fast_path_run(comm, operation);
+    vb_status status = outcome == FAST_PATH_FINISHED ? VB_OK
+                       : outcome == FAST_PATH_HANDED_OVER
                            ? run_blocking(comm, operation, timing, true)
                            : queue(comm, operation, timing, handle);
     lock_release(lock);

@@ -38,7 +38,7 @@ static bool is_running(const struct membership *membership, const Verbena__Gener
 void voter_learn(struct membership *membership, const Verbena__Generation *generation)
 {
     struct voter *voter = &membership->voter;
-    int rank = generation_find(generation, membership->card->id);
+    int rank = generation_find(generation, membership->info->id);
     bool is_news = voter->latest ? generation->job == voter->latest->job &&
                                        generation->number > voter->latest->number
                                  : rank >= 0;

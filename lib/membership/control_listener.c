@@ -113,7 +113,7 @@ static void on_knock(void *owner, struct connection *connection, const void *mes
 {
     struct membership *membership = owner;
     const Verbena__Knock *knock = message;
-    switch (membership->card ? knock->purpose_case : VERBENA__KNOCK__PURPOSE__NOT_SET) {
+    switch (membership->info ? knock->purpose_case : VERBENA__KNOCK__PURPOSE__NOT_SET) {
     case VERBENA__KNOCK__PURPOSE_JOIN:
         on_join(membership, connection, knock->join);
         break;

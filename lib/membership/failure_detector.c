@@ -67,38 +67,38 @@ void witness_note(struct witness *witness, const Verbena__Generation *generation
 }
 
 /* A page can be opened only while its process lives, so one that is mapped already stays. */
-static struct vitals *find_vitals(struct witness *old, const Verbena__Card *card)
+static struct vitals *find_vitals(struct witness *old, const Verbena__MemberInfo *info)
 {
     struct vitals *vitals = NULL;
     for (int i = 0; i < old->count; i++) {
-        if (old->neighbours[i].vitals->member == card->id) {
+        if (old->neighbours[i].vitals->member == info->id) {
             vitals = old->neighbours[i].vitals;
             old->neighbours[i] = old->neighbours[--old->count];
             return vitals;
         }
     }
-    if (vitals_open(vitals_path((int)card->pid, card->vitals_fd).text, &vitals, NULL) == VB_OK &&
-        vitals->member != card->id)
+    if (vitals_open(vitals_path((int)info->pid, info->vitals_fd).text, &vitals, NULL) == VB_OK &&
+        vitals->member != info->id)
         vitals_unmap(&vitals);
     return vitals;
 }
 
 int witness_watch(struct witness *witness, const struct roster *roster)
 {
-    const Verbena__Card *own = roster->cards[roster->rank];
+    const Verbena__MemberInfo *own = roster->members[roster->rank];
     struct witness old = *witness;
     int vanished = -1, tried = 0;
     witness->count = 0;
     for (int i = 1; i < roster->size && tried < NEIGHBOURS_MAX; i++) {
         int rank = (roster->rank + i) % roster->size;
-        const Verbena__Card *card = roster->cards[rank];
-        if (card->host != own->host || card->pid_space != own->pid_space)
+        const Verbena__MemberInfo *info = roster->members[rank];
+        if (info->host != own->host || info->pid_space != own->pid_space)
             continue;
         tried++;
-        struct vitals *vitals = find_vitals(&old, card);
+        struct vitals *vitals = find_vitals(&old, info);
         if (vitals)
             witness->neighbours[witness->count++] = (struct neighbour){vitals, rank};
-        else if (kill((pid_t)card->pid, 0) && errno == ESRCH)
+        else if (kill((pid_t)info->pid, 0) && errno == ESRCH)
             vanished = rank;
     }
     forget_neighbours(&old);

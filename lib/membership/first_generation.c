@@ -34,7 +34,7 @@ static int compare_applicants(const void *one, const void *other)
     const Verbena__Presence *b = *(Verbena__Presence *const *)other;
     if (a->order != b->order)
         return COMPARE((uint32_t)a->order, (uint32_t)b->order); /* with -1 last */
-    return COMPARE(a->card->host, b->card->host) ?: COMPARE(a->card->pid, b->card->pid);
+    return COMPARE(a->info->host, b->info->host) ?: COMPARE(a->info->pid, b->info->pid);
 }
 
 void founding_sort(Verbena__Presence **applicants, size_t count)
@@ -132,11 +132,11 @@ vb_status founding_try(struct founding *founding, Verbena__Presence **applicants
     TRY(check_may_found(founding, applicants, count, claimed));
     Verbena__Generation first = VERBENA__GENERATION__INIT;
     first.n_members = MIN(count, (size_t)founding->settings->max_ranks);
-    if (!(first.members = heap_calloc(first.n_members, sizeof(Verbena__Card *))))
+    if (!(first.members = heap_calloc(first.n_members, sizeof(Verbena__MemberInfo *))))
         return VB_ERR_NOMEM;
     getentropy(&first.job, sizeof first.job);
     for (size_t rank = 0; rank < first.n_members; rank++) {
-        first.members[rank] = applicants[rank]->card;
+        first.members[rank] = applicants[rank]->info;
         first.restarts = MAX(first.restarts, applicants[rank]->restarts);
     }
     vb_status status = generation_copy(first, NULL, generation);

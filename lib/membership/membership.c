@@ -29,14 +29,14 @@ void membership_close(struct membership *membership)
     voter_close(&membership->voter);
     door_close(&membership->door);
     witness_close(&membership->witness);
-    message_free(&membership->card);
+    message_free(&membership->info);
 }
 
 static vb_status check_included(const struct membership *membership)
 {
     const struct roster *roster = membership->roster;
     const Verbena__Generation *latest = membership->voter.latest;
-    if (generation_find(latest, membership->card->id) >= 0)
+    if (generation_find(latest, membership->info->id) >= 0)
         return VB_OK;
     return FAIL(VB_ERR_EVICTED, "the job has gone on to generation %" PRIu64 " without %s",
                 latest->number,
@@ -57,7 +57,7 @@ static vb_status complete_founding(struct membership *membership,
     if (!membership->voter.latest)
         return VB_ERR_NOMEM;
     if (!settings_use_etcd(membership->settings) ||
-        generation_find(generation, membership->card->id) != 0)
+        generation_find(generation, membership->info->id) != 0)
         return VB_OK;
     lobby_claim(lobby);
     while (!lobby->enrolled && lobby->status == VB_OK)
@@ -96,7 +96,7 @@ vb_status membership_adopt(struct membership *membership)
 {
     struct voter *voter = &membership->voter;
     TRY(check_included(membership));
-    roster_take(membership->roster, voter->latest, membership->card->id);
+    roster_take(membership->roster, voter->latest, membership->info->id);
     voter->adopted = true;
     log_configure(membership->settings->debug, membership->roster->rank);
     if (membership->lobby)
@@ -109,12 +109,12 @@ static void warn_of_equal_hosts(const struct membership *membership)
     const struct roster *roster = membership->roster;
     int beside_rank_0 = 0;
     for (int rank = 0; rank < roster->size; rank++)
-        beside_rank_0 += roster->cards[rank]->host == roster->cards[0]->host;
+        beside_rank_0 += roster->members[rank]->host == roster->members[0]->host;
     if (roster->rank == 0 && roster->size - beside_rank_0 >= membership->settings->min_ranks &&
         !is_quorum(roster->size - beside_rank_0, false, roster->size))
         log_warn("%s has %d of the job's %d ranks, so the others cannot re-form if it is lost "
                  "whole; use more hosts, or VERBENA_RDZV_BACKEND=etcd",
-                 roster->cards[0]->host_name, beside_rank_0, roster->size);
+                 roster->members[0]->host_name, beside_rank_0, roster->size);
 }
 
 void membership_open_generation(struct membership *membership)
@@ -211,7 +211,7 @@ vb_status membership_reform(struct membership *membership, bool after_failure, b
         voter_take_stance(membership, leaving ? STANCE_LEAVING : STANCE_READY);
     }
     if (status == VB_OK)
-        status = membership->card->door_port ? await_decision(membership)
+        status = membership->info->door_port ? await_decision(membership)
                                              : reform_alone(membership, leaving);
     if (status != VB_OK) {
         struct kept_error reason = keep_error();
@@ -223,7 +223,7 @@ vb_status membership_reform(struct membership *membership, bool after_failure, b
     return status;
 }
 
-Verbena__Card *membership_next_applicant(const struct membership *membership)
+Verbena__MemberInfo *membership_next_applicant(const struct membership *membership)
 {
     const Verbena__Queue *queue = membership->lobby ? membership->lobby->queue : NULL;
     if (!queue || membership->roster->size >= membership->settings->max_ranks)

@@ -1,8 +1,9 @@
 /* This process as a member of a job, from generation to generation. Start here to read this folder.
  *
- * Each rank has a *card*, and a *generation* is a list of cards. A generation comes about by:
+ * Each rank has a *member info*, and a *generation* is a list of member infos. A generation comes
+ * about by:
  *
- *     rendezvous   a job of a fixed size swaps cards through a *store*
+ *     rendezvous   a job of a fixed size swaps member infos through a *store*
  *     founding     the *lobby* of an elastic job makes one of the *applicants* that wait there
  *     a vote       one member *convenes* the others, and any applicants, to choose the next
  *
@@ -32,7 +33,7 @@ struct membership {
     struct control *control;
     void (*report)(struct membership *membership, struct connection *asker);
 
-    Verbena__Card *card;
+    Verbena__MemberInfo *info;
     struct witness witness;
     struct door door;
     struct voter voter;
@@ -61,7 +62,7 @@ void membership_open_generation(struct membership *membership);
 /* Words the last error, and gives VB_ERR_ABORTED, which no other end of a vb_reform has. */
 vb_status membership_fail_for_restarts(const struct membership *membership);
 /* The first newcomer that waits, if there is room for it; or NULL. */
-Verbena__Card *membership_next_applicant(const struct membership *membership);
+Verbena__MemberInfo *membership_next_applicant(const struct membership *membership);
 /* Tells the launcher and the lobby. For FATE_STOPPED, the last error is the reason. */
 void membership_end(struct membership *membership, enum vitals_fate fate);
 

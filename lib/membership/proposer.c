@@ -152,19 +152,19 @@ static int room_for_applicants(const struct attendance *attendance, const struct
 
 /* A generation that never ran is passed over: the application has not seen it. */
 static void seat_everyone(const struct attendance *attendance, int room, Verbena__Generation *next,
-                          int *previous_ranks, Verbena__Card *lost)
+                          int *previous_ranks, Verbena__MemberInfo *lost)
 {
     const Verbena__Generation *last = attendance->generation;
     bool ran = attendance->saw_it_run;
     for (size_t i = 0; !ran && i < last->n_lost; i++)
         next->lost[next->n_lost++] = last->lost[i];
     list_for_each (attendee, &attendance->everyone, struct attendee, node) {
-        int previous = ran || attendee->rank < 0 ? attendee->rank : attendee->card->previous_rank;
+        int previous = ran || attendee->rank < 0 ? attendee->rank : attendee->info->previous_rank;
         if (is_ready(attendee) && (attendee->rank >= 0 || room-- > 0)) {
             previous_ranks[next->n_members] = previous;
-            next->members[next->n_members++] = attendee->card;
+            next->members[next->n_members++] = attendee->info;
         } else if (previous >= 0) {
-            *lost = *attendee->card;
+            *lost = *attendee->info;
             lost->previous_rank = previous;
             next->lost[next->n_lost++] = lost++;
         }
@@ -173,8 +173,8 @@ static void seat_everyone(const struct attendance *attendance, int room, Verbena
 
 static int compare_previous_ranks(const void *one, const void *other)
 {
-    return (*(Verbena__Card *const *)one)->previous_rank -
-           (*(Verbena__Card *const *)other)->previous_rank;
+    return (*(Verbena__MemberInfo *const *)one)->previous_rank -
+           (*(Verbena__MemberInfo *const *)other)->previous_rank;
 }
 
 static vb_status compose(struct attendance *attendance, const struct count *count)
@@ -192,15 +192,15 @@ static vb_status compose(struct attendance *attendance, const struct count *coun
         return adjourn(attendance, membership_fail_for_restarts(attendance->membership));
 
     size_t most = last->n_members + last->n_lost + count->ready_applicants;
-    next.members = heap_calloc(most, sizeof(Verbena__Card *));
-    next.lost = heap_calloc(most, sizeof(Verbena__Card *));
+    next.members = heap_calloc(most, sizeof(Verbena__MemberInfo *));
+    next.lost = heap_calloc(most, sizeof(Verbena__MemberInfo *));
     int *previous_ranks = heap_calloc(most, sizeof *previous_ranks);
-    Verbena__Card *lost = heap_calloc(most, sizeof *lost);
+    Verbena__MemberInfo *lost = heap_calloc(most, sizeof *lost);
     vb_status status = VB_ERR_NOMEM;
     if (next.members && next.lost && previous_ranks && lost) {
         seat_everyone(attendance, room_for_applicants(attendance, count), &next, previous_ranks,
                       lost);
-        qsort(next.lost, next.n_lost, sizeof(Verbena__Card *), compare_previous_ranks);
+        qsort(next.lost, next.n_lost, sizeof(Verbena__MemberInfo *), compare_previous_ranks);
         status = generation_copy(next, previous_ranks, &attendance->proposal);
     }
     free(lost);
@@ -216,7 +216,7 @@ static void dismiss_unreachable_applicants(struct attendance *attendance)
     int64_t now = clock_now();
     list_for_each (attendee, &attendance->everyone, struct attendee, node)
         if (attendee->rank < 0 && !attendee->answers && !awaits_applicant(attendee, now))
-            lobby_dismiss(attendance->membership->lobby, attendee->card->id);
+            lobby_dismiss(attendance->membership->lobby, attendee->info->id);
 }
 
 /* ---- The steps. VB_PENDING means that something is missing, and the last error says what. ---- */
@@ -304,7 +304,7 @@ static vb_status advance(struct attendance *attendance, const struct sitting *si
         return VB_OK;
     if (!attendance->members[attendance->membership->roster->rank].answers)
         return FAIL(VB_PENDING, "this rank cannot reach its own port, at %s",
-                    attendance->membership->card->address);
+                    attendance->membership->info->address);
     TRY(propose(attendance, &count));
     return settings_use_etcd(attendance->membership->settings) ? decide(attendance) : VB_OK;
 }

@@ -42,28 +42,28 @@ bool attendance_flushed(const struct attendance *attendance)
 
 /* ---- Who attends ---- */
 
-static void enlist(struct attendance *attendance, struct attendee *attendee, Verbena__Card *card,
-                   int rank)
+static void enlist(struct attendance *attendance, struct attendee *attendee,
+                   Verbena__MemberInfo *info, int rank)
 {
     *attendee = (struct attendee){
-        .attendance = attendance, .card = card, .rank = rank, .first_call = clock_now()};
+        .attendance = attendance, .info = info, .rank = rank, .first_call = clock_now()};
     list_append(&attendance->everyone, &attendee->node);
 }
 
 static bool is_enlisted(const struct attendance *attendance, uint64_t id)
 {
     list_for_each (attendee, &attendance->everyone, struct attendee, node)
-        if (attendee->card->id == id)
+        if (attendee->info->id == id)
             return true;
     return false;
 }
 
-static void enlist_applicant(struct attendance *attendance, const Verbena__Card *card)
+static void enlist_applicant(struct attendance *attendance, const Verbena__MemberInfo *info)
 {
-    if (is_enlisted(attendance, card->id) || !card_is_sound(card))
+    if (is_enlisted(attendance, info->id) || !member_info_is_sound(info))
         return;
     struct attendee *attendee = heap_calloc(1, sizeof *attendee);
-    Verbena__Card *copy = attendee ? message_copy(card) : NULL;
+    Verbena__MemberInfo *copy = attendee ? message_copy(info) : NULL;
     if (copy)
         enlist(attendance, attendee, copy, -1);
     else
@@ -158,8 +158,8 @@ static vb_status call(struct attendee *attendee)
         &verbena__response__descriptor, CONNECTION_MESSAGE_MAX, on_response, on_broken};
     struct attendance *attendance = attendee->attendance;
     struct membership *membership = attendance->membership;
-    struct address door = card_address(attendee->card->address, (int)attendee->card->door_port,
-                                       &membership->roster->store_host);
+    struct address door = member_info_address(
+        attendee->info->address, (int)attendee->info->door_port, &membership->roster->store_host);
     vb_status status = connection_call(membership->loop, &door, membership->settings->token,
                                        &handler, attendee, &attendee->connection);
     if (status != VB_OK) {
@@ -215,7 +215,7 @@ vb_status attendance_open(struct attendance *attendance, struct membership *memb
         return VB_ERR_NOMEM;
     list_init(&attendance->everyone);
     for (int rank = 0; rank < roster->size; rank++)
-        enlist(attendance, &attendance->members[rank], roster->cards[rank], rank);
+        enlist(attendance, &attendance->members[rank], roster->members[rank], rank);
     return VB_OK;
 }
 
@@ -224,7 +224,7 @@ void attendance_close(struct attendance *attendance)
     list_for_each (attendee, &attendance->everyone, struct attendee, node) {
         connection_close(&attendee->connection);
         if (attendee->rank < 0) {
-            message_free(&attendee->card);
+            message_free(&attendee->info);
             free(attendee);
         }
     }

@@ -6,8 +6,8 @@
 struct attendee {
     struct attendance *attendance;
     struct list node;
-    Verbena__Card *card; /* an applicant's is a copy */
-    int rank;            /* -1 for an applicant */
+    Verbena__MemberInfo *info; /* an applicant's is a copy */
+    int rank;                  /* -1 for an applicant */
 
     struct connection *connection;
     int64_t first_call, next_call;

@@ -45,7 +45,7 @@ static void say_present(struct line *line)
     struct lobby *lobby = line->lobby;
     Verbena__Presence presence = VERBENA__PRESENCE__INIT;
     presence.job_name = (char *)settings_of(lobby)->job_id;
-    presence.card = lobby->membership->card;
+    presence.info = lobby->membership->info;
     presence.member = lobby->member;
     presence.order = (int32_t)settings_of(lobby)->rank;
     presence.restarts = lobby->membership->witness.own->restarts;
@@ -129,7 +129,7 @@ static void on_news(struct connection *connection, const void *received)
         break;
     case VERBENA__FROM_LOBBY__KIND_FOUNDED:
         if (!lobby->founded && generation_is_sound(news->founded) &&
-            generation_find(news->founded, lobby->membership->card->id) >= 0)
+            generation_find(news->founded, lobby->membership->info->id) >= 0)
             lobby->founded = message_copy(news->founded);
         signal_raise(lobby->membership->changed);
         break;

@@ -13,7 +13,7 @@ static struct short_text own_lobby(const struct lobby *lobby)
     struct short_text text = {""};
     if (lobby->host)
         text_append(text.text, sizeof text.text, "%d %s", lobby_host_port(lobby->host),
-                    lobby->membership->card->address);
+                    lobby->membership->info->address);
     return text;
 }
 
@@ -21,7 +21,8 @@ static void point_line(struct lobby *lobby, const char *place)
 {
     char *host;
     int port = (int)strtol(place, &host, 10);
-    struct address address = card_address(host + (*host == ' '), port, &lobby->addresses.store);
+    struct address address =
+        member_info_address(host + (*host == ' '), port, &lobby->addresses.store);
     struct endpoint endpoint = {.port = port};
     struct line *line = lobby->lines;
     if (!address.length)
@@ -41,7 +42,7 @@ static vb_status keep_lease(struct lobby *lobby)
     struct registry *registry = &lobby->registry;
     struct witness *witness = &lobby->membership->witness;
     int64_t asked = clock_now();
-    TRY(registry_renew(registry, lobby->member ? lobby->membership->card->id : 0));
+    TRY(registry_renew(registry, lobby->member ? lobby->membership->info->id : 0));
     witness->own->lease = registry->lease;
     if (registry->enrolled)
         lobby->lease_end = asked + registry->lease_seconds * SECOND;

@@ -72,14 +72,14 @@ static void refuse(struct guest *guest, vb_status status)
 
 /* ---- Guests ---- */
 
-static vb_status check_fit(const Verbena__Card *applicant, const struct guest *other)
+static vb_status check_fit(const Verbena__MemberInfo *applicant, const struct guest *other)
 {
-    const Verbena__Card *card = other->presence->card;
+    const Verbena__MemberInfo *info = other->presence->info;
     struct short_text name = {""};
-    text_append(name.text, sizeof name.text, "pid %lld on %s", (long long)card->pid,
-                card->host_name);
-    TRY(card_check_settings(applicant, "this rank", card, name.text));
-    if (card_transport(applicant, card) == TRANSPORT_COUNT)
+    text_append(name.text, sizeof name.text, "pid %lld on %s", (long long)info->pid,
+                info->host_name);
+    TRY(member_info_check_settings(applicant, "this rank", info, name.text));
+    if (member_info_transport(applicant, info) == TRANSPORT_COUNT)
         return FAIL(VB_ERR_MISMATCH, "no transport joins this rank and %s; check VERBENA_TRANSPORT",
                     name.text);
     return VB_OK;
@@ -89,11 +89,11 @@ static vb_status check_fit(const Verbena__Card *applicant, const struct guest *o
 static vb_status check_applicant(const struct lobby_host *host, const struct guest *applicant)
 {
     list_for_each (member, &host->members, struct guest, node)
-        TRY(check_fit(applicant->presence->card, member));
+        TRY(check_fit(applicant->presence->info, member));
     list_for_each (other, &host->applicants, struct guest, node) {
         if (other == applicant)
             break;
-        TRY(check_fit(applicant->presence->card, other));
+        TRY(check_fit(applicant->presence->info, other));
     }
     return VB_OK;
 }
@@ -105,7 +105,7 @@ static void note_new_member(struct lobby_host *host, struct guest *member)
     list_remove(&member->node);
     list_append(&host->members, &member->node);
     list_for_each (applicant, &host->applicants, struct guest, node) {
-        vb_status status = check_fit(applicant->presence->card, member);
+        vb_status status = check_fit(applicant->presence->info, member);
         if (status != VB_OK)
             refuse(applicant, status);
     }
@@ -127,7 +127,7 @@ static void on_presence(struct guest *guest, const Verbena__Presence *presence)
         return;
     /* After the finish, an applicant is for the next job here, and calls again. */
     Verbena__Presence *copy =
-        card_is_sound(presence->card) && !host->finished ? message_copy(presence) : NULL;
+        member_info_is_sound(presence->info) && !host->finished ? message_copy(presence) : NULL;
     if (!copy) {
         drop(guest);
         return;
@@ -147,15 +147,15 @@ static void on_presence(struct guest *guest, const Verbena__Presence *presence)
         refuse(guest, status);
 }
 
-static void on_dismiss(struct lobby_host *host, const Verbena__Card *convener, uint64_t id)
+static void on_dismiss(struct lobby_host *host, const Verbena__MemberInfo *convener, uint64_t id)
 {
     list_for_each (applicant, &host->applicants, struct guest, node)
-        if (applicant->presence->card->id == id)
+        if (applicant->presence->info->id == id)
             refuse(applicant,
                    FAIL(VB_ERR_PEER,
                         "the job's ranks on %s got no answer from this one at %s; if it was "
                         "running, set VERBENA_SOCKET_IFNAME",
-                        convener->host_name, applicant->presence->card->address));
+                        convener->host_name, applicant->presence->info->address));
 }
 
 void lobby_host_finish(struct lobby_host *host, const Verbena__Failure *failure)
@@ -175,7 +175,7 @@ static void on_message(struct connection *connection, const void *received)
     if (message->kind_case == VERBENA__TO_LOBBY__KIND_PRESENCE)
         on_presence(guest, message->presence);
     else if (message->kind_case == VERBENA__TO_LOBBY__KIND_DISMISS && member)
-        on_dismiss(guest->host, guest->presence->card, message->dismiss);
+        on_dismiss(guest->host, guest->presence->info, message->dismiss);
     else if (message->kind_case == VERBENA__TO_LOBBY__KIND_FINISH && member)
         lobby_host_finish(guest->host, message->finish);
     else
@@ -208,7 +208,7 @@ static void on_greeting(void *owner, struct connection *connection, const void *
 static void announce_founding(struct lobby_host *host, Verbena__Generation *generation)
 {
     list_for_each (applicant, &host->applicants, struct guest, node) {
-        if (generation_find(generation, applicant->presence->card->id) < 0)
+        if (generation_find(generation, applicant->presence->info->id) < 0)
             continue;
         tell(applicant, VERBENA__FROM_LOBBY__KIND_FOUNDED, generation);
         applicant->presence->member = true;
@@ -221,9 +221,9 @@ static void announce_founding(struct lobby_host *host, Verbena__Generation *gene
 }
 
 /* Founds the job if it may. Otherwise it tells the applicants why not, and the members who waits;
- * `cards` is room for that. */
+ * `member infos` is room for that. */
 static void spread_news(struct lobby_host *host, Verbena__Presence **queue, size_t length,
-                        Verbena__Card **cards, bool beats)
+                        Verbena__MemberInfo **infos, bool beats)
 {
     Verbena__Generation *generation = NULL;
     if (founding_try(&host->founding, queue, length, !list_empty(&host->members), &generation) ==
@@ -242,9 +242,9 @@ static void spread_news(struct lobby_host *host, Verbena__Presence **queue, size
     }
 
     news.hindrance = "";
-    news.applicants = cards;
+    news.applicants = infos;
     for (; news.n_applicants < MIN(length, (size_t)host->settings->max_ranks); news.n_applicants++)
-        cards[news.n_applicants] = queue[news.n_applicants]->card;
+        infos[news.n_applicants] = queue[news.n_applicants]->info;
     list_for_each (member, &host->members, struct guest, node) {
         if (!member->informed)
             tell(member, VERBENA__FROM_LOBBY__KIND_QUEUE, &news);
@@ -261,15 +261,15 @@ static void take_stock(struct lobby_host *host, bool beats)
     list_for_each (applicant, &host->applicants, struct guest, node)
         length++;
     Verbena__Presence **queue = calloc(length + 1, sizeof(Verbena__Presence *)), **next = queue;
-    Verbena__Card **cards = calloc(length + 1, sizeof(Verbena__Card *));
-    if (queue && cards) {
+    Verbena__MemberInfo **infos = calloc(length + 1, sizeof(Verbena__MemberInfo *));
+    if (queue && infos) {
         host->stirred = false;
         list_for_each (applicant, &host->applicants, struct guest, node)
             *next++ = applicant->presence;
         founding_sort(queue, length);
-        spread_news(host, queue, length, cards, beats);
+        spread_news(host, queue, length, infos, beats);
     }
-    free(cards);
+    free(infos);
     free(queue);
 }
 

@@ -38,7 +38,7 @@ static void start_piece(struct freight *freight, struct channel *channel)
                     : NULL;
     piece->request = (struct request){.buffer = piece->at,
                                       .bytes = MIN(work->bytes - work->bytes_started, limit),
-                                      .stamp = work->message};
+                                      .call_hash = work->message};
     work->bytes_started += piece->request.bytes;
     piece->last = work->bytes_started == work->bytes;
     if (piece->last)

@@ -15,7 +15,7 @@
 #define SAMPLED_STEPS 128 /* of a rank; between those limits, this sets the number of rounds */
 #define SAMPLED_SEATS 8
 
-/* A rank that waits on a crowded machine has to be scheduled again. */
+/* A rank that waits on a oversubscribed machine has to be scheduled again. */
 #define CONTEXT_SWITCH_NS 5000
 #define STEP_NS 10
 
@@ -147,7 +147,7 @@ static picoseconds price_host(vb_algo algo, struct plan *plan, const struct cost
 static picoseconds price_latency(const struct plan *plan, const struct costs *costs)
 {
     picoseconds hops = plan->chain.hops, crossings = plan->chain.crossings;
-    picoseconds switches = plan->layout->crowded ? hops : 0;
+    picoseconds switches = plan->layout->oversubscribed ? hops : 0;
     return PS_PER_NS * ((hops - crossings) * costs->local.latency_ns +
                         crossings * costs->network.latency_ns + switches * CONTEXT_SWITCH_NS);
 }

@@ -8,7 +8,8 @@
  * `direct`, in pieces that stay in the cache from their reduction until the peers have pulled
  * them. So do the other collectives.
  *
- * On a crowded host, each wait costs a context switch, so it pays to do more between two waits.
+ * On a oversubscribed host, each wait costs a context switch, so it pays to do more between two
+ * waits.
  */
 #include "sched/algorithms.h"
 
@@ -24,7 +25,7 @@ static const struct limits SPACIOUS = {
     .cut = {.slice_min_bytes = 2 * KIB, .piece_max_bytes = 256 * KIB, .wanted_chunks = 2},
 };
 
-static const struct limits CROWDED = {
+static const struct limits OVERSUBSCRIBED = {
     .one_shot_bytes = 128 * KIB,
     .one_shot_ranks = 32,
     .cut = {.slice_min_bytes = 16 * KIB, .piece_max_bytes = 512 * KIB, .wanted_chunks = 1},
@@ -85,7 +86,7 @@ void local_prepare(struct plan *plan)
     if (likely(tiny_prepare(plan)))
         return;
 
-    const struct limits *limits = plan->layout->crowded ? &CROWDED : &SPACIOUS;
+    const struct limits *limits = plan->layout->oversubscribed ? &OVERSUBSCRIBED : &SPACIOUS;
     int size = plan->layout->size;
     bool are_few = size <= limits->one_shot_ranks;
     bool is_small = (size - 1) * plan_bytes(plan) <= limits->one_shot_bytes;

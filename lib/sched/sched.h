@@ -34,7 +34,7 @@ struct layout {
     const int *position;   /* rank -> position */
     const int *host_of;    /* rank -> host */
     const int *host_start; /* host -> its first position; hosts + 1 entries */
-    bool crowded;          /* some machine has more ranks than cores for them */
+    bool oversubscribed;   /* some machine has more ranks than cores for them */
 };
 
 /* The longest run of messages that each wait for the one before: what the cost model cannot see in

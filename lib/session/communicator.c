@@ -16,7 +16,7 @@ static void place_self(vb_comm *comm)
             comm->local_rank = comm->local_size;
         }
         comm->local_size +=
-            roster->cards[comm->members[rank]]->host == roster->cards[roster->rank]->host;
+            roster->members[comm->members[rank]]->host == roster->members[roster->rank]->host;
     }
 }
 
@@ -55,7 +55,7 @@ vb_status group_fill(vb_comm *comm, uint64_t id, const int *members, int size)
         memset(&comm->rank, 0, sizeof *comm - offsetof(vb_comm, rank));
     comm->outdated = false;
     comm->size = size;
-    comm->id = comm->history.stamp = id;
+    comm->id = comm->history.call_hash = id;
     list_init(&comm->collectives);
     list_init(&comm->busy_node);
     mail_init(&comm->mailbox);
@@ -89,7 +89,7 @@ void group_retire(vb_comm *comm)
     comm->outdated = true;
     mail_free(comm);
     fusion_free(&comm->fusion);
-    routines_free(&comm->routines);
+    schedule_cache_free(&comm->schedules);
     run_free(&comm->run);
     layout_free(&comm->layout);
     list_remove(&comm->busy_node);

@@ -21,7 +21,7 @@ struct vb_comm {
     struct channel **channels; /* by rank and lane; NULL until first use */
     struct mailbox mailbox;
     struct run run;
-    struct routines routines;
+    struct schedule_cache schedules;
     struct choices choices;
 
     uint64_t id; /* the same on every member, and for no other group */
@@ -94,7 +94,7 @@ static inline void message_prepare(struct message *message, vb_comm *comm, const
     message->channel = group_channel(comm, peer->index, LANE_COLLECTIVES);
     message->request.buffer = NULL;
     message->request.bytes = run_slice_bytes(&comm->run, peer, step->count);
-    message->request.stamp = comm->history.stamp + step->check;
+    message->request.call_hash = comm->history.call_hash + step->check;
     message->request.any_length = message->request.done = false;
 }
 

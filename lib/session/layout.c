@@ -8,21 +8,21 @@
 
 struct seating {
     int rank, member;
-    const Verbena__Card *card;
+    const Verbena__MemberInfo *info;
     int host_leader; /* the host's lowest rank */
 };
 
 static int by_machine_and_host(const void *one, const void *other)
 {
     const struct seating *a = one, *b = other;
-    if (a->card->machine != b->card->machine)
-        return COMPARE(a->card->machine, b->card->machine);
-    return COMPARE(a->card->host, b->card->host) ?: a->rank - b->rank;
+    if (a->info->machine != b->info->machine)
+        return COMPARE(a->info->machine, b->info->machine);
+    return COMPARE(a->info->host, b->info->host) ?: a->rank - b->rank;
 }
 
 static bool maps_memory(const struct seating *seat)
 {
-    return seat->card->transports & 1U << TRANSPORT_SHM;
+    return seat->info->transports & 1U << TRANSPORT_SHM;
 }
 
 /* Hosts follow their lowest ranks, which is how schedulers lay a job along the network. Inside one,
@@ -31,18 +31,19 @@ static int by_place_in_ring(const void *one, const void *other)
 {
     const struct seating *a = one, *b = other;
     return a->host_leader - b->host_leader ?: maps_memory(b) - maps_memory(a) ?:
-           COMPARE(a->card->ring_key, b->card->ring_key) ?: a->rank - b->rank;
+           COMPARE(a->info->ring_key, b->info->ring_key) ?: a->rank - b->rank;
 }
 
 static void seat_members(const struct roster *roster, struct seating *seats, struct layout *layout)
 {
     qsort(seats, layout->size, sizeof *seats, by_machine_and_host);
     for (int i = 0; i < layout->size; i++) {
-        bool same_host = i > 0 && seats[i].card->host == seats[i - 1].card->host;
+        bool same_host = i > 0 && seats[i].info->host == seats[i - 1].info->host;
         seats[i].host_leader = same_host ? seats[i - 1].host_leader : seats[i].rank;
-        if (i > 0 && seats[i].card->machine == seats[i - 1].card->machine && !layout->crowded &&
-            (i == 1 || seats[i].card->machine != seats[i - 2].card->machine))
-            layout->crowded = roster_crowded(roster, seats[i].member);
+        if (i > 0 && seats[i].info->machine == seats[i - 1].info->machine &&
+            !layout->oversubscribed &&
+            (i == 1 || seats[i].info->machine != seats[i - 2].info->machine))
+            layout->oversubscribed = roster_oversubscribed(roster, seats[i].member);
     }
     qsort(seats, layout->size, sizeof *seats, by_place_in_ring);
 }
@@ -64,7 +65,7 @@ vb_status layout_create(const struct roster *roster, const int *members, int siz
                               .host_of = host_of,
                               .host_start = host_start};
     for (int rank = 0; rank < size; rank++)
-        seats[rank] = (struct seating){rank, members[rank], roster->cards[members[rank]]};
+        seats[rank] = (struct seating){rank, members[rank], roster->members[members[rank]]};
     seat_members(roster, seats, layout);
 
     for (int i = 0; i < size; i++) {
@@ -91,9 +92,9 @@ static void number_local_ranks(const struct roster *roster)
 {
     for (int rank = 0; rank < roster->size; rank++) {
         int before = rank - 1;
-        while (before >= 0 && roster->cards[before]->host != roster->cards[rank]->host)
+        while (before >= 0 && roster->members[before]->host != roster->members[rank]->host)
             before--;
-        roster->cards[rank]->ring_key = before < 0 ? 0 : roster->cards[before]->ring_key + 1;
+        roster->members[rank]->ring_key = before < 0 ? 0 : roster->members[before]->ring_key + 1;
     }
 }
 
@@ -103,14 +104,14 @@ void layout_follow_ring_order(const struct roster *roster, const char *order)
     if (!listed)
         return;
     number_local_ranks(roster);
-    const Verbena__Card *own = roster->cards[roster->rank];
+    const Verbena__MemberInfo *own = roster->members[roster->rank];
     bool speaks_for_host = own->ring_key == 0;
     int here = 0;
     for (int rank = 0; rank < roster->size; rank++) {
-        Verbena__Card *card = roster->cards[rank];
-        here += card->host == own->host;
-        if (card->ring_key < (uint32_t)listed)
-            card->ring_key = position_of[card->ring_key];
+        Verbena__MemberInfo *info = roster->members[rank];
+        here += info->host == own->host;
+        if (info->ring_key < (uint32_t)listed)
+            info->ring_key = position_of[info->ring_key];
     }
     if (speaks_for_host && here != listed)
         log_warn(

@@ -1,11 +1,12 @@
-/* From the members' cards to the topology that algorithms see. */
+/* From the members' member infos to the topology that algorithms see. */
 #pragma once
 
 #include "bootstrap/roster.h"
 #include "sched/sched.h"
 
-/* Before a generation's groups are laid out: gives the cards the ring keys of VERBENA_RING_ORDER,
- * if it is set. All ranks share the order, so all their copies of the cards get the same. */
+/* Before a generation's groups are laid out: gives the member infos the ring keys of
+ * VERBENA_RING_ORDER, if it is set. All ranks share the order, so all their copies of the member
+ * infos get the same. */
 void layout_follow_ring_order(const struct roster *roster, const char *order);
 
 vb_status layout_create(const struct roster *roster, const int *members, int size,

@@ -109,11 +109,11 @@ vb_status memory_open(struct session *session)
  * to be in one container, and to share its cgroup's. */
 static size_t share_of_memory(const struct roster *roster)
 {
-    const Verbena__Card *own = roster->cards[roster->rank];
+    const Verbena__MemberInfo *own = roster->members[roster->rank];
     size_t on_machine = 0, in_container = 0;
     for (int rank = 0; rank < roster->size; rank++) {
-        on_machine += roster->cards[rank]->machine == own->machine;
-        in_container += roster->cards[rank]->host == own->host;
+        on_machine += roster->members[rank]->machine == own->machine;
+        in_container += roster->members[rank]->host == own->host;
     }
     struct host_memory memory = host_memory_read(NULL);
     /* An unknown total is SIZE_MAX, which does not survive the trip through a double. */

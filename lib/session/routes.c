@@ -60,7 +60,7 @@ static vb_status find_detour(struct links *links, int rank, struct transport **t
 {
     struct session *session = container_of(links, struct session, links);
     const struct roster *roster = &session->roster;
-    unsigned common = roster->cards[roster->rank]->transports & roster->cards[rank]->transports;
+    unsigned common = roster->members[roster->rank]->transports & roster->members[rank]->transports;
     if (!roster->generation->number || !(common & 1U << TRANSPORT_TCP) ||
         roster_transport(roster, roster->rank, rank) != TRANSPORT_VERBS)
         return VB_ERR_MISMATCH;
@@ -80,36 +80,37 @@ static vb_status find_detour(struct links *links, int rank, struct transport **t
     return VB_OK;
 }
 
-vb_status routes_offer(struct session *session, const struct address *listen, Verbena__Card *card)
+vb_status routes_offer(struct session *session, const struct address *listen,
+                       Verbena__MemberInfo *info)
 {
-    card->transports = allowed_transports(session);
+    info->transports = allowed_transports(session);
     if (session->transports[TRANSPORT_VERBS])
-        card->fabric = (char *)verbs_fabric(&session->survey.port);
+        info->fabric = (char *)verbs_fabric(&session->survey.port);
     else
-        card->transports &= ~(1U << TRANSPORT_VERBS);
+        info->transports &= ~(1U << TRANSPORT_VERBS);
 
-    struct address local = local_address(card->id);
+    struct address local = local_address(info->id);
     session->links.find_detour = find_detour;
     TRY(links_listen(&session->links, &session->context, listen, &local));
-    card->link_port = listener_port(&session->links.network);
+    info->link_port = listener_port(&session->links.network);
     return VB_OK;
 }
 
-static struct short_text transports_text(const Verbena__Card *card)
+static struct short_text transports_text(const Verbena__MemberInfo *info)
 {
     struct short_text text = {""};
     for (int kind = 0; kind < TRANSPORT_COUNT; kind++)
-        if (card->transports & 1U << kind)
+        if (info->transports & 1U << kind)
             text_append(text.text, sizeof text.text, "%s%s", text.text[0] ? "," : "",
                         transport_names[kind]);
-    if (card->fabric[0])
-        text_append(text.text, sizeof text.text, " (on %s)", card->fabric);
+    if (info->fabric[0])
+        text_append(text.text, sizeof text.text, " (on %s)", info->fabric);
     return text;
 }
 
 static vb_status fail_unreachable(const struct roster *roster, int peer)
 {
-    const Verbena__Card *own = roster->cards[roster->rank], *theirs = roster->cards[peer];
+    const Verbena__MemberInfo *own = roster->members[roster->rank], *theirs = roster->members[peer];
     return FAIL(
         VB_ERR_MISMATCH,
         "no transport joins %s, which has %s, and %s, which has %s%s; check VERBENA_TRANSPORT",
@@ -122,7 +123,8 @@ static vb_status fail_unreachable(const struct roster *roster, int peer)
 static bool warn_of_fallback(const struct roster *roster, const struct rdma_survey *survey,
                              int peer)
 {
-    const char *own = roster->cards[roster->rank]->fabric, *theirs = roster->cards[peer]->fabric;
+    const char *own = roster->members[roster->rank]->fabric,
+               *theirs = roster->members[peer]->fabric;
     if (survey->problem[0] && (survey->has_device || theirs[0]))
         log_warn("using TCP in place of RDMA: %s", survey->problem);
     else if (own[0] && theirs[0] && roster->rank < peer)
@@ -157,7 +159,7 @@ static vb_status use_device(struct session *session, bool has_peers)
     struct transport *device = session->transports[TRANSPORT_VERBS];
     int survivors = 0;
     for (int rank = 0; rank < session->roster.size; rank++)
-        survivors += session->roster.cards[rank]->previous_rank != VB_NEWCOMER;
+        survivors += session->roster.members[rank]->previous_rank != VB_NEWCOMER;
     TRY(verbs_transport_renew(device, has_peers, survivors < survey->members));
     if (survey->registers)
         return VB_OK;
@@ -216,8 +218,8 @@ struct route routes_find(struct links *links, int rank)
     enum transport_kind kind = roster_transport(roster, roster->rank, rank);
     return (struct route){session->transports[kind],
                           kind == TRANSPORT_SHM
-                              ? local_address(roster->cards[rank]->id)
-                              : roster_address(roster, rank, roster->cards[rank]->link_port)};
+                              ? local_address(roster->members[rank]->id)
+                              : roster_address(roster, rank, roster->members[rank]->link_port)};
 }
 
 enum transport_kind routes_transport(const struct session *session, int rank)

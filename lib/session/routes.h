@@ -6,8 +6,9 @@
 /* Opens the rails, if they are wanted and work. A problem is an error only if the user asked for
  * verbs. */
 vb_status routes_open_device(struct session *session, const struct topo *topo);
-/* Starts to listen, and puts the transports and the port on the card. */
-vb_status routes_offer(struct session *session, const struct address *listen, Verbena__Card *card);
+/* Starts to listen, and puts the transports and the port on the member info. */
+vb_status routes_offer(struct session *session, const struct address *listen,
+                       Verbena__MemberInfo *info);
 /* For each generation: opens what some peer needs, and sets a bit for each such transport. What no
  * later generation can need is closed. */
 vb_status routes_settle(struct session *session, unsigned *in_use);

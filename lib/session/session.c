@@ -65,7 +65,7 @@ static void wait_for_latecomers(struct session *session)
         signal_wait(&session->engine.changed, &session->lock, clock_after_ms(5));
 }
 
-static vb_status open_local_parts(struct session *session, Verbena__Card *card)
+static vb_status open_local_parts(struct session *session, Verbena__MemberInfo *info)
 {
     const struct settings *settings = &session->settings;
     struct topo *topo;
@@ -77,7 +77,7 @@ static vb_status open_local_parts(struct session *session, Verbena__Card *card)
     if (status == VB_OK)
         placement_bind(settings, topo, nic_node);
     session->numa_node = nic_node >= 0 ? nic_node : topo_numa_node(topo);
-    card->ring_key = topo_ring_key(topo);
+    info->ring_key = topo_ring_key(topo);
     session->cache_bytes = topo_cache_bytes(topo) ?: CACHE_BYTES_UNKNOWN;
     topo_destroy(topo);
     TRY(status);
@@ -89,58 +89,58 @@ static vb_status open_local_parts(struct session *session, Verbena__Card *card)
 }
 
 static vb_status open_ports(struct session *session, const struct rendezvous_addresses *addresses,
-                            Verbena__Card card)
+                            Verbena__MemberInfo info)
 {
     struct membership *membership = &session->membership;
     session->roster.store_host = addresses->store;
     if (session->settings.world_size > 1) {
-        TRY(routes_offer(session, &addresses->listen, &card));
-        TRY(door_open(membership, &addresses->listen, &card.door_port));
+        TRY(routes_offer(session, &addresses->listen, &info));
+        TRY(door_open(membership, &addresses->listen, &info.door_port));
     }
-    TRY(card_complete(card, &session->settings, &addresses->offer, &membership->card));
+    TRY(member_info_complete(info, &session->settings, &addresses->offer, &membership->info));
     struct vitals *vitals = membership->witness.own;
-    text_copy(vitals->address, sizeof vitals->address, membership->card->address);
-    vitals->port = (int)card.door_port;
+    text_copy(vitals->address, sizeof vitals->address, membership->info->address);
+    vitals->port = (int)info.door_port;
     return VB_OK;
 }
 
 static vb_status swap_cards(struct session *session, struct rendezvous *rendezvous,
-                            Verbena__Card card)
+                            Verbena__MemberInfo info)
 {
     struct membership *membership = &session->membership;
     Verbena__Generation *first;
-    TRY(open_ports(session, rendezvous_addresses(rendezvous), card));
-    TRY(roster_gather(rendezvous, membership->card, (int)session->settings.world_size, &first));
+    TRY(open_ports(session, rendezvous_addresses(rendezvous), info));
+    TRY(roster_gather(rendezvous, membership->info, (int)session->settings.world_size, &first));
     voter_learn(membership, first);
     message_free(&first);
     return membership->voter.latest ? VB_OK : VB_ERR_NOMEM;
 }
 
-static vb_status meet_fixed_ranks(struct session *session, Verbena__Card card)
+static vb_status meet_fixed_ranks(struct session *session, Verbena__MemberInfo info)
 {
     struct rendezvous *rendezvous;
     TRY(rendezvous_open(&session->settings, &rendezvous));
-    vb_status status = swap_cards(session, rendezvous, card);
+    vb_status status = swap_cards(session, rendezvous, info);
     rendezvous_close(rendezvous);
     return status;
 }
 
-static vb_status meet_in_lobby(struct session *session, Verbena__Card card)
+static vb_status meet_in_lobby(struct session *session, Verbena__MemberInfo info)
 {
     struct rendezvous_addresses addresses;
     TRY(locate_rank(&session->settings, &addresses));
-    TRY(open_ports(session, &addresses, card));
+    TRY(open_ports(session, &addresses, info));
     return membership_apply(&session->membership, &addresses);
 }
 
 /* A rank that cannot take part still comes to say why, if the others would wait for it in vain. */
-static vb_status send_regrets(struct session *session, Verbena__Card card, vb_status status)
+static vb_status send_regrets(struct session *session, Verbena__MemberInfo info, vb_status status)
 {
     struct kept_error problem = keep_error();
-    card.problem = problem.text;
+    info.problem = problem.text;
     if (session->settings.world_size > 1 && !session->settings.elastic) {
         log_warn("cannot start, and is waiting to tell the other ranks: %s", problem.text);
-        meet_fixed_ranks(session, card);
+        meet_fixed_ranks(session, info);
     }
     restore_error(&problem);
     return status;
@@ -158,17 +158,17 @@ static vb_status open_session(struct session *session, const vb_config *config)
     getentropy(&session->member_id, sizeof session->member_id);
     TRY(witness_open(&session->membership.witness, &session->settings, session->member_id));
 
-    Verbena__Card card = VERBENA__CARD__INIT;
-    card.id = session->member_id;
-    card.vitals_fd = session->membership.witness.fd;
-    vb_status status = open_local_parts(session, &card);
+    Verbena__MemberInfo info = VERBENA__MEMBER_INFO__INIT;
+    info.id = session->member_id;
+    info.vitals_fd = session->membership.witness.fd;
+    vb_status status = open_local_parts(session, &info);
     if (status == VB_OK)
         status = thread_start(&session->service_thread, "vb-service", serve, session);
     if (status != VB_OK)
-        return send_regrets(session, card, status);
+        return send_regrets(session, info, status);
     session->service_started = true;
 
-    TRY((session->settings.elastic ? meet_in_lobby : meet_fixed_ranks)(session, card));
+    TRY((session->settings.elastic ? meet_in_lobby : meet_fixed_ranks)(session, info));
     status = generation_enter(session);
     if (status != VB_OK) {
         wait_for_latecomers(session);
@@ -252,7 +252,7 @@ vb_status vb_init(const vb_config *config, vb_comm **comm)
     session->context = (struct transport_context){.settings = &session->settings,
                                                   .counters = &session->counters,
                                                   .engine_loop = &session->engine.loop,
-                                                  .service_loop = &session->service_loop,
+                                                  .link_loop = &session->service_loop,
                                                   .fault = generation_on_fault};
     session->membership = (struct membership){.settings = &session->settings,
                                               .lock = &session->lock,

@@ -75,7 +75,7 @@ void report_send(struct membership *membership, struct connection *asker)
     Verbena__Report report = VERBENA__REPORT__INIT;
     report.state = state_of(session);
     report.job_name = session->settings.job_id;
-    report.card = membership->card;
+    report.info = membership->info;
     report.generation = session->roster.generation;
     report.cause = session_sound(session) ? "" : session->control.cause;
     report.activities = pointers;

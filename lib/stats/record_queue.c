@@ -12,45 +12,45 @@
 #define PATIENCE (250 * MILLISECOND)
 #define NAP (200 * MICROSECOND)
 
-vb_status ring_create(struct ring *ring, sem_t *doorbell)
+vb_status record_queue_create(struct record_queue *queue, sem_t *doorbell)
 {
-    if (!(ring->records = heap_calloc(RING_RECORDS, sizeof *ring->records)))
+    if (!(queue->records = heap_calloc(RING_RECORDS, sizeof *queue->records)))
         return VB_ERR_NOMEM;
     /* Takes the page faults now, and not inside operations. */
-    explicit_bzero(ring->records, RING_RECORDS * sizeof *ring->records);
-    ring->doorbell = doorbell;
-    ring->stuck_at = SIZE_MAX;
+    explicit_bzero(queue->records, RING_RECORDS * sizeof *queue->records);
+    queue->doorbell = doorbell;
+    queue->stuck_at = SIZE_MAX;
     return VB_OK;
 }
 
-void ring_free(struct ring *ring)
+void record_queue_free(struct record_queue *queue)
 {
-    free(ring->records);
+    free(queue->records);
 }
 
-static size_t await_consumer(struct ring *ring, size_t tail)
+static size_t await_consumer(struct record_queue *queue, size_t tail)
 {
     struct timespec nap = clock_timespec(NAP);
-    for (int64_t deadline = clock_now() + PATIENCE; ring->tail == tail && clock_now() < deadline;)
+    for (int64_t deadline = clock_now() + PATIENCE; queue->tail == tail && clock_now() < deadline;)
         nanosleep(&nap, NULL);
-    ring->stuck_at = tail;
-    return ring->tail;
+    queue->stuck_at = tail;
+    return queue->tail;
 }
 
-bool ring_make_room(struct ring *ring, bool essential)
+bool record_queue_make_room(struct record_queue *queue, bool essential)
 {
-    size_t head = ring->head, tail = ring->tail;
+    size_t head = queue->head, tail = queue->tail;
     if (head - tail < BACKLOG) {
-        ring->checkpoint = tail + BACKLOG;
+        queue->checkpoint = tail + BACKLOG;
         return true;
     }
-    if (tail != ring->stuck_at) {
-        sem_post(ring->doorbell);
+    if (tail != queue->stuck_at) {
+        sem_post(queue->doorbell);
         if (head - tail >= ORDINARY_RECORDS)
-            tail = await_consumer(ring, tail);
+            tail = await_consumer(queue, tail);
     }
-    ring->checkpoint = MIN(head + BACKLOG, tail + ORDINARY_RECORDS);
+    queue->checkpoint = MIN(head + BACKLOG, tail + ORDINARY_RECORDS);
     bool fits = head - tail < (essential ? RING_RECORDS : ORDINARY_RECORDS);
-    ring->dropped += !fits;
+    queue->dropped += !fits;
     return fits;
 }

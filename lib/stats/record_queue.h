@@ -8,7 +8,7 @@
 
 #define RING_RECORDS 8192
 
-struct ring {
+struct record_queue {
     struct record *records;
     atomic_size_t head; /* its release publishes the records before it */
     size_t checkpoint;  /* where the producer next looks at the tail */
@@ -20,41 +20,41 @@ struct ring {
     atomic_size_t tail; /* its release gives back the records before it */
 };
 
-vb_status ring_create(struct ring *ring, sem_t *doorbell);
-void ring_free(struct ring *ring);
+vb_status record_queue_create(struct record_queue *queue, sem_t *doorbell);
+void record_queue_free(struct record_queue *queue);
 
-bool ring_make_room(struct ring *ring, bool essential);
+bool record_queue_make_room(struct record_queue *queue, bool essential);
 
-/* The record to fill, or NULL if it must be dropped. A full ring holds the producer up only while
+/* The record to fill, or NULL if it must be dropped. A full queue holds the producer up only while
  * the consumer keeps moving. Some room is kept for essential records. */
-static inline struct record *ring_claim(struct ring *ring, bool essential)
+static inline struct record *record_queue_claim(struct record_queue *queue, bool essential)
 {
-    size_t head = atomic_load_explicit(&ring->head, memory_order_relaxed);
-    if (unlikely(head >= ring->checkpoint) && !ring_make_room(ring, essential))
+    size_t head = atomic_load_explicit(&queue->head, memory_order_relaxed);
+    if (unlikely(head >= queue->checkpoint) && !record_queue_make_room(queue, essential))
         return NULL;
-    return &ring->records[head % RING_RECORDS];
+    return &queue->records[head % RING_RECORDS];
 }
 
-static inline void ring_publish(struct ring *ring)
+static inline void record_queue_publish(struct record_queue *queue)
 {
-    size_t head = atomic_load_explicit(&ring->head, memory_order_relaxed);
-    atomic_store_explicit(&ring->head, head + 1, memory_order_release);
+    size_t head = atomic_load_explicit(&queue->head, memory_order_relaxed);
+    atomic_store_explicit(&queue->head, head + 1, memory_order_release);
 }
 
-static inline size_t ring_head(struct ring *ring)
+static inline size_t record_queue_head(struct record_queue *queue)
 {
-    return atomic_load_explicit(&ring->head, memory_order_acquire);
+    return atomic_load_explicit(&queue->head, memory_order_acquire);
 }
 
 /* The oldest record before that head, or NULL. */
-static inline const struct record *ring_peek(struct ring *ring, size_t head)
+static inline const struct record *record_queue_peek(struct record_queue *queue, size_t head)
 {
-    size_t tail = atomic_load_explicit(&ring->tail, memory_order_relaxed);
-    return tail == head ? NULL : &ring->records[tail % RING_RECORDS];
+    size_t tail = atomic_load_explicit(&queue->tail, memory_order_relaxed);
+    return tail == head ? NULL : &queue->records[tail % RING_RECORDS];
 }
 
-static inline void ring_pop(struct ring *ring)
+static inline void record_queue_pop(struct record_queue *queue)
 {
-    size_t tail = atomic_load_explicit(&ring->tail, memory_order_relaxed);
-    atomic_store_explicit(&ring->tail, tail + 1, memory_order_release);
+    size_t tail = atomic_load_explicit(&queue->tail, memory_order_relaxed);
+    atomic_store_explicit(&queue->tail, tail + 1, memory_order_release);
 }

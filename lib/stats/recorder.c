@@ -15,12 +15,12 @@
 static void take_allocations(struct recorder *recorder, size_t head, uint64_t until)
 {
     const struct record *record;
-    while ((record = ring_peek(&recorder->allocations, head)) && record->ticks <= until) {
+    while ((record = record_queue_peek(&recorder->allocations, head)) && record->ticks <= until) {
         /* The pool's lock does not guard the step, so the order of events gives it. */
         struct record in_step = *record;
         in_step.step = recorder->journal.current.step;
         journal_take(&recorder->journal, &in_step);
-        ring_pop(&recorder->allocations);
+        record_queue_pop(&recorder->allocations);
     }
 }
 
@@ -30,16 +30,17 @@ static void take_records(struct recorder *recorder)
     struct journal *journal = &recorder->journal;
     /* An allocation comes after the beginning of its step, and before the end. With the heads read
      * in this order, none is taken without the first, or left behind by the second. */
-    size_t begun = ring_head(&recorder->allocations), head = ring_head(&recorder->records);
-    size_t allocations = ring_head(&recorder->allocations);
+    size_t begun = record_queue_head(&recorder->allocations),
+           head = record_queue_head(&recorder->records);
+    size_t allocations = record_queue_head(&recorder->allocations);
     tick_scale_update(&journal->scale);
     journal_count_dropped(journal, atomic_exchange(&recorder->records.dropped, 0) +
                                        atomic_exchange(&recorder->allocations.dropped, 0));
 
-    for (const struct record *record; (record = ring_peek(&recorder->records, head));) {
+    for (const struct record *record; (record = record_queue_peek(&recorder->records, head));) {
         take_allocations(recorder, allocations, record->ticks);
         journal_take(journal, record);
-        ring_pop(&recorder->records);
+        record_queue_pop(&recorder->records);
     }
     if (recorder->allocations.tail < begun)
         take_allocations(recorder, begun, UINT64_MAX);
@@ -87,22 +88,22 @@ static void on_allocation(void *context, int64_t bytes)
     atomic_store_explicit(&recorder->pool_peak, peak, memory_order_relaxed);
     if (!recorder_takes(recorder, THREAD_ALLOCATIONS) || !recorder->active)
         return;
-    struct record *record = ring_claim(&recorder->allocations, false);
+    struct record *record = record_queue_claim(&recorder->allocations, false);
     if (!record)
         return;
     *record = (struct record){RECORD_ALLOCATION, ticks_now(), .allocation = {bytes, in_use, peak}};
-    ring_publish(&recorder->allocations);
+    record_queue_publish(&recorder->allocations);
 }
 
 static void put(struct recorder *recorder, struct record event)
 {
-    struct record *record = ring_claim(&recorder->records, true);
+    struct record *record = record_queue_claim(&recorder->records, true);
     if (!record)
         return;
     *record = event;
     record->ticks = ticks_now();
     record->step = recorder->step;
-    ring_publish(&recorder->records);
+    record_queue_publish(&recorder->records);
 }
 
 void recorder_move(struct recorder *recorder, const struct standing *place)
@@ -178,9 +179,9 @@ static vb_status start(struct recorder *recorder, const struct settings *setting
     pthread_mutex_init(&recorder->journal_lock, NULL);
     sem_init(&recorder->doorbell, 0, 0);
     TRY(journal_open(&recorder->journal, settings, member, recorder->threads, port_folders));
-    TRY(ring_create(&recorder->records, &recorder->doorbell));
+    TRY(record_queue_create(&recorder->records, &recorder->doorbell));
     if (recorder_takes(recorder, THREAD_ALLOCATIONS))
-        TRY(ring_create(&recorder->allocations, &recorder->doorbell));
+        TRY(record_queue_create(&recorder->allocations, &recorder->doorbell));
     TRY(thread_start(&recorder->writer, "vb-stats", write_in_background, recorder));
     recorder->writer_started = true;
     recorder->active = true; /* until the program marks a step */
@@ -216,8 +217,8 @@ void recorder_destroy(struct recorder *recorder)
     }
     if (recorder->threads) {
         journal_close(&recorder->journal);
-        ring_free(&recorder->records);
-        ring_free(&recorder->allocations);
+        record_queue_free(&recorder->records);
+        record_queue_free(&recorder->allocations);
         sem_destroy(&recorder->doorbell);
         pthread_mutex_destroy(&recorder->journal_lock);
     }

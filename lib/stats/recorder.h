@@ -1,7 +1,7 @@
 /* A member's steps, and the way of its records from the data path to the journal.
  *
- * The data path fills a ring and goes on. The records are encoded by whoever ends the step, or by a
- * thread of the recorder's if many gather or no step is marked. Neither holds the session's lock.
+ * The data path fills a queue and goes on. The records are encoded by whoever ends the step, or by
+ * a thread of the recorder's if many gather or no step is marked. Neither holds the session's lock.
  */
 #pragma once
 
@@ -21,12 +21,12 @@ struct recorder {
     bool in_step;
     uint64_t period;
     struct standing place;
-    struct ring records;
+    struct record_queue records;
 
     /* Written under the pool's lock. */
     vb_pool *pool;
     _Atomic uint64_t pool_in_use, pool_peak;
-    struct ring allocations;
+    struct record_queue allocations;
 
     pthread_mutex_t journal_lock; /* also makes its holder the rings' consumer */
     struct journal journal;

@@ -38,7 +38,7 @@ struct peer {
 static void end_pause(struct peer *peer)
 {
     if (peer->pause.fd >= 0)
-        loop_remove(peer->links->context->service_loop, &peer->pause);
+        loop_remove(peer->links->context->link_loop, &peer->pause);
     fd_close(&peer->pause.fd);
 }
 
@@ -105,7 +105,7 @@ static vb_status start_pause(struct peer *peer)
     struct itimerspec once = {.it_value.tv_nsec = MEETING_PAUSE};
     if (peer->pause.fd < 0 || timerfd_settime(peer->pause.fd, 0, &once, NULL))
         return FAIL(VB_ERR_SYSTEM, "cannot set a timer: %m");
-    return loop_add(peer->links->context->service_loop, &peer->pause, EPOLLIN);
+    return loop_add(peer->links->context->link_loop, &peer->pause, EPOLLIN);
 }
 
 /* And sends the next message. */
@@ -187,9 +187,8 @@ static vb_status call(struct peer *peer)
     struct links *links = peer->links;
     struct route route = links->find_route(links, peer->rank);
     TRY(create(peer));
-    TRY(connection_call(links->context->service_loop, &route.address,
-                        links->context->settings->token, &handshake_handler, peer,
-                        &peer->connection));
+    TRY(connection_call(links->context->link_loop, &route.address, links->context->settings->token,
+                        &handshake_handler, peer, &peer->connection));
     say(links, peer->connection, &peer->own, VERBENA__HANDSHAKE__REFUSAL__NONE);
     peer->state = PEER_CALLING;
     return VB_OK;
@@ -263,9 +262,9 @@ vb_status links_listen(struct links *links, struct transport_context *context,
                        const struct address *network, const struct address *local)
 {
     links->context = context;
-    TRY(listener_open(&links->network, context->service_loop, network, context->settings->token,
+    TRY(listener_open(&links->network, context->link_loop, network, context->settings->token,
                       &verbena__handshake__descriptor, on_call, links));
-    return listener_open(&links->local, context->service_loop, local, context->settings->token,
+    return listener_open(&links->local, context->link_loop, local, context->settings->token,
                          &verbena__handshake__descriptor, on_call, links);
 }
 

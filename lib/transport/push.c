@@ -18,7 +18,7 @@ struct parcel {
 };
 
 struct offer {
-    uint64_t stamp;
+    uint64_t call_hash;
     uint32_t bytes, token;
     struct target target;
 };
@@ -210,7 +210,7 @@ static void hand_out_parcel(struct push_channel *channel)
     if (request->any_length)
         request->bytes = parcel->packet.bytes;
     request->mismatched =
-        parcel->packet.stamp != request->stamp || parcel->packet.bytes != request->bytes;
+        parcel->packet.call_hash != request->call_hash || parcel->packet.bytes != request->bytes;
     request->scratch = parcel;
     request->data = parcel->payload;
     request->done = true;
@@ -261,7 +261,7 @@ void push_release(struct channel *base, struct request *request)
 static bool describe(struct outgoing *outgoing, enum packet_kind kind, struct request *request)
 {
     outgoing->packet =
-        (struct packet){.kind = kind, .stamp = request->stamp, .bytes = request->bytes};
+        (struct packet){.kind = kind, .call_hash = request->call_hash, .bytes = request->bytes};
     outgoing->request = request;
     return true;
 }
@@ -298,7 +298,7 @@ static bool next_data(struct push_channel *channel, struct outgoing *outgoing)
     if (!request || channel->offers_used == channel->offers_got)
         return false;
     const struct offer *offer = &channel->offers[channel->offers_used % OFFERS_MAX];
-    if (offer->stamp != request->stamp || offer->bytes != request->bytes) {
+    if (offer->call_hash != request->call_hash || offer->bytes != request->bytes) {
         /* Both stay queued, so that no later send takes this offer. */
         request->done = request->mismatched = true;
         return false;
@@ -362,7 +362,7 @@ static vb_status arrive_eager(struct push_channel *channel, const struct packet 
     if (packet->bytes > link->eager_limit)
         return breach("an eager message over the limit");
     struct request *request = first_request(&channel->eager_receives);
-    if (request && !request->any_length && request->stamp == packet->stamp &&
+    if (request && !request->any_length && request->call_hash == packet->call_hash &&
         request->bytes == packet->bytes) {
         TRY(choose_landing(link, request));
         link->filling = dequeue(link, request);
@@ -385,7 +385,7 @@ static vb_status arrive_offer(struct push_channel *channel, const struct packet 
     if (channel->offers_got - channel->offers_used == OFFERS_MAX)
         return breach("too many offers");
     channel->offers[channel->offers_got++ % OFFERS_MAX] =
-        (struct offer){packet->stamp, packet->bytes, packet->token, *target};
+        (struct offer){packet->call_hash, packet->bytes, packet->token, *target};
     if (!list_empty(&channel->large_sends))
         wants_to_talk(channel);
     return VB_OK;

@@ -17,7 +17,7 @@ enum packet_kind { PACKET_EAGER, PACKET_OFFER, PACKET_DATA, PACKET_BUDGET, PACKE
 
 struct packet {
     uint64_t channel;
-    uint64_t stamp;
+    uint64_t call_hash;
     uint32_t bytes;  /* of the message */
     uint32_t budget; /* given back to the channel's other direction */
     uint32_t token;  /* the offer's channel, as its receiver numbers it */

@@ -21,11 +21,11 @@ struct request {
     /* A send's source. For a receive, memory where the message may land at any time, or NULL. */
     void *buffer;
     size_t bytes;
-    uint64_t stamp;  /* both ends give the same, or the request is mismatched */
-    bool any_length; /* receive up to TRANSPORT_EAGER_BYTES, and set `bytes` */
+    uint64_t call_hash; /* both ends give the same, or the request is mismatched */
+    bool any_length;    /* receive up to TRANSPORT_EAGER_BYTES, and set `bytes` */
 
     bool done;
-    bool mismatched;  /* done, but the peer's request had another stamp or length */
+    bool mismatched;  /* done, but the peer's request had another call hash or length */
     const void *data; /* where a received message can be read, until it is released */
 
     /* The transport's own. */
@@ -48,7 +48,7 @@ struct transport_context {
     vb_counters *counters;
     _Atomic uint64_t registrations; /* apart, since the pool registers outside the lock */
     struct loop *engine_loop;       /* where a thread sleeps that waits for requests */
-    struct loop *service_loop;      /* always running */
+    struct loop *link_loop;         /* always running */
     /* The last error says what went wrong; the peer is -1 if the fault is this rank's own. No
      * request is trusted after this, and `halt` follows. */
     void (*fault)(struct transport_context *context, vb_status status, int peer);

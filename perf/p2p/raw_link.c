@@ -39,7 +39,7 @@ vb_status raw_link_idle(struct raw_link *raw)
 {
     struct session *session = raw->session;
     TRY(raw_link_check(raw));
-    if (session->engine.crowded)
+    if (session->engine.oversubscribed)
         sched_yield();
     if (++raw->idle_passes % PASSES_PER_LOOK)
         return VB_OK;

@@ -18,7 +18,7 @@ const char *p2p_bandwidth_unit(const struct p2p_options *options)
 
 static const char *host_of(const struct raw_link *raw, int rank)
 {
-    return raw->session->roster.cards[rank]->host_name;
+    return raw->session->roster.members[rank]->host_name;
 }
 
 /* ---- The table ---- */

@@ -161,13 +161,13 @@ static vb_status measure_all(struct pairs *pairs)
 
 static const char *host_of(const struct pairs *pairs, int rank)
 {
-    return pairs->roster->cards[rank]->host_name;
+    return pairs->roster->members[rank]->host_name;
 }
 
 static const char *port_of(const struct pairs *pairs, enum transport_kind kind, int rank)
 {
     return kind == TRANSPORT_VERBS ? pairs->rdma_ports[rank].text
-           : kind == TRANSPORT_TCP ? pairs->roster->cards[rank]->address
+           : kind == TRANSPORT_TCP ? pairs->roster->members[rank]->address
                                    : transport_names[kind];
 }
 
@@ -177,7 +177,7 @@ static void take_readings(const struct pairs *pairs, enum transport_kind kind, i
     const struct roster *roster = pairs->roster;
     for (int rank = 0; rank < roster->size; rank++) {
         int site = 0;
-        while (roster->cards[site]->host != roster->cards[rank]->host ||
+        while (roster->members[site]->host != roster->members[rank]->host ||
                strcmp(port_of(pairs, kind, site), port_of(pairs, kind, rank)) != 0)
             site++;
         sites[rank] = site;

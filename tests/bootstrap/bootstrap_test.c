@@ -17,7 +17,7 @@ static struct {
     struct value {
         char key[64];
         size_t bytes;
-        uint8_t data[RANKS * RENDEZVOUS_CARD_MAX];
+        uint8_t data[RANKS * MEMBER_INFO_BYTES_MAX];
     } values[2 * (RANKS + 1)];
 } table = {PTHREAD_MUTEX_INITIALIZER};
 
@@ -73,7 +73,7 @@ Test(bootstrap, a_store_gets_a_few_requests_for_each_rank)
 {
     struct attendee *ranks = plan_store(RANKS, RANKS, "job");
     for (int i = 0; i < RANKS; i++)
-        ranks[i].card_unit = RENDEZVOUS_CARD_MAX / 4;
+        ranks[i].card_unit = MEMBER_INFO_BYTES_MAX / 4;
     meeting_run(ranks, RANKS);
     meeting_expect_success(ranks, RANKS);
     cr_expect_leq(table.requests, 4 * RANKS);

@@ -21,23 +21,23 @@ struct attendee *meeting_plan(size_t count, int size, const char *endpoints)
 
 static struct blob write_card(size_t rank, size_t unit, uint8_t *data)
 {
-    struct blob card = {data, rank % 5 * unit};
-    for (size_t i = 0; i < card.bytes; i++)
+    struct blob info = {data, rank % 5 * unit};
+    for (size_t i = 0; i < info.bytes; i++)
         data[i] = (uint8_t)(rank + i * 7);
-    return card;
+    return info;
 }
 
 static vb_status exchange(struct attendee *attendee, struct rendezvous *rendezvous)
 {
-    uint8_t data[2 * RENDEZVOUS_CARD_MAX];
-    const struct blob *cards;
+    uint8_t data[2 * MEMBER_INFO_BYTES_MAX];
+    const struct blob *infos;
     TRY(rendezvous_exchange(
-        rendezvous, write_card(attendee->settings.rank, attendee->card_unit, data), &cards));
+        rendezvous, write_card(attendee->settings.rank, attendee->card_unit, data), &infos));
     attendee->cards_are_right = true;
     for (int rank = 0; rank < attendee->settings.world_size; rank++) {
-        struct blob card = write_card(rank, attendee->card_unit, data);
-        if (cards[rank].bytes != card.bytes ||
-            (card.bytes && memcmp(cards[rank].data, data, card.bytes) != 0))
+        struct blob info = write_card(rank, attendee->card_unit, data);
+        if (infos[rank].bytes != info.bytes ||
+            (info.bytes && memcmp(infos[rank].data, data, info.bytes) != 0))
             attendee->cards_are_right = false;
     }
     return VB_OK;

@@ -11,7 +11,7 @@
 struct attendee {
     struct settings settings;
     int delay_ms;
-    size_t card_unit;      /* rank r's card has (r % 5) times this many bytes */
+    size_t card_unit;      /* rank r's member info has (r % 5) times this many bytes */
     bool leaves_early;     /* before the exchange */
     void (*prepare)(void); /* on its thread, after the delay */
 

@@ -58,7 +58,7 @@ Test(rendezvous, many_ranks_with_the_largest_cards)
 {
     struct attendee *ranks = plan(40, 40);
     for (int i = 0; i < 40; i++)
-        ranks[i].card_unit = RENDEZVOUS_CARD_MAX / 4;
+        ranks[i].card_unit = MEMBER_INFO_BYTES_MAX / 4;
     meeting_run(ranks, 40);
     meeting_expect_success(ranks, 40);
 }
@@ -66,7 +66,7 @@ Test(rendezvous, many_ranks_with_the_largest_cards)
 Test(rendezvous, a_card_over_the_limit_is_refused)
 {
     struct attendee *ranks = plan(2, 2);
-    ranks[1].card_unit = RENDEZVOUS_CARD_MAX + 1;
+    ranks[1].card_unit = MEMBER_INFO_BYTES_MAX + 1;
     meeting_run(ranks, 2);
     meeting_expect_failure(&ranks[1], 1, VB_ERR_INVALID, "over the limit of 16384");
     meeting_expect_failure(&ranks[0], 1, VB_ERR_PEER, "rank 1 (pid ");
@@ -287,7 +287,7 @@ Test(rendezvous, the_store_bounds_what_it_holds)
     struct address own, peer;
     int64_t deadline = clock_after_ms(30000);
     cr_assert_eq(store_open_tcp(&ranks[1].settings, deadline, &store, &own, &peer), VB_OK);
-    static uint8_t data[RENDEZVOUS_CARD_MAX];
+    static uint8_t data[MEMBER_INFO_BYTES_MAX];
     size_t sizes[] = {sizeof data, 0}, key = 0;
     for (size_t i = 0; i < COUNT_OF(sizes); i++) {
         vb_status status = VB_OK;

@@ -85,7 +85,7 @@ Test(vitals, tell_a_stopped_process_from_a_dead_one)
 static bool founds(const char *letters, bool knew_group, bool claimed)
 {
     static struct settings settings = {.min_ranks = 2, .max_ranks = 6};
-    Verbena__Card card = VERBENA__CARD__INIT;
+    Verbena__MemberInfo info = VERBENA__MEMBER_INFO__INIT;
     Verbena__Predecessor predecessors[6];
     Verbena__Presence presences[6], *queue[6];
     size_t count = 0;
@@ -96,7 +96,7 @@ static bool founds(const char *letters, bool knew_group, bool claimed)
                                                      .size = 4,
                                                      .voted = letter == 'v'};
         presences[count] = (Verbena__Presence){
-            .card = &card,
+            .info = &info,
             .saw_group = letter == 's',
             .predecessor = letter == 'f' || letter == 's' ? NULL : &predecessors[count]};
         queue[count] = &presences[count];

@@ -12,20 +12,20 @@
 #include "session/communicator.h"
 #include "tests/support/job.h"
 
-static struct target identify(int fd, const Verbena__Card *card)
+static struct target identify(int fd, const Verbena__MemberInfo *info)
 {
     struct address address = socket_own_address(fd);
     int port = address_port(&address);
-    if (address.any.sa_family == AF_UNIX || port == (int)card->link_port)
+    if (address.any.sa_family == AF_UNIX || port == (int)info->link_port)
         return (struct target){address, TARGET_LINKS};
     if (port == job_port())
         return (struct target){address, TARGET_LOBBY};
-    CHECK_THAT(port == (int)card->door_port, "teach this test what listens on port %d", port);
+    CHECK_THAT(port == (int)info->door_port, "teach this test what listens on port %d", port);
     return (struct target){address, TARGET_DOOR};
 }
 
 /* From the descriptors, so that no listener is forgotten. */
-static void list_own(const Verbena__Card *card, struct target_list *list)
+static void list_own(const Verbena__MemberInfo *info, struct target_list *list)
 {
     *list = (struct target_list){0};
     for (int fd = 0; fd < 256; fd++) {
@@ -33,7 +33,7 @@ static void list_own(const Verbena__Card *card, struct target_list *list)
         getsockopt(fd, SOL_SOCKET, SO_ACCEPTCONN, &listens, &(socklen_t){sizeof listens});
         if (!listens)
             continue;
-        struct target target = identify(fd, card);
+        struct target target = identify(fd, info);
         size_t i = 0;
         while (i < list->count && strcmp(address_text(&list->items[i].address).text,
                                          address_text(&target.address).text) != 0)
@@ -49,15 +49,15 @@ const struct target_list *targets_share(vb_comm *comm)
 {
     const struct roster *roster = &comm->session->roster;
     struct target_list *lists = job_shared();
-    list_own(roster->cards[roster->rank], &lists[roster->rank]);
+    list_own(roster->members[roster->rank], &lists[roster->rank]);
     garble_forget();
     garble_learn_text("address", "127.0.0.1");
     garble_learn("greeting", sizeof(struct greeting));
     for (int rank = 0; rank < roster->size; rank++) {
-        const Verbena__Card *card = roster->cards[rank];
-        garble_learn("pid", card->pid);
-        garble_learn("door_port", card->door_port);
-        garble_learn("link_port", card->link_port);
+        const Verbena__MemberInfo *info = roster->members[rank];
+        garble_learn("pid", info->pid);
+        garble_learn("door_port", info->door_port);
+        garble_learn("link_port", info->link_port);
     }
     job_meet();
     return lists;
@@ -66,7 +66,7 @@ const struct target_list *targets_share(vb_comm *comm)
 void targets_learn_secrets(vb_comm *comm)
 {
     const struct session *session = comm->session;
-    const Verbena__Card *own = session->membership.card;
+    const Verbena__MemberInfo *own = session->membership.info;
     garble_learn_text("job_name", session->settings.job_id);
     garble_learn_text("shared_settings", own->shared_settings);
     garble_learn("job", session->roster.generation->job);
@@ -77,7 +77,7 @@ void targets_learn_secrets(vb_comm *comm)
     garble_learn("transports", own->transports);
     garble_learn("vitals_fd", own->vitals_fd);
     for (int rank = 0; rank < session->roster.size; rank++) {
-        garble_learn("id", session->roster.cards[rank]->id);
+        garble_learn("id", session->roster.members[rank]->id);
         garble_learn("generation", rank / 2);
         garble_learn("number", rank);
         garble_learn("ballot", ballot_of(1 + rank / 2, rank));

@@ -18,7 +18,7 @@ struct target_list {
     struct target items[TARGETS_MAX];
 };
 
-/* All ranks call it. Gives a list for each, and teaches garble the members' cards. */
+/* All ranks call it. Gives a list for each, and teaches garble the members' member infos. */
 const struct target_list *targets_share(vb_comm *comm);
 /* Teaches garble what only a member knows. */
 void targets_learn_secrets(vb_comm *comm);

@@ -125,7 +125,7 @@ static struct layout *draw_layout(vb_algo algo, int size, uint64_t *seed)
 
     struct layout *layout = draw(seed, 3) ? layout_shuffled(size, hosts, seed)
                                           : layout_regular(size, (int)divide_up(size, hosts));
-    layout->crowded = draw(seed, 4) == 0;
+    layout->oversubscribed = draw(seed, 4) == 0;
     return layout;
 }
 

@@ -110,7 +110,7 @@ Test(choose, a_large_allreduce_in_place_makes_no_staging_copy)
         /* The choice may have been made for anything in the size class. */
         struct scenario scenario = {.plan = plan_of(COLLECTIVE_ALLREDUCE, layout, MIB / 2 + 4),
                                     .in_place = EVERY_RANK};
-        layout->crowded = i % 2;
+        layout->oversubscribed = i % 2;
         scenario.algo = sched_choose(&scenario.plan, &costs);
         scenario.plan.count = MIB / 4;
 

@@ -11,22 +11,22 @@ SUITE_IN_SCRATCH(parts);
 
 Test(parts, a_ring_that_nobody_reads_drops_records_and_keeps_room_for_steps)
 {
-    static struct ring ring;
+    static struct record_queue queue;
     sem_t doorbell;
     sem_init(&doorbell, 0, 0);
-    cr_assert_eq(ring_create(&ring, &doorbell), VB_OK);
+    cr_assert_eq(record_queue_create(&queue, &doorbell), VB_OK);
     size_t taken = 0;
     for (int i = 0; i < 2 * RING_RECORDS; i++)
-        if (ring_claim(&ring, false) && ++taken)
-            ring_publish(&ring);
+        if (record_queue_claim(&queue, false) && ++taken)
+            record_queue_publish(&queue);
     cr_expect(taken > RING_RECORDS / 2 && taken < RING_RECORDS);
-    cr_expect_eq(ring.dropped, 2 * RING_RECORDS - taken);
+    cr_expect_eq(queue.dropped, 2 * RING_RECORDS - taken);
     cr_expect_eq(sem_trywait(&doorbell), 0);
-    cr_expect_not_null(ring_claim(&ring, true));
-    cr_expect_null(ring_claim(&ring, false));
-    ring_pop(&ring);
-    cr_expect_not_null(ring_claim(&ring, false));
-    ring_free(&ring);
+    cr_expect_not_null(record_queue_claim(&queue, true));
+    cr_expect_null(record_queue_claim(&queue, false));
+    record_queue_pop(&queue);
+    cr_expect_not_null(record_queue_claim(&queue, false));
+    record_queue_free(&queue);
 }
 
 Test(parts, meters_add_up_the_changes_of_the_ports_counters)

@@ -37,7 +37,7 @@ struct shared {
     struct {
         _Atomic unsigned gathers;
         atomic_bool gave_up, recovered;
-        char cards[2][16 * KIB];
+        char infos[2][16 * KIB];
     } ranks[2];
 };
 
@@ -54,9 +54,9 @@ static const struct profile profiles[] = {
 /* As a launcher would, this tells a rank that the other has given up. */
 static int allgather(void *context, const void *mine, void *all, size_t bytes)
 {
-    CHECK(bytes <= sizeof shared->ranks[self].cards[0]);
+    CHECK(bytes <= sizeof shared->ranks[self].infos[0]);
     unsigned gather = shared->ranks[self].gathers;
-    memcpy(shared->ranks[self].cards[gather % 2], mine, bytes);
+    memcpy(shared->ranks[self].infos[gather % 2], mine, bytes);
     shared->ranks[self].gathers++;
     while (shared->ranks[!self].gathers <= gather) {
         /* It may have given up just after it took its part. */
@@ -65,7 +65,7 @@ static int allgather(void *context, const void *mine, void *all, size_t bytes)
         sleep_ms(1);
     }
     for (int rank = 0; rank < 2; rank++)
-        memcpy((char *)all + rank * bytes, shared->ranks[rank].cards[gather % 2], bytes);
+        memcpy((char *)all + rank * bytes, shared->ranks[rank].infos[gather % 2], bytes);
     return 0;
 }
 

@@ -17,19 +17,19 @@ static void give_up(struct contact *contact, const char *problem)
 
 /* A rank that reached the store over loopback offers a loopback address. For a rank that did not,
  * that means the store's host. */
-static bool locate_door(struct contact *contact, const Verbena__Card *card,
-                        const Verbena__Card *informant)
+static bool locate_door(struct contact *contact, const Verbena__MemberInfo *info,
+                        const Verbena__MemberInfo *informant)
 {
     struct address found[RESOLVED_MAX];
-    if (address_parse(card->address, (int)card->door_port, &contact->door) != VB_OK)
+    if (address_parse(info->address, (int)info->door_port, &contact->door) != VB_OK)
         return false;
-    if (!address_is_loopback(&contact->door) || card->host == informant->host ||
+    if (!address_is_loopback(&contact->door) || info->host == informant->host ||
         (address_parse(informant->address, 0, found) == VB_OK && address_is_loopback(found)))
         return true;
     struct endpoint store = contact->access->store;
     if (!store.host[0])
-        text_copy(store.host, sizeof store.host, card->host_name);
-    store.port = (int)card->door_port;
+        text_copy(store.host, sizeof store.host, info->host_name);
+    store.port = (int)info->door_port;
     if (!addresses_resolve(&store, found))
         return false;
     contact->door = found[0];
@@ -40,10 +40,10 @@ static void meet_members(struct contact *informant, const Verbena__Report *repor
 {
     const Verbena__Generation *generation = report->generation;
     for (size_t rank = 0; rank < generation->n_members; rank++) {
-        const Verbena__Card *card = generation->members[rank];
-        struct contact *contact = census_lookup(informant->census, card->id);
+        const Verbena__MemberInfo *info = generation->members[rank];
+        struct contact *contact = census_lookup(informant->census, info->id);
         bool is_new = !contact;
-        if (is_new && !(contact = census_add(informant->census, card->id, informant->access)))
+        if (is_new && !(contact = census_add(informant->census, info->id, informant->access)))
             return;
         if (contact->size && contact->generation > generation->number)
             continue;
@@ -53,11 +53,11 @@ static void meet_members(struct contact *informant, const Verbena__Report *repor
         contact->size = (int)generation->n_members;
         contact->introduced = true;
         text_copy(contact->job_name, sizeof contact->job_name, report->job_name);
-        text_copy(contact->host, sizeof contact->host, card->host_name);
+        text_copy(contact->host, sizeof contact->host, info->host_name);
         if (!is_new)
             continue;
-        contact->pid = card->pid;
-        if (locate_door(contact, card, report->card))
+        contact->pid = info->pid;
+        if (locate_door(contact, info, report->info))
             knock(contact);
         else
             give_up(contact, vb_last_error());
@@ -82,7 +82,7 @@ static void on_report(struct connection *connection, const void *message)
     struct contact *contact = connection->owner;
     struct census *census = contact->census;
     const Verbena__Report *report = message;
-    if (!report->card || report->card->id != contact->id) {
+    if (!report->info || report->info->id != contact->id) {
         give_up(contact, "another process has its port");
         return;
     }

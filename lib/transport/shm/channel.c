@@ -19,7 +19,7 @@
 struct slot {
     _Alignas(CACHE_LINE) atomic_uint turn; /* the message's number, from 1; stored last */
     uint32_t bytes;
-    uint64_t stamp;
+    uint64_t call_hash;
     union {
         char tiny[CACHE_LINE - 16]; /* arrives with the flag, in one cache miss */
         struct location location;
@@ -149,7 +149,7 @@ static bool try_send(struct shm_channel *channel, struct request *request)
         memcpy(slot_payload(slot, bytes), request->buffer, bytes);
     }
     slot->bytes = bytes;
-    slot->stamp = request->stamp;
+    slot->call_hash = request->call_hash;
     atomic_store_explicit(&slot->turn, ++channel->sent, memory_order_release);
     stir(channel->link);
 
@@ -198,7 +198,7 @@ static bool try_receive(struct shm_channel *channel, struct request *request)
     size_t bytes = slot->bytes;
     if (request->any_length && bytes <= TRANSPORT_EAGER_BYTES)
         request->bytes = bytes;
-    request->mismatched = bytes != request->bytes || slot->stamp != request->stamp;
+    request->mismatched = bytes != request->bytes || slot->call_hash != request->call_hash;
 
     vb_status status = VB_OK;
     if (bytes <= SLOT_PAYLOAD)

@@ -86,7 +86,7 @@ vb_status shm_send_note(struct shm_link *link, struct note note, int fd)
         return FAIL(VB_ERR_SYSTEM, "no descriptor is free to share memory; raise `ulimit -n`");
     }
     list_append(&link->backlog, &waiting->node);
-    loop_modify(context_of(link)->service_loop, &link->watch, EPOLLIN | EPOLLOUT);
+    loop_modify(context_of(link)->link_loop, &link->watch, EPOLLIN | EPOLLOUT);
     return VB_OK;
 }
 
@@ -105,7 +105,7 @@ void shm_flush_notes(struct shm_link *link)
             return;
         drop_waiting(waiting);
     }
-    loop_modify(context_of(link)->service_loop, &link->watch, EPOLLIN);
+    loop_modify(context_of(link)->link_loop, &link->watch, EPOLLIN);
 }
 
 vb_status shm_share(struct shm_link *link, const struct pool_span *span, const void *pointer,
@@ -232,7 +232,7 @@ static vb_status read_note(struct shm_link *link)
 void shm_stop_watching(struct shm_link *link)
 {
     if (link->watched)
-        loop_remove(context_of(link)->service_loop, &link->watch);
+        loop_remove(context_of(link)->link_loop, &link->watch);
     link->watched = false;
 }
 

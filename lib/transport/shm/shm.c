@@ -79,7 +79,7 @@ static vb_status shm_link_start(struct link *base, int socket)
     struct shm_link *link = container_of(base, struct shm_link, link);
     struct transport_context *context = base->transport->context;
     link->watch.fd = socket;
-    TRY(loop_add(context->service_loop, &link->watch, EPOLLIN));
+    TRY(loop_add(context->link_loop, &link->watch, EPOLLIN));
     link->watched = true;
     struct note note = {.kind = NOTE_BEACON};
     TRY(shm_share_scratch(link, shm_of(link)->beacon, &note.location));

@@ -119,7 +119,7 @@ vb_status verbs_start_watching(struct verbs_device *device)
     device->event_watch = (struct watch){device->context->async_fd, on_device_event};
     device->watched = true;
     TRY(loop_add(context->engine_loop, &device->completion_watch, EPOLLIN));
-    return loop_add(context->service_loop, &device->event_watch, EPOLLIN);
+    return loop_add(context->link_loop, &device->event_watch, EPOLLIN);
 }
 
 void verbs_stop_watching(struct verbs_device *device)
@@ -127,7 +127,7 @@ void verbs_stop_watching(struct verbs_device *device)
     struct transport_context *context = device->verbs->transport.context;
     if (device->watched) {
         loop_remove(context->engine_loop, &device->completion_watch);
-        loop_remove(context->service_loop, &device->event_watch);
+        loop_remove(context->link_loop, &device->event_watch);
     }
     device->watched = false;
 }

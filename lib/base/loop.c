@@ -46,20 +46,33 @@ void loop_remove(struct loop *loop, struct watch *watch)
     loop->removals++;
 }
 
+void loop_set_timer(struct loop *loop, struct timer *timer, int64_t due)
+{
+    timers_set(&loop->timers, timer, due);
+    if (due < loop->sleeps_until) {
+        loop->sleeps_until = 0;
+        loop_wake(loop);
+    }
+}
+
 void loop_run(struct loop *loop, int64_t deadline, struct lock *lock)
 {
     struct epoll_event events[64];
     unsigned removals = loop->removals;
+    loop->sleeps_until = deadline = MIN(deadline, timers_next(&loop->timers));
     if (lock)
         lock_release(lock);
     int count = epoll_wait(loop->epoll_fd, events, COUNT_OF(events), clock_ms_until(deadline));
     if (lock)
         lock_acquire(lock);
+    loop->sleeps_until = 0;
     for (int i = 0; i < count && loop->removals == removals; i++) {
         struct watch *watch = events[i].data.ptr;
         if (watch)
             watch->ready(watch, events[i].events);
     }
+    if (loop->timers.first)
+        timers_run(&loop->timers, clock_now());
 }
 
 void loop_wake(struct loop *loop)

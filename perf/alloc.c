@@ -193,20 +193,17 @@ static vb_status open_device(struct trial *trial)
     struct session *session = trial->comm->session;
     struct transport **transport = &session->transports[TRANSPORT_VERBS];
     struct topo *topo;
-    struct verbs_rails rails;
-    bool has_device;
+    struct verbs_nic nic;
     TRY(topo_load(session->settings.topology_file, &topo));
-    vb_status status = verbs_choose_rails(&session->settings, topo, &rails, &has_device);
+    lock_acquire(&session->lock);
+    vb_status status = verbs_transport_open(&session->context, topo, &nic, transport);
+    lock_release(&session->lock);
     topo_destroy(topo);
     TRY(status);
-    lock_acquire(&session->lock);
-    status = verbs_transport_create(&session->context, &rails.own, transport);
-    lock_release(&session->lock);
-    TRY(status);
-    struct pool_registrar registrar = verbs_registrar(*transport);
+    struct pool_registrar registrar = (*transport)->ops->registrar(*transport);
     TRY(pool_set_registrar(session->pool, &registrar));
     trial->registrar = registrar;
-    text_copy(trial->device, sizeof trial->device, verbs_port_name(&rails.own).text);
+    text_copy(trial->device, sizeof trial->device, nic.name.text);
     return VB_OK;
 }
 

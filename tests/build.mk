@@ -4,7 +4,7 @@
 TEST_SUITES := $(sort $(patsubst tests/%/,%,$(dir $(wildcard tests/*/*_test.c))))
 TEST_SUPPORT := $(BUILD)/obj/tests/support.a
 TEST_TSAN := $(if $(findstring thread,$(SANITIZE)),$(call objects,tests/support/criterion_tsan.c))
-TEST_HOOKS := $(call objects,tests/support/criterion_diff.c) $(TEST_TSAN)
+TEST_HOOKS := $(call objects,tests/support/criterion_diff.c tests/support/late_executor.c) $(TEST_TSAN)
 TEST_STAND_IN := $(BUILD)/tests/for-ranks
 CRITERION = $(realpath $(shell $(CC) -print-file-name=libcriterion.so))
 
@@ -31,7 +31,8 @@ define test_suite
 $(BUILD)/tests/$(1): $(call objects,$(wildcard tests/$(1)/*.c)) $(TEST_HOOKS) $(TEST_SUPPORT) \
 		$(INTERNAL) | $(TEST_STAND_IN)/made
 	@mkdir -p $$(@D)
-	$$(LINK) -o $$@ $$(filter %.o,$$^) $(TEST_SUPPORT) $(INTERNAL) $$(OWN_LIBS) $(LIBS) -lcriterion
+	$$(LINK) -o $$@ $$(filter %.o,$$^) $(TEST_SUPPORT) $(INTERNAL) $$(OWN_LIBS) $(LIBS) \
+		-Wl,--wrap=executor_create -lcriterion
 endef
 $(foreach suite,$(TEST_SUITES),$(eval $(call test_suite,$(suite))))
 

@@ -53,6 +53,9 @@ void engine_nudge(struct engine *engine)
 
 void engine_halt(struct engine *engine)
 {
+    struct executor *executor = session_of(engine)->executor;
+    if (executor)
+        executor->ops->drain(executor);
     links_stop(&session_of(engine)->links);
     for (struct transport **transport = engine->transports; !engine->halted && *transport;
          transport++)
@@ -88,6 +91,7 @@ static inline bool pass(struct engine *engine, const struct wait_context *wait)
         list_for_each (comm, &engine->busy_groups, vb_comm, busy_node)
             moved |= group_advance(comm);
         moved |= engine_flush(engine);
+        moved |= exec_poll(session_of(engine)->executor);
         if (!wait_is_over(engine, wait))
             moved |= engine_poll(engine);
     }

@@ -3,14 +3,13 @@
 #include "session/communicator.h"
 #include "session/routes.h"
 #include "stats/recorder.h"
-#include "transport/verbs/verbs.h"
 
 vb_status recording_open(struct session *session)
 {
     char port_folder[PATH_MAX] = "";
-    if (session->transports[TRANSPORT_VERBS])
-        verbs_counters_folders(session->transports[TRANSPORT_VERBS], port_folder,
-                               sizeof port_folder);
+    struct transport *device = session->transports[TRANSPORT_VERBS];
+    if (device)
+        device->ops->counters_folders(device, port_folder, sizeof port_folder);
     return recorder_create(&session->settings, session->member_id, session->pool, port_folder,
                            &session->recorder);
 }

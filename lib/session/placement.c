@@ -37,7 +37,6 @@ void placement_log(const struct session *session)
     /* It was asked for by name, so VERBENA_DEBUG does not filter it. */
     log_line(LOG_NONE, "placement of %s: NIC %s; NUMA node %s; transports %s",
              roster_name(roster, roster->rank).text,
-             session->transports[TRANSPORT_VERBS] ? verbs_port_name(&session->survey.port).text
-                                                  : "none",
+             session->transports[TRANSPORT_VERBS] ? session->survey.nic.name.text : "none",
              session->numa_node >= 0 ? node.text : "any", describe_transports(roster).text);
 }

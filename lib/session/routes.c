@@ -20,33 +20,13 @@ static struct address local_address(uint64_t id)
     return address_abstract(name.text);
 }
 
-/* One rail is enough. If none opens, the error is the last one's. */
-static vb_status open_rails(struct session *session, const struct verbs_rails *rails)
-{
-    struct transport **verbs = &session->transports[TRANSPORT_VERBS];
-    vb_status status = VB_OK;
-    for (const struct verbs_port *port = rails->ports; port < rails->ports + rails->count; port++) {
-        status = *verbs ? verbs_add_rail(*verbs, port)
-                        : verbs_transport_create(&session->context, port, verbs);
-        if (status == VB_OK)
-            log_info("using %s, %s, GID %d", verbs_port_name(port).text, verbs_fabric(port),
-                     port->gid_index);
-        else if (*verbs || port + 1 < rails->ports + rails->count)
-            log_warn("going on without %s: %s", verbs_port_name(port).text, vb_last_error());
-    }
-    session->survey.port = rails->own;
-    return *verbs ? VB_OK : status;
-}
-
 vb_status routes_open_device(struct session *session, const struct topo *topo)
 {
     struct rdma_survey *survey = &session->survey;
     if (session->settings.world_size == 1 || !(allowed_transports(session) & 1U << TRANSPORT_VERBS))
         return VB_OK;
-    struct verbs_rails rails;
-    vb_status status = verbs_choose_rails(&session->settings, topo, &rails, &survey->has_device);
-    if (status == VB_OK)
-        status = open_rails(session, &rails);
+    vb_status status = verbs_transport_open(&session->context, topo, &survey->nic,
+                                            &session->transports[TRANSPORT_VERBS]);
     if (status != VB_OK && session->settings.transports)
         return FAIL_WITHIN(status, "VERBENA_TRANSPORT asks for verbs");
     if (status != VB_OK)
@@ -85,7 +65,7 @@ vb_status routes_offer(struct session *session, const struct address *listen,
 {
     info->transports = allowed_transports(session);
     if (session->transports[TRANSPORT_VERBS])
-        info->fabric = (char *)verbs_fabric(&session->survey.port);
+        info->fabric = (char *)session->survey.nic.fabric;
     else
         info->transports &= ~(1U << TRANSPORT_VERBS);
 
@@ -125,7 +105,7 @@ static bool warn_of_fallback(const struct roster *roster, const struct rdma_surv
 {
     const char *own = roster->members[roster->rank]->fabric,
                *theirs = roster->members[peer]->fabric;
-    if (survey->problem[0] && (survey->has_device || theirs[0]))
+    if (survey->problem[0] && (survey->nic.present || theirs[0]))
         log_warn("using TCP in place of RDMA: %s", survey->problem);
     else if (own[0] && theirs[0] && roster->rank < peer)
         log_warn("using TCP in place of RDMA: this port is on %s, and that of %s is on %s", own,
@@ -160,10 +140,10 @@ static vb_status use_device(struct session *session, bool has_peers)
     int survivors = 0;
     for (int rank = 0; rank < session->roster.size; rank++)
         survivors += session->roster.members[rank]->previous_rank != VB_NEWCOMER;
-    TRY(verbs_transport_renew(device, has_peers, survivors < survey->members));
+    TRY(device->ops->renew(device, has_peers, survivors < survey->members));
     if (survey->registers)
         return VB_OK;
-    struct pool_registrar registrar = verbs_registrar(device);
+    struct pool_registrar registrar = device->ops->registrar(device);
     TRY(pool_set_registrar(session->pool, &registrar));
     survey->registers = true;
     return VB_OK;

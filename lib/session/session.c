@@ -20,7 +20,6 @@
 #include "session/placement.h"
 #include "session/routes.h"
 #include "session/status_report.h"
-#include "transport/shm/shm.h"
 
 #define CACHE_BYTES_UNKNOWN (16 * MIB)
 
@@ -45,8 +44,6 @@ static void *serve(void *argument)
     while (!session->service_stopping) {
         loop_run(&session->service_loop, membership_tick(&session->membership, clock_now()),
                  &session->lock);
-        if (session->transports[TRANSPORT_SHM])
-            shm_forget_released(session->transports[TRANSPORT_SHM]);
         engine_nudge(&session->engine);
     }
     lock_release(&session->lock);
@@ -73,7 +70,7 @@ static vb_status open_local_parts(struct session *session, Verbena__MemberInfo *
     TRY(topo_load(settings->topology_file, &topo));
     vb_status status = routes_open_device(session, topo);
 
-    int nic_node = session->transports[TRANSPORT_VERBS] ? session->survey.port.numa_node : -1;
+    int nic_node = session->transports[TRANSPORT_VERBS] ? session->survey.nic.numa_node : -1;
     if (status == VB_OK)
         placement_bind(settings, topo, nic_node);
     session->numa_node = nic_node >= 0 ? nic_node : topo_numa_node(topo);
@@ -84,7 +81,8 @@ static vb_status open_local_parts(struct session *session, Verbena__MemberInfo *
     TRY(memory_open(session));
     TRY(recording_open(session));
     session->context.pool = session->pool;
-    session->context.kernels = session->kernels;
+    TRY(executor_create(session->kernels, &session->lock, &session->executor));
+    session->context.executor = session->executor;
     return VB_OK;
 }
 
@@ -217,6 +215,8 @@ static void tear_down(struct session *session)
     for (int kind = 0; kind < TRANSPORT_COUNT; kind++)
         if (session->transports[kind])
             session->transports[kind]->ops->destroy(session->transports[kind]);
+    if (session->executor)
+        session->executor->ops->destroy(session->executor);
     if (session->pool)
         vb_pool_release(session->pool);
     roster_free(&session->roster);
@@ -250,6 +250,7 @@ vb_status vb_init(const vb_config *config, vb_comm **comm)
     session->holders = 1;
     session->service_loop = (struct loop){-1, -1};
     session->context = (struct transport_context){.settings = &session->settings,
+                                                  .lock = &session->lock,
                                                   .counters = &session->counters,
                                                   .engine_loop = &session->engine.loop,
                                                   .link_loop = &session->service_loop,

@@ -7,12 +7,11 @@
 #include "reduce/reduce.h"
 #include "sched/tuning.h"
 #include "transport/links.h"
-#include "transport/verbs/ports.h"
+#include "transport/verbs/verbs.h"
 
 /* What this rank found out about RDMA before the rendezvous. */
 struct rdma_survey {
-    struct verbs_port port; /* the rank's own among its rails */
-    bool has_device;
+    struct verbs_nic nic;
     int members;                  /* of the last generation */
     bool registers;               /* the pool, which it does from the first peer on verbs */
     bool warned;                  /* of a fallback */
@@ -31,6 +30,7 @@ struct session {
 
     vb_pool *pool;
     const struct reduce_kernels *kernels;
+    struct executor *executor;
     size_t cache_bytes;
     int numa_node; /* the pool's; -1 for none */
 

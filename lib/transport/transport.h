@@ -9,6 +9,8 @@
 #include "base/loop.h"
 #include "base/names.h"
 #include "config/settings.h"
+#include "exec/executor.h"
+#include "mem/memory_kind.h"
 #include "mem/pool.h"
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "headers and payloads travel unswapped");
@@ -21,8 +23,9 @@ struct request {
     /* A send's source. For a receive, memory where the message may land at any time, or NULL. */
     void *buffer;
     size_t bytes;
-    uint64_t call_hash; /* both ends give the same, or the request is mismatched */
-    bool any_length;    /* receive up to TRANSPORT_EAGER_BYTES, and set `bytes` */
+    uint64_t call_hash;      /* both ends give the same, or the request is mismatched */
+    enum memory_kind memory; /* the buffer's */
+    bool any_length;         /* receive up to TRANSPORT_EAGER_BYTES, and set `bytes` */
 
     bool done;
     bool mismatched;  /* done, but the peer's request had another call hash or length */
@@ -44,7 +47,8 @@ struct greeting {
 struct transport_context {
     const struct settings *settings;
     vb_pool *pool;
-    const struct reduce_kernels *kernels;
+    struct lock *lock; /* the engine's */
+    struct executor *executor;
     vb_counters *counters;
     _Atomic uint64_t registrations; /* apart, since the pool registers outside the lock */
     struct loop *engine_loop;       /* where a thread sleeps that waits for requests */
@@ -99,9 +103,22 @@ struct transport_ops {
     void (*arm)(struct transport *transport, bool armed);
 
     /* Forgets all requests. When it returns, no peer writes this rank's memory, and one that reads
-     * it will not trust what it read. Only `destroy`, or verbs_transport_renew, may follow. */
+     * it will not trust what it read. Only `destroy`, or `renew`, may follow. */
     void (*halt)(struct transport *transport);
     void (*destroy)(struct transport *transport);
+
+    /* The rest is for a transport that holds a device, and is otherwise NULL. Such a transport
+     * outlives a generation, since the device holds the pool's registrations. */
+
+    /* Give this to the pool before the first link, and retire the pool before `destroy`. */
+    struct pool_registrar (*registrar)(struct transport *transport);
+    /* Makes a new or halted transport ready for a generation, on the rails that work now. If no
+     * rank was lost, a rail on which a peer did not answer is to blame. Once the pool has the
+     * registrar, a generation with no peer on this transport must call this too. No event of the
+     * device can fail that one. */
+    vb_status (*renew)(struct transport *transport, bool has_peers, bool ranks_lost);
+    /* The folders in sysfs that have the rails' counters, as a pattern for glob with GLOB_BRACE. */
+    void (*counters_folders)(struct transport *transport, char *pattern, size_t capacity);
 
     const struct window_ops *windows; /* see window.h; NULL without one-sided transfers */
 };

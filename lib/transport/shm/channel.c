@@ -117,8 +117,8 @@ static vb_status stage(struct shm_channel *channel, const struct request *reques
     void **staging = &channel->staging[channel->sent % SLOTS];
     TRY(pool_scratch_alloc(context_of(channel)->pool, request->bytes, staging));
     channel->staged_bytes += request->bytes;
-    staging_copy(&channel->link->staging, context_of(channel)->kernels, *staging, request->buffer,
-                 request->bytes);
+    staging_copy(&channel->link->staging, context_of(channel)->executor->kernels, *staging,
+                 request->buffer, request->bytes);
     return shm_share_scratch(channel->link, *staging, location);
 }
 

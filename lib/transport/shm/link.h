@@ -45,6 +45,7 @@ struct mappings {
 struct shm_transport {
     struct transport transport;
     struct beacon *beacon;
+    struct timer trim_timer;
     unsigned naps;
     bool noted; /* a note has come since the last flush, and may have opened a ring */
     struct list links;
@@ -87,6 +88,8 @@ extern const struct window_ops shm_windows;
 vb_status shm_send_note(struct shm_link *link, struct note note, int fd);
 void shm_flush_notes(struct shm_link *link);
 void shm_read_notes(struct shm_link *link);
+/* Has the peers unmap the regions that the pool has released. */
+void shm_forget_released(struct transport *transport);
 void shm_stop_watching(struct shm_link *link);
 /* Lets the peer map the span's region, and says where the pointer is in it. */
 vb_status shm_share(struct shm_link *link, const struct pool_span *span, const void *pointer,

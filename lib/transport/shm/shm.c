@@ -11,6 +11,8 @@
 #include "base/heap.h"
 #include "transport/shm/link.h"
 
+#define TRIM_INTERVAL SECOND
+
 static void wake_if_asleep(struct shm_link *link)
 {
     /* A peer sends its beacon before it reads any ring, so one that has sent none needs no wake. */
@@ -52,6 +54,13 @@ static void on_note(struct watch *watch, uint32_t events)
     if (events & EPOLLOUT)
         shm_flush_notes(link);
     shm_read_notes(link);
+}
+
+static void trim(struct timer *timer, int64_t now)
+{
+    struct shm_transport *shm = container_of(timer, struct shm_transport, trim_timer);
+    shm_forget_released(&shm->transport);
+    loop_set_timer(shm->transport.context->link_loop, timer, now + TRIM_INTERVAL);
 }
 
 static vb_status shm_link_create(struct transport *transport, int peer, struct link **made,
@@ -105,6 +114,7 @@ bool shm_reads_are_void(const struct shm_link *link)
 
 static void shm_destroy(struct transport *transport)
 {
+    loop_set_timer(transport->context->link_loop, &as_shm(transport)->trim_timer, NEVER);
     list_for_each (link, &as_shm(transport)->links, struct shm_link, node) {
         shm_stop_watching(link);
         fd_close(&link->watch.fd);
@@ -144,6 +154,8 @@ vb_status shm_transport_create(struct transport_context *context, struct transpo
     if (!shm)
         return VB_ERR_NOMEM;
     *shm = (struct shm_transport){.transport = {&shm_ops, context}, .beacon = beacon, .naps = 1};
+    shm->trim_timer.expired = trim;
+    loop_set_timer(context->link_loop, &shm->trim_timer, clock_now() + TRIM_INTERVAL);
     list_init(&shm->links);
     list_init(&shm->busy_channels);
     list_init(&shm->stirred_links);

@@ -5,5 +5,3 @@
 #include "transport/transport.h"
 
 vb_status shm_transport_create(struct transport_context *context, struct transport **transport);
-/* Has the peers unmap the regions that the pool has released. */
-void shm_forget_released(struct transport *transport);

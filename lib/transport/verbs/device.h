@@ -10,6 +10,7 @@
 
 #include "transport/push.h"
 #include "transport/verbs/pairing.h"
+#include "transport/verbs/ports.h"
 #include "transport/verbs/verbs.h"
 
 #define QUEUE_DEPTH_MAX 32 /* of a send or a receive queue; depths are powers of two */
@@ -216,6 +217,7 @@ void verbs_link_free(struct verbs_link *link);
 /* memory.c */
 vb_status verbs_memlock_error(const struct verbs_device *device, const char *call, size_t bytes,
                               int error);
+struct pool_registrar verbs_registrar(struct transport *transport);
 vb_status verbs_check_memlock(struct verbs *verbs);
 vb_status verbs_register(struct verbs_device *device, void *base, size_t bytes, unsigned access,
                          struct ibv_mr **mr);

@@ -42,7 +42,7 @@ static vb_status add_device(struct verbs *verbs, const struct verbs_port *port,
     return status;
 }
 
-vb_status verbs_add_rail(struct transport *transport, const struct verbs_port *port)
+static vb_status verbs_add_rail(struct transport *transport, const struct verbs_port *port)
 {
     struct verbs *verbs = as_verbs(transport);
     struct verbs_device *device = find_device(verbs, port);
@@ -56,7 +56,7 @@ vb_status verbs_add_rail(struct transport *transport, const struct verbs_port *p
     return VB_OK;
 }
 
-void verbs_counters_folders(struct transport *transport, char *pattern, size_t capacity)
+static void verbs_counters_folders(struct transport *transport, char *pattern, size_t capacity)
 {
     const struct verbs *verbs = as_verbs(transport);
     text_copy(pattern, capacity, "/sys/class/infiniband/{");
@@ -116,7 +116,7 @@ static void free_links(struct verbs *verbs)
 }
 
 /* Watching comes before looking, so that no change falls between them. */
-vb_status verbs_transport_renew(struct transport *transport, bool has_peers, bool ranks_lost)
+static vb_status verbs_renew(struct transport *transport, bool has_peers, bool ranks_lost)
 {
     struct verbs *verbs = as_verbs(transport);
     free_links(verbs);
@@ -162,11 +162,14 @@ static const struct transport_ops verbs_ops = {
     .arm = verbs_arm,
     .halt = verbs_halt,
     .destroy = verbs_destroy,
+    .registrar = verbs_registrar,
+    .renew = verbs_renew,
+    .counters_folders = verbs_counters_folders,
     .windows = &verbs_windows,
 };
 
-vb_status verbs_transport_create(struct transport_context *context, const struct verbs_port *port,
-                                 struct transport **transport)
+static vb_status verbs_transport_create(struct transport_context *context,
+                                        const struct verbs_port *port, struct transport **transport)
 {
     struct verbs *verbs = heap_calloc(1, sizeof *verbs);
     if (!verbs)
@@ -181,4 +184,33 @@ vb_status verbs_transport_create(struct transport_context *context, const struct
     else
         verbs_destroy(&verbs->transport);
     return status;
+}
+
+/* One rail is enough. If none opens, the error is the last one's. */
+static vb_status open_rails(struct transport_context *context, const struct verbs_rails *rails,
+                            struct transport **verbs)
+{
+    vb_status status = VB_OK;
+    for (const struct verbs_port *port = rails->ports; port < rails->ports + rails->count; port++) {
+        status =
+            *verbs ? verbs_add_rail(*verbs, port) : verbs_transport_create(context, port, verbs);
+        if (status == VB_OK)
+            log_info("using %s, %s, GID %d", verbs_port_name(port).text, verbs_fabric(port),
+                     port->gid_index);
+        else if (*verbs || port + 1 < rails->ports + rails->count)
+            log_warn("going on without %s: %s", verbs_port_name(port).text, vb_last_error());
+    }
+    return *verbs ? VB_OK : status;
+}
+
+vb_status verbs_transport_open(struct transport_context *context, const struct topo *topo,
+                               struct verbs_nic *nic, struct transport **transport)
+{
+    struct verbs_rails rails;
+    TRY(verbs_choose_rails(context->settings, topo, &rails, &nic->present));
+    nic->name = verbs_port_name(&rails.own);
+    nic->fabric = verbs_fabric(&rails.own);
+    nic->numa_node = rails.own.numa_node;
+    *transport = NULL;
+    return open_rails(context, &rails, transport);
 }

@@ -2,7 +2,7 @@
 # `make mpi-example` builds the one that needs MPI.
 
 MPICC ?= mpicc
-EXAMPLES := $(addprefix $(BUILD)/examples/,allreduce elastic trainer)
+EXAMPLES := $(addprefix $(BUILD)/examples/,allreduce blocking elastic overlap trainer)
 EXAMPLE_BUILD = -std=c11 -Iinclude $(WARNINGS) $(SANITIZER) $(CPPFLAGS) $(CFLAGS) $(LDFLAGS) \
 	-o $@ $< -L$(BUILD)/lib -Wl,-rpath,'$$ORIGIN/../lib' -lverbena -lm
 
@@ -10,7 +10,8 @@ EXAMPLE_BUILD = -std=c11 -Iinclude $(WARNINGS) $(SANITIZER) $(CPPFLAGS) $(CFLAGS
 all: $(EXAMPLES)
 mpi-example: $(BUILD)/examples/mpi
 
-$(EXAMPLES): $(BUILD)/examples/%: examples/%.c include/verbena.h $(BUILD)/lib/libverbena.so
+$(EXAMPLES): $(BUILD)/examples/%: examples/%.c examples/model.h include/verbena.h \
+		$(BUILD)/lib/libverbena.so
 	@mkdir -p $(@D)
 	$(CC) $(EXAMPLE_BUILD)
 

@@ -5,7 +5,7 @@
  *     1   3 ranks   so does rank 0
  *     2   2 ranks   they train, and then let the replacements come
  *         4 ranks   the root dies in the broadcast of the state
- *     3   4 ranks   a newcomer dies in that broadcast
+ *     3   4 ranks   a joiner dies in that broadcast
  *     4   4 ranks   they train to the end
  *
  * Replacements wait until the file that GATE names exists. */

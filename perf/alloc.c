@@ -7,10 +7,9 @@
 #include "perf/output.h"
 #include "perf/percentile.h"
 #include "perf/perf.h"
-#include "session/communicator.h"
+#include "perf/raw_context.h"
 #include "tools/command.h"
 #include "tools/flag_table.h"
-#include "transport/verbs/verbs.h"
 
 /* A sample is the mean of a batch, since the clock costs as much as a call. */
 #define BATCH 64
@@ -46,6 +45,7 @@ struct crowd {
 struct trial {
     const struct alloc_options *options;
     vb_comm *comm;
+    struct raw_context context;
     struct pool_registrar registrar; /* zero without a device */
     char device[ERROR_TEXT_MAX];     /* its name, or why there is none */
     double *samples;
@@ -117,11 +117,14 @@ static vb_status measure(struct trial *trial, vb_status (*cycle)(struct trial *)
     return VB_OK;
 }
 
-static vb_status start_alone(vb_comm **comm)
+/* The context may be NULL. */
+static vb_status start_alone(vb_comm **comm, struct raw_context *context)
 {
     vb_config *config;
     TRY(command_config_alone(&config));
-    vb_status status = vb_init(config, comm);
+    vb_status status = context ? raw_context_open(context, config) : VB_OK;
+    if (status == VB_OK)
+        status = vb_init(config, comm);
     vb_config_destroy(config);
     return status;
 }
@@ -148,7 +151,7 @@ static vb_status gather_crowd(struct crowd *crowd, int chunks, int samples)
     crowd->samples = heap_calloc(samples, sizeof *crowd->samples);
     if (!crowd->chunks || !crowd->samples)
         return VB_ERR_NOMEM;
-    TRY(start_alone(&crowd->comm));
+    TRY(start_alone(&crowd->comm, NULL));
     while (crowd->live < chunks)
         TRY(allocate_any(crowd, &crowd->chunks[crowd->live++]));
     return replace_any(crowd, chunks); /* so that there are holes */
@@ -187,23 +190,19 @@ static vb_status measure_crowds(struct trial *trial)
     return status;
 }
 
-/* A group of one opens no device by itself. The session closes this one. */
+/* A group of one opens no device by itself, so its pool is registered with the benchmark's. */
 static vb_status open_device(struct trial *trial)
 {
-    struct session *session = trial->comm->session;
-    struct transport **transport = &session->transports[TRANSPORT_VERBS];
-    struct topo *topo;
-    struct verbs_nic nic;
-    TRY(topo_load(session->settings.topology_file, &topo));
-    lock_acquire(&session->lock);
-    vb_status status = verbs_transport_open(&session->context, topo, &nic, transport);
-    lock_release(&session->lock);
-    topo_destroy(topo);
+    TRY(raw_context_open_device(&trial->context));
+    struct transport *verbs = trial->context.transports[TRANSPORT_VERBS];
+    struct pool_registrar registrar = verbs->ops->registrar(verbs);
+    vb_pool *pool;
+    TRY(vb_pool_acquire(trial->comm, &pool));
+    vb_status status = pool_set_registrar(pool, &registrar);
+    vb_pool_release(pool);
     TRY(status);
-    struct pool_registrar registrar = (*transport)->ops->registrar(*transport);
-    TRY(pool_set_registrar(session->pool, &registrar));
     trial->registrar = registrar;
-    text_copy(trial->device, sizeof trial->device, nic.name.text);
+    text_copy(trial->device, sizeof trial->device, trial->context.nic.name.text);
     return VB_OK;
 }
 
@@ -281,7 +280,7 @@ static vb_status print_json(const struct trial *trial)
 static vb_status run(struct trial *trial)
 {
     if (open_device(trial) != VB_OK) {
-        if (trial->comm->session->settings.transports & 1U << TRANSPORT_VERBS)
+        if (trial->context.settings.transports & 1U << TRANSPORT_VERBS)
             return FAIL_WITHIN(VB_ERR_SYSTEM, "VERBENA_TRANSPORT asks for verbs");
         text_copy(trial->device, sizeof trial->device, vb_last_error());
     }
@@ -317,10 +316,14 @@ int alloc_main(const struct perf_test *test, int argc, char **argv)
         return exit_status;
 
     struct trial trial = {&options};
-    vb_status joined = start_alone(&trial.comm);
-    if (joined != VB_OK)
-        return command_conclude(joined);
-    exit_status = run(&trial) == VB_OK ? judge(&trial) : perf_fail(trial.comm);
+    vb_status joined = start_alone(&trial.comm, &trial.context);
+    if (joined == VB_OK) {
+        exit_status = run(&trial) == VB_OK ? judge(&trial) : perf_fail(trial.comm);
+        exit_status = perf_leave(trial.comm, exit_status);
+    } else {
+        exit_status = command_conclude(joined);
+    }
     free(trial.samples);
-    return perf_leave(trial.comm, exit_status);
+    raw_context_close(&trial.context);
+    return exit_status;
 }

@@ -4,6 +4,7 @@
  *     p2p/           write_bw and the rest, in the manner of perftest
  *     pairs/         sends between all pairs of ranks, to find a slow port
  *     tuning/        tune and model
+ *     windows/       one-sided reads and writes, which the library does not have
  *     alloc.c        the allocator
  *
  * The other files here serve several of those. compare/ is no part of the command: it holds the

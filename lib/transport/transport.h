@@ -119,8 +119,6 @@ struct transport_ops {
     vb_status (*renew)(struct transport *transport, bool has_peers, bool ranks_lost);
     /* The folders in sysfs that have the rails' counters, as a pattern for glob with GLOB_BRACE. */
     void (*counters_folders)(struct transport *transport, char *pattern, size_t capacity);
-
-    const struct window_ops *windows; /* see window.h; NULL without one-sided transfers */
 };
 
 static inline void link_fault(const struct link *link, vb_status status)

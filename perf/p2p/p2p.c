@@ -15,6 +15,7 @@ struct p2p {
     const struct p2p_options *options;
     bool launched; /* or else each end has a terminal of its own */
     vb_comm *comm;
+    struct raw_context context;
     struct raw_link raw;
     struct p2p_report report;
     bool wrong, too_slow;
@@ -101,6 +102,7 @@ static vb_status join_with(struct p2p *p2p, vb_config *config)
         printf("\n* Waiting for client to connect... *\n");
         fflush(stdout);
     }
+    TRY(raw_context_open(&p2p->context, config));
     vb_status status = vb_init(config, &p2p->comm);
     if (status != VB_OK && needs_verbs)
         error_prefix("%s%s implies VERBENA_TRANSPORT=verbs", options->verbs_flag ? "--" : "",
@@ -120,14 +122,13 @@ static vb_status join(struct p2p *p2p)
 /* What both ends must be given alike, as its flags; and what either may ask for. */
 struct terms {
     char flags[128];
-    bool percentiles, tuned;
+    bool percentiles;
 };
 
 static vb_status agree(const struct p2p *p2p, struct terms *terms)
 {
     const struct p2p_options *options = p2p->options;
-    struct terms own = {"", options->percentiles,
-                        options->tuning.mtu || options->tuning.inline_bytes != P2P_UNSET};
+    struct terms own = {"", options->percentiles};
     if (options->all_sizes)
         text_append(own.flags, sizeof own.flags, "%s -a", p2p->test);
     else
@@ -142,25 +143,33 @@ static vb_status agree(const struct p2p *p2p, struct terms *terms)
                     "this end runs `%s`, and the other `%.127s`; give both the same", own.flags,
                     terms->flags);
     terms->percentiles |= own.percentiles;
-    terms->tuned |= own.tuned;
     return VB_OK;
 }
 
-static vb_status tune(const struct p2p *p2p)
+static vb_status tune(struct p2p *p2p)
 {
-    struct session *session = p2p->comm->session;
-    enum transport_kind kind = roster_transport(&session->roster, 0, 1);
+    struct raw_context *context = &p2p->context;
+    enum transport_kind kind = roster_transport(&context->roster, 0, 1);
     if (kind != TRANSPORT_VERBS && p2p->options->verbs_flag)
         return FAIL(
             VB_ERR_INVALID,
             "--%s is for verbs, and the ranks are joined by %s; set VERBENA_TRANSPORT=verbs",
             p2p->options->verbs_flag, transport_names[kind]);
     if (kind == TRANSPORT_VERBS) {
-        lock_acquire(&session->lock);
-        verbs_tune(session->transports[kind], &p2p->options->tuning);
-        lock_release(&session->lock);
+        lock_acquire(&context->lock);
+        verbs_tune(context->transports[kind], &p2p->options->tuning);
+        lock_release(&context->lock);
     }
     return VB_OK;
+}
+
+static void limit_inline(const struct p2p *p2p)
+{
+    int bytes = p2p->options->tuning.inline_bytes;
+    if (p2p->raw.transport != TRANSPORT_VERBS || bytes == P2P_UNSET)
+        return;
+    for (int i = 0; i < p2p->raw.spec.lanes; i++)
+        verbs_limit_inline(p2p->raw.lanes[i].link, bytes);
 }
 
 /* ---- Measuring ---- */
@@ -238,7 +247,8 @@ static vb_status run(struct p2p *p2p)
 {
     const struct p2p_options *options = p2p->options;
     struct terms terms;
-    TRY(agree(p2p, &terms)); /* this makes the group's link, which is therefore never tuned */
+    TRY(agree(p2p, &terms));
+    TRY(raw_context_connect(&p2p->context, p2p->comm));
     TRY(tune(p2p));
     struct raw_link_spec spec = {
         .verb = options->kind->verb,
@@ -246,11 +256,12 @@ static vb_status run(struct p2p *p2p)
         .largest = options->last_bytes,
         .lanes = options->lanes,
         .depth = options->depth,
-        .own_queue_pairs = terms.tuned || options->lanes > 1,
     };
-    vb_status status = raw_link_open(&p2p->raw, p2p->comm, !vb_rank(p2p->comm), &spec);
-    if (status == VB_OK)
+    vb_status status = raw_link_open(&p2p->raw, &p2p->context, !vb_rank(p2p->comm), &spec);
+    if (status == VB_OK) {
+        limit_inline(p2p);
         status = run_sizes(p2p, &terms);
+    }
     raw_link_close(&p2p->raw, status);
     return status;
 }
@@ -266,9 +277,14 @@ int p2p_main(const struct perf_test *test, int argc, char **argv)
 
     struct p2p p2p = {test->name, &options};
     vb_status joined = join(&p2p);
-    if (joined != VB_OK)
-        return command_conclude(joined);
-    exit_status = run(&p2p) == VB_OK ? perf_outcome(p2p.wrong, p2p.too_slow) : perf_fail(p2p.comm);
+    if (joined == VB_OK) {
+        exit_status =
+            run(&p2p) == VB_OK ? perf_outcome(p2p.wrong, p2p.too_slow) : perf_fail(p2p.comm);
+        exit_status = perf_leave(p2p.comm, exit_status);
+    } else {
+        exit_status = command_conclude(joined);
+    }
     json_decref(p2p.report.document);
-    return perf_leave(p2p.comm, exit_status);
+    raw_context_close(&p2p.context);
+    return exit_status;
 }

@@ -11,6 +11,7 @@
 #define SWAP_TAG 0x70657266
 #define SWAP_TIMEOUT_MS INT64_C(1000000000) /* a lost peer shows in the heartbeats */
 #define PASSES_PER_LOOK 256
+#define GROUP_CHECK_INTERVAL (10 * MILLISECOND)
 
 vb_status peer_swap(vb_comm *comm, int peer, const void *mine, void *theirs, size_t bytes)
 {
@@ -20,37 +21,35 @@ vb_status peer_swap(vb_comm *comm, int peer, const void *mine, void *theirs, siz
     return vb_recv(comm, theirs, bytes, VB_U8, peer, SWAP_TAG, &opts, NULL);
 }
 
-/* The cause is known once the ranks have agreed on it. */
-static vb_status fail_with_generation(struct session *session)
-{
-    while (session->control.state == CONTROL_FAILING)
-        signal_wait(&session->engine.changed, &session->lock, NEVER);
-    return FAIL(session->control.status, "%s", session->control.cause);
-}
-
 vb_status raw_link_check(struct raw_link *raw)
 {
-    struct session *session = raw->session;
-    lock_share(&session->lock);
-    return session_sound(session) ? VB_OK : fail_with_generation(session);
+    struct raw_context *context = raw->context;
+    lock_share(&context->lock);
+    return likely(context->fault == VB_OK) ? VB_OK : raw_context_explain_fault(context);
 }
 
 vb_status raw_link_idle(struct raw_link *raw)
 {
-    struct session *session = raw->session;
+    struct raw_context *context = raw->context;
     TRY(raw_link_check(raw));
-    if (session->engine.oversubscribed)
+    if (context->oversubscribed)
         sched_yield();
     if (++raw->idle_passes % PASSES_PER_LOOK)
         return VB_OK;
 
     int64_t now = clock_now();
-    if (raw->idle_passes == PASSES_PER_LOOK)
+    if (raw->idle_passes == PASSES_PER_LOOK) {
         raw->idle_since = now;
-    if (now >= clock_add_ms(raw->idle_since, session->settings.timeout_ms))
+        raw->next_group_check = now + GROUP_CHECK_INTERVAL;
+    }
+    if (now >= raw->next_group_check) {
+        TRY(raw_context_check_group(context));
+        raw->next_group_check = now + GROUP_CHECK_INTERVAL;
+    }
+    if (now >= clock_add_ms(raw->idle_since, context->settings.timeout_ms))
         return FAIL(VB_ERR_TIMEOUT, "nothing moved for %" PRId64 " ms (VERBENA_TIMEOUT_MS) with %s",
-                    session->settings.timeout_ms, roster_name(&session->roster, raw->peer).text);
-    if (now - raw->idle_since >= session->settings.spin_us * MICROSECOND)
+                    context->settings.timeout_ms, roster_name(&context->roster, raw->peer).text);
+    if (now - raw->idle_since >= context->settings.spin_us * MICROSECOND)
         sched_yield();
     return VB_OK;
 }
@@ -60,17 +59,18 @@ vb_status raw_link_idle(struct raw_link *raw)
 static vb_status swap_greetings(struct raw_link *raw, const struct greeting *own,
                                 struct greeting *theirs)
 {
-    struct session *session = raw->session;
-    lock_release(&session->lock);
+    lock_release(&raw->context->lock);
     vb_status status = peer_swap(raw->comm, raw->peer, own, theirs, sizeof *own);
-    lock_acquire(&session->lock);
+    lock_acquire(&raw->context->lock);
     return status == VB_OK ? raw_link_check(raw) : status;
 }
 
 static vb_status open_window(struct raw_link *raw, struct raw_lane *lane, struct link *link)
 {
+    static const struct window_ops *const windows[TRANSPORT_COUNT] = {
+        [TRANSPORT_SHM] = &shm_windows, [TRANSPORT_VERBS] = &verbs_windows};
     bool writes = raw->spec.verb == VERB_WRITE;
-    const struct window_ops *ops = link->transport->ops->windows;
+    const struct window_ops *ops = windows[raw->transport];
     if (!ops || (writes && !ops->writes))
         return FAIL(VB_ERR_INVALID,
                     "the ranks are joined by %s, which has no one-sided %s; that takes verbs%s, "
@@ -94,17 +94,11 @@ static vb_status open_window(struct raw_link *raw, struct raw_lane *lane, struct
     return status;
 }
 
-/* Apart from the group's own. */
-static uint64_t channel_id(const struct raw_link *raw, int lane)
-{
-    return hash_mix(raw->comm->id, LANE_COUNT + lane);
-}
-
 static vb_status open_channel(struct raw_link *raw, int index, struct link *link)
 {
     struct raw_lane *lane = &raw->lanes[index];
     const struct transport_ops *ops = link->transport->ops;
-    if (raw->transport == TRANSPORT_VERBS && raw->spec.own_queue_pairs) {
+    if (raw->transport == TRANSPORT_VERBS && index > 0) {
         struct greeting own = {0}, theirs;
         TRY(ops->link_create(link->transport, raw->peer, &link, &own));
         TRY(swap_greetings(raw, &own, &theirs));
@@ -115,14 +109,16 @@ static vb_status open_channel(struct raw_link *raw, int index, struct link *link
         TRY(ops->link_start(link, -1)); /* verbs has no use for the socket */
     }
     lane->link = link;
-    return ops->channel_open(link, channel_id(raw, index), &lane->channel);
+    return ops->channel_open(link, index, &lane->channel);
 }
 
 static vb_status open_lanes(struct raw_link *raw)
 {
     struct greeting nothing = {0};
-    TRY(swap_greetings(raw, &nothing, &(struct greeting){0})); /* this makes the link */
-    struct link *link = links_get(&raw->session->links, raw->peer);
+    TRY(swap_greetings(raw, &nothing, &(struct greeting){0})); /* the peer is here too */
+    struct link *link;
+    while (!(link = links_get(&raw->context->links, raw->peer)))
+        TRY(raw_link_idle(raw));
     for (int i = 0; i < raw->spec.lanes; i++)
         TRY(raw->spec.verb == VERB_SEND ? open_channel(raw, i, link)
                                         : open_window(raw, &raw->lanes[i], link));
@@ -134,7 +130,7 @@ static vb_status open_lanes(struct raw_link *raw)
 static vb_status allocate_lane(struct raw_link *raw, struct raw_lane *lane)
 {
     size_t places = raw->ring_mask + 1;
-    TRY(vb_alloc(raw->comm, 2 * raw->half_bytes, (void **)&lane->out));
+    TRY(vb_pool_alloc(raw->context->context.pool, 2 * raw->half_bytes, (void **)&lane->out));
     lane->in = lane->out + raw->half_bytes;
     if (!(lane->start_times = heap_calloc(places, sizeof *lane->start_times)))
         return VB_ERR_NOMEM;
@@ -145,16 +141,15 @@ static vb_status allocate_lane(struct raw_link *raw, struct raw_lane *lane)
     return lane->sends.requests && lane->receives.requests ? VB_OK : VB_ERR_NOMEM;
 }
 
-vb_status raw_link_open(struct raw_link *raw, vb_comm *comm, int peer,
+vb_status raw_link_open(struct raw_link *raw, struct raw_context *context, int peer,
                         const struct raw_link_spec *spec)
 {
-    struct session *session = comm->session;
     *raw = (struct raw_link){
-        .comm = comm,
-        .session = session,
+        .comm = context->comm,
+        .context = context,
         .peer = peer,
         .spec = *spec,
-        .transport = roster_transport(&session->roster, vb_rank(comm), peer),
+        .transport = roster_transport(&context->roster, context->roster.rank, peer),
         .half_bytes = round_up(MAX(spec->largest, RAW_LINK_CYCLE_BYTES) + 1, RAW_LINK_CYCLE_BYTES),
     };
     while (raw->ring_mask + 1 < spec->depth)
@@ -164,36 +159,32 @@ vb_status raw_link_open(struct raw_link *raw, vb_comm *comm, int peer,
     for (int i = 0; i < spec->lanes; i++)
         TRY(allocate_lane(raw, &raw->lanes[i]));
 
-    lock_acquire(&session->lock);
+    lock_acquire(&context->lock);
     vb_status status = open_lanes(raw);
-    lock_release(&session->lock);
+    lock_release(&context->lock);
     return status;
 }
 
 void raw_link_close(struct raw_link *raw, vb_status status)
 {
-    struct session *session = raw->session;
+    struct raw_context *context = raw->context;
     struct kept_error reason = keep_error();
     if (status != VB_OK)
         vb_abort(raw->comm, reason.text);
 
-    lock_acquire(&session->lock);
+    lock_acquire(&context->lock);
     if (status != VB_OK)
-        engine_halt(&session->engine); /* the transports forget the requests */
+        raw_context_halt(context);
     for (int i = 0; raw->lanes && i < raw->spec.lanes; i++) {
         struct raw_lane *lane = &raw->lanes[i];
         if (lane->window)
             lane->window->ops->close(lane->window);
-        if (lane->channel && session_sound(session))
-            lane->channel->ops->channel_close(lane->link, channel_id(raw, i));
-        vb_pool_free(session->pool, lane->out);
+        vb_pool_free(context->context.pool, lane->out);
         free(lane->sends.requests);
         free(lane->receives.requests);
         free(lane->start_times);
     }
-    if (session_sound(session))
-        engine_flush(&session->engine);
-    lock_release(&session->lock);
+    lock_release(&context->lock);
     free(raw->lanes);
     restore_error(&reason);
 }

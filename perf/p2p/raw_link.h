@@ -5,8 +5,9 @@
 
 #include "base/error.h"
 #include "perf/p2p/kind.h"
-#include "session/communicator.h"
-#include "transport/verbs/tuning.h"
+#include "perf/p2p/verbs_details.h"
+#include "perf/raw_context.h"
+#include "perf/windows/window.h"
 
 /* Small messages take turns at the cache lines of this much memory, as perftest's do. */
 #define RAW_LINK_CYCLE_BYTES (4 * KIB)
@@ -17,7 +18,6 @@ struct raw_link_spec {
     size_t largest; /* message */
     int lanes;
     unsigned depth;
-    bool own_queue_pairs; /* over verbs, sends leave the group's link alone too */
 };
 
 /* The requests of one direction, as a ring. */
@@ -37,7 +37,7 @@ struct raw_lane {
 
 struct raw_link {
     vb_comm *comm;
-    struct session *session;
+    struct raw_context *context;
     int peer;
     struct raw_link_spec spec; /* with the depth that the transport gave */
     enum transport_kind transport;
@@ -47,22 +47,24 @@ struct raw_link {
     struct request signal; /* for an empty message on the first lane */
 
     unsigned idle_passes;
-    int64_t idle_since;
+    int64_t idle_since, next_group_check;
 };
 
-/* Close it in any case. After a failure, that ends the generation, and keeps the last error. */
-vb_status raw_link_open(struct raw_link *raw, vb_comm *comm, int peer,
+/* Once for each peer. Close it in any case. After a failure, that ends the generation, and keeps
+ * the last error. */
+vb_status raw_link_open(struct raw_link *raw, struct raw_context *context, int peer,
                         const struct raw_link_spec *spec);
 void raw_link_close(struct raw_link *raw, vb_status status);
 
-/* Through the public API, so without the session's lock. It sleeps for as long as the peer takes.
+/* Through the public API, so without the context's lock. It sleeps for as long as the peer takes.
  * Up to 1 KiB. */
 vb_status peer_swap(vb_comm *comm, int peer, const void *mine, void *theirs, size_t bytes);
 
-/* With the lock, for each pass of a waiting loop. Lets other threads in, and fails if the
- * generation has. */
+/* With the lock, for each pass of a waiting loop. Lets other threads in, and fails if a
+ * transport has. */
 vb_status raw_link_check(struct raw_link *raw);
-/* In its place, for a pass that found nothing. It also fails after VERBENA_TIMEOUT_MS of those. */
+/* In its place, for a pass that found nothing. It also fails if the group has, or after
+ * VERBENA_TIMEOUT_MS of such passes. */
 vb_status raw_link_idle(struct raw_link *raw);
 
 static inline void raw_link_moved(struct raw_link *raw)

@@ -18,7 +18,7 @@ const char *p2p_bandwidth_unit(const struct p2p_options *options)
 
 static const char *host_of(const struct raw_link *raw, int rank)
 {
-    return raw->session->roster.members[rank]->host_name;
+    return raw->context->roster.members[rank]->host_name;
 }
 
 /* ---- The table ---- */
@@ -44,7 +44,7 @@ static void print_rails(const struct link *link)
 static void print_verbs(const struct p2p_report *report)
 {
     const struct raw_link *raw = report->raw;
-    const struct settings *settings = &raw->session->settings;
+    const struct settings *settings = &raw->context->settings;
     const struct verbs_port *port = verbs_link_port(raw->lanes->link, 0);
     struct verbs_path path = verbs_path_of(raw->lanes->link);
     printf(" Device          : %s\n Port            : %d\n Connection type : RC\n"
@@ -139,7 +139,7 @@ static json_t *describe_verbs(const struct raw_link *raw)
 {
     if (raw->transport != TRANSPORT_VERBS)
         return json_null();
-    const struct settings *settings = &raw->session->settings;
+    const struct settings *settings = &raw->context->settings;
     const struct verbs_port *port = verbs_link_port(raw->lanes->link, 0);
     struct verbs_path path = verbs_path_of(raw->lanes->link);
     return json_pack("{ss si si si si si si si so}", "device", port->device, "port", port->number,

@@ -118,6 +118,8 @@ static void turn_transport(const struct raw_link *raw)
 {
     struct transport *transport = raw->lanes->link->transport;
     transport->ops->flush(transport);
+    if (exec_poll(transport->context->executor))
+        transport->ops->flush(transport);
     transport->ops->poll(transport);
 }
 
@@ -136,7 +138,7 @@ static vb_status advance(struct round *round)
             vb_status status = lane->window->ops->advance(lane->window);
             if (status != VB_OK)
                 return FAIL_WITHIN(status, "to %s",
-                                   roster_name(&raw->session->roster, raw->peer).text);
+                                   roster_name(&raw->context->roster, raw->peer).text);
             lane->sends.finished = lane->window->finished;
             lane->receives.finished = lane->window->announced;
         }
@@ -419,13 +421,12 @@ static vb_status drive(struct round *round)
 static vb_status after_peer(struct round *round, vb_status (*phase)(struct round *))
 {
     struct raw_link *raw = round->raw;
-    struct session *session = raw->session;
     char word = 0, answer;
     TRY(peer_swap(raw->comm, raw->peer, &word, &answer, 1));
-    lock_acquire(&session->lock);
+    lock_acquire(&raw->context->lock);
     raw_link_moved(raw);
-    vb_status status = session_sound(session) ? phase(round) : raw_link_check(raw);
-    lock_release(&session->lock);
+    vb_status status = raw->context->fault == VB_OK ? phase(round) : raw_link_check(raw);
+    lock_release(&raw->context->lock);
     return status;
 }
 

@@ -36,6 +36,7 @@ struct port_name {
 struct pairs {
     const struct pairs_options *options;
     vb_comm *comm;
+    struct raw_context context;
     const struct roster *roster;
     float *bandwidths, *latencies; /* [from * ranks + to], in GB/s and microseconds */
     struct port_name *rdma_ports;  /* by rank */
@@ -107,7 +108,7 @@ static vb_status measure_pair(struct pairs *pairs, int peer)
     struct raw_link_spec spec = {
         .verb = VERB_SEND, .largest = pairs->options->bytes, .lanes = 1, .depth = DEPTH};
     struct raw_link raw;
-    vb_status status = raw_link_open(&raw, pairs->comm, peer, &spec);
+    vb_status status = raw_link_open(&raw, &pairs->context, peer, &spec);
     if (status == VB_OK)
         status = measure_link(pairs, &raw);
     raw_link_close(&raw, status);
@@ -146,7 +147,7 @@ static vb_status measure_all(struct pairs *pairs)
     pairs->rdma_ports = heap_calloc(held, sizeof(struct port_name));
     if (!pairs->bandwidths || !pairs->latencies || !pairs->rdma_ports)
         return VB_ERR_NOMEM;
-    name_rails(comm->session->transports[TRANSPORT_VERBS], pairs->rdma_ports);
+    name_rails(pairs->context.transports[TRANSPORT_VERBS], pairs->rdma_ports);
 
     for (int round = 0; round < pairs_rounds(ranks); round++)
         TRY(measure_round(pairs, round));
@@ -301,7 +302,9 @@ static vb_status run(struct pairs *pairs)
         return FAIL(VB_ERR_INVALID,
                     "pairs takes 2 to %d ranks, and the job has %d; use --np or a launcher",
                     RANKS_MAX, ranks);
-    pairs->roster = &pairs->comm->session->roster;
+    TRY(raw_context_open(&pairs->context, NULL));
+    TRY(raw_context_connect(&pairs->context, pairs->comm));
+    pairs->roster = &pairs->context.roster;
     TRY(measure_all(pairs));
     if (vb_rank(pairs->comm) == 0)
         TRY(judge_all(pairs));
@@ -330,5 +333,7 @@ int pairs_main(const struct perf_test *test, int argc, char **argv)
     free(pairs.bandwidths);
     free(pairs.latencies);
     free(pairs.rdma_ports);
-    return perf_leave(pairs.comm, exit_status);
+    exit_status = perf_leave(pairs.comm, exit_status);
+    raw_context_close(&pairs.context);
+    return exit_status;
 }

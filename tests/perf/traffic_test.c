@@ -12,9 +12,12 @@ static void start_short(struct window *window, const struct transfer *transfer)
 
 JOB(traffic, a_byte_that_one_lane_drops_is_found, .ranks = 2)
 {
+    struct raw_context context;
     struct raw_link raw;
     struct raw_link_spec spec = {.verb = VERB_READ, .largest = 1000, .lanes = 2, .depth = 4};
-    MUST(raw_link_open(&raw, comm, !rank, &spec));
+    MUST(raw_context_open(&context, NULL));
+    MUST(raw_context_connect(&context, comm));
+    MUST(raw_link_open(&raw, &context, !rank, &spec));
     real_ops = raw.lanes[1].window->ops;
     struct window_ops faulty = *real_ops;
     faulty.start = start_short;
@@ -24,22 +27,24 @@ JOB(traffic, a_byte_that_one_lane_drops_is_found, .ranks = 2)
     MUST(traffic_measure(&raw, &(struct traffic){1000, 10, 0, rank, !rank}, &outcome));
     CHECK_EQ(outcome.wrong, 1 + 4); /* the warm-up's place, and the four that fit in the cycle */
     raw_link_close(&raw, VB_OK);
+    raw_context_close(&context);
 }
 
 JOB(traffic, each_message_is_really_sent, .ranks = 2, .networks = ON_SHM | ON_TCP)
 {
+    struct raw_context context;
     struct raw_link raw;
     struct raw_link_spec spec = {.verb = VERB_SEND, .largest = 1 << 17, .lanes = 3, .depth = 4};
-    vb_counters before = {.size = sizeof before}, after = before;
     struct outcome outcome;
-    MUST(raw_link_open(&raw, comm, !rank, &spec));
-    MUST(vb_get_counters(comm, &before));
+    MUST(raw_context_open(&context, NULL));
+    MUST(raw_context_connect(&context, comm));
+    MUST(raw_link_open(&raw, &context, !rank, &spec));
     MUST(traffic_measure(&raw, &(struct traffic){1 << 17, 10, 0, rank, !rank}, &outcome));
-    MUST(vb_get_counters(comm, &after));
-    uint64_t sent = after.shm_bytes + after.tcp_bytes - before.shm_bytes - before.tcp_bytes;
+    uint64_t sent = context.counters.shm_bytes + context.counters.tcp_bytes;
     CHECK_EQ(sent >> 17, rank ? 3 * (1 + 10) : 0);
     CHECK_EQ(outcome.messages, 30);
     raw_link_close(&raw, VB_OK);
+    raw_context_close(&context);
 }
 
 Test(traffic, the_peak_counts_only_messages_that_lie_wholly_within_it)

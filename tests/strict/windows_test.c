@@ -1,19 +1,22 @@
 /* One-sided transfers, in queues and messages that are shorter than they are. */
-#include "session/communicator.h"
+#include "perf/raw_context.h"
+#include "perf/windows/window.h"
 #include "tests/strict/strict.h"
-#include "transport/window.h"
 
 #define PIECE ((size_t)5001)
 #define PIECES 6
 #define HALF (PIECES * PIECE)
 
-static struct window *open_window(vb_comm *comm, int rank, const struct window_spec *spec)
+static struct window *open_window(struct raw_context *raw, int rank, const struct window_spec *spec)
 {
-    struct session *session = comm->session;
     struct greeting *greetings = job_shared();
     struct window *window;
-    struct link *link = links_peek(&session->links, !rank);
-    MUST(link->transport->ops->windows->open(link, spec, &window, &greetings[rank]));
+    struct link *link;
+    while (!(link = links_get(&raw->links, !rank))) {
+        CHECK_THAT(raw->fault == VB_OK, "%s", raw->fault_text.text);
+        signal_wait(&(struct signal){0}, &raw->lock, clock_after_ms(1));
+    }
+    MUST(verbs_windows.open(link, spec, &window, &greetings[rank]));
     job_meet();
     MUST(window->ops->meet(window, &greetings[!rank]));
     job_meet();
@@ -29,14 +32,14 @@ static void await(struct window *window, uint64_t finished, uint64_t announced)
 }
 
 /* Each rank's second half gets the other's first. An empty transfer comes before the rest. */
-static void copy(vb_comm *comm, int rank, enum transfer_kind kind, char *memory)
+static void copy(struct raw_context *raw, int rank, enum transfer_kind kind, char *memory)
 {
     bool reads = kind == TRANSFER_READ;
     for (size_t i = 0; i < 2 * HALF; i++)
         memory[i] = (char)(i < HALF ? i % 101 + rank : 0);
-    lock_acquire(&comm->session->lock);
+    lock_acquire(&raw->lock);
     struct window *window =
-        open_window(comm, rank, &(struct window_spec){memory, 2 * HALF, 16, reads, !reads, !reads});
+        open_window(raw, rank, &(struct window_spec){memory, 2 * HALF, 16, reads, !reads, !reads});
     CHECK_EQ(window->depth, rank ? 4 : 8);
 
     window->ops->start(window, &(struct transfer){kind, 0, HALF, 0});
@@ -51,7 +54,7 @@ static void copy(vb_comm *comm, int rank, enum transfer_kind kind, char *memory)
         CHECK_EQ(memory[HALF + i], i % 101 + !rank);
     job_meet();
     window->ops->close(window);
-    lock_release(&comm->session->lock);
+    lock_release(&raw->lock);
 }
 
 JOB(windows, read_and_write_within_the_limits, .ranks = 2, ON_STRICT)
@@ -60,13 +63,16 @@ JOB(windows, read_and_write_within_the_limits, .ranks = 2, ON_STRICT)
         {.lid = 1, .gids = {{"fe80::1"}}, .max_qp_wr = 8, .max_reads = 4, .max_inline = 64},
         {.lid = 2, .gids = {{"fe80::2"}}, .max_qp_wr = 4, .max_reads = 1, .max_msg_sz = 2048},
     };
+    struct raw_context raw;
     void *memory;
     comm = strict_join(rank, profiles[rank]);
-    MUST(vb_alloc(comm, 2 * HALF, &memory));
-    MUST(vb_barrier(comm, NULL, NULL));
+    MUST(raw_context_open(&raw, NULL));
+    MUST(raw_context_connect(&raw, comm));
+    MUST(vb_pool_alloc(raw.context.pool, 2 * HALF, &memory));
     job_meet();
-    copy(comm, rank, TRANSFER_READ, memory);
-    copy(comm, rank, TRANSFER_WRITE, memory);
-    MUST(vb_free(comm, memory));
+    copy(&raw, rank, TRANSFER_READ, memory);
+    copy(&raw, rank, TRANSFER_WRITE, memory);
+    MUST(vb_pool_free(raw.context.pool, memory));
+    raw_context_close(&raw);
     strict_leave(comm);
 }

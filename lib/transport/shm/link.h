@@ -81,9 +81,6 @@ static inline struct shm_transport *shm_of(const struct shm_link *link)
 /* Ask after reading the peer's memory: whether it may have been reused meanwhile. */
 bool shm_reads_are_void(const struct shm_link *link);
 
-/* one_sided.c */
-extern const struct window_ops shm_windows;
-
 /* notes.c */
 vb_status shm_send_note(struct shm_link *link, struct note note, int fd);
 void shm_flush_notes(struct shm_link *link);

@@ -140,7 +140,6 @@ static const struct transport_ops shm_ops = {
     .arm = shm_arm,
     .halt = shm_halt,
     .destroy = shm_destroy,
-    .windows = &shm_windows,
 };
 
 vb_status shm_transport_create(struct transport_context *context, struct transport **transport)

@@ -80,8 +80,7 @@ struct verbs {
     struct list busy_links;
 
     struct verbs_limits limits;
-    bool inline_fixed; /* by verbs_tune, at inline_bytes or what the device has */
-    unsigned inline_bytes;
+    unsigned inline_wanted; /* bytes of inline data to ask of a new queue pair */
 
     unsigned rail_count, device_count;
     struct rail rails[RAILS_MAX];
@@ -223,9 +222,6 @@ vb_status verbs_register(struct verbs_device *device, void *base, size_t bytes, 
                          struct ibv_mr **mr);
 /* The registrations that hold the whole range, one for each device, or NULL. */
 struct ibv_mr *const *verbs_find_mrs(const struct verbs *verbs, const void *pointer, size_t bytes);
-
-/* one_sided.c */
-extern const struct window_ops verbs_windows;
 
 /* strand.c */
 /* Fills `own`, but for what its queue pair adds. */

@@ -8,7 +8,6 @@
 #include "transport/verbs/device.h"
 #include "transport/verbs/gid.h"
 
-#define INLINE_WANTED 256
 #define HOP_LIMIT 255
 #define RNR_TIMER_640_US 12
 #define RNR_RETRY_FOREVER 7 /* credits keep it from mattering */
@@ -43,9 +42,7 @@ void strand_init(struct strand *strand, const struct verbs_link *link, struct ra
 static vb_status create_queue_pair(struct strand *strand, struct verbs_link *link,
                                    struct ibv_cq *cq, unsigned send_depth)
 {
-    const struct verbs *verbs = verbs_of(link);
-    unsigned most = verbs->inline_fixed ? verbs->inline_bytes : INLINE_WANTED;
-    for (unsigned wanted = most;; wanted = wanted > 64 ? wanted / 2 : 0) {
+    for (unsigned wanted = verbs_of(link)->inline_wanted;; wanted = wanted > 64 ? wanted / 2 : 0) {
         struct ibv_qp_init_attr attributes = {
             .qp_context = link,
             .send_cq = cq,
@@ -59,7 +56,7 @@ static vb_status create_queue_pair(struct strand *strand, struct verbs_link *lin
         };
         strand->qp = ibv_create_qp(strand->rail->device->pd, &attributes);
         if (strand->qp) {
-            strand->max_inline = verbs->inline_fixed ? wanted : attributes.cap.max_inline_data;
+            strand->max_inline = attributes.cap.max_inline_data;
             return VB_OK;
         }
         if (wanted == 0)

@@ -8,6 +8,8 @@
 #include "base/heap.h"
 #include "base/log.h"
 
+#define INLINE_WANTED 256
+
 /* ---- Rails ---- */
 
 static struct verbs_device *find_device(struct verbs *verbs, const struct verbs_port *port)
@@ -165,7 +167,6 @@ static const struct transport_ops verbs_ops = {
     .registrar = verbs_registrar,
     .renew = verbs_renew,
     .counters_folders = verbs_counters_folders,
-    .windows = &verbs_windows,
 };
 
 static vb_status verbs_transport_create(struct transport_context *context,
@@ -176,6 +177,7 @@ static vb_status verbs_transport_create(struct transport_context *context,
         return VB_ERR_NOMEM;
     verbs->transport = (struct transport){&verbs_ops, context};
     verbs->limits = (struct verbs_limits){.depth = QUEUE_DEPTH_MAX, .registration_max = SIZE_MAX};
+    verbs->inline_wanted = INLINE_WANTED;
     list_init(&verbs->completion_queues);
     list_init(&verbs->busy_links);
     vb_status status = verbs_add_rail(&verbs->transport, port);

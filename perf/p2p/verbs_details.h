@@ -1,8 +1,8 @@
-/* What a benchmark may change about new queue pairs, and learn about them. Jobs use none of it. */
+/* What a benchmark may change about new queue pairs, and learn about them. */
 #pragma once
 
+#include "transport/transport.h"
 #include "transport/verbs/ports.h"
-#include "transport/window.h"
 
 struct verbs_tuning {
     int mtu;          /* the most to use, in bytes; 0: the port's */
@@ -22,10 +22,10 @@ struct verbs_path {
 
 /* For the links and windows that are made from now on. */
 void verbs_tune(struct transport *transport, const struct verbs_tuning *tuning);
+/* A device may grant more inline data than it was asked for. This makes the link use no more. */
+void verbs_limit_inline(struct link *link, int inline_bytes);
 /* The ports of a rank's rails, and of a link whose ends have met, lead first; then NULL. */
 const struct verbs_port *verbs_rail_port(struct transport *transport, unsigned index);
 const struct verbs_port *verbs_link_port(const struct link *link, unsigned index);
 /* Of the lead strand, after the ends have met. */
 struct verbs_path verbs_path_of(const struct link *link);
-/* The window's own queue pair, for verbs_path_of only. */
-struct link *verbs_window_link(struct window *window);

@@ -1,4 +1,4 @@
-#include "transport/verbs/tuning.h"
+#include "perf/p2p/verbs_details.h"
 
 #include <string.h>
 
@@ -15,8 +15,14 @@ void verbs_tune(struct transport *transport, const struct verbs_tuning *tuning)
     for (struct rail *rail = verbs->rails; rail < verbs->rails + verbs->rail_count; rail++)
         while (tuning->mtu && mtu_bytes(rail->port.mtu) > MAX(tuning->mtu, 256))
             rail->port.mtu--;
-    verbs->inline_fixed = tuning->inline_bytes >= 0;
-    verbs->inline_bytes = MAX(tuning->inline_bytes, 0);
+    if (tuning->inline_bytes >= 0)
+        verbs->inline_wanted = tuning->inline_bytes;
+}
+
+void verbs_limit_inline(struct link *link, int inline_bytes)
+{
+    struct strand *lead = as_verbs_link(link)->strands;
+    lead->max_inline = MIN(lead->max_inline, (size_t)inline_bytes);
 }
 
 const struct verbs_port *verbs_rail_port(struct transport *transport, unsigned index)

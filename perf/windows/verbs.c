@@ -7,8 +7,8 @@
 
 #include "base/error.h"
 #include "base/heap.h"
+#include "perf/windows/window.h"
 #include "transport/verbs/device.h"
-#include "transport/verbs/tuning.h"
 
 #define CHAIN_MAX 32
 #define CHAINS_IN_FLIGHT 4 /* so that the device has work while a completion is answered */

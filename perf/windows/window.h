@@ -1,8 +1,9 @@
-/* The one-sided part of a transport, which is optional. Benchmarks use it, and collectives do not.
+/* One-sided transfers, for the read and write benchmarks. They are built on the inner parts of the
+ * shared-memory and verbs transports; TCP has none.
  *
  * A window exposes one range of the pool to a link's peer, which opens a window of the same length.
  * Transfers copy between the two while the other CPU does nothing. As with channels, nothing blocks
- * and everything runs under the session's lock. Halting the transport leaves a window open: close
+ * and everything runs under the transport's lock. Halting the transport leaves a window open: close
  * it before its range is reused, and before the transport is destroyed. */
 #pragma once
 
@@ -52,3 +53,8 @@ struct window_ops {
     /* When it returns, the peer no longer writes the range. */
     void (*close)(struct window *window);
 };
+
+extern const struct window_ops shm_windows, verbs_windows;
+
+/* A verbs window's own queue pair, only for looking at. */
+struct link *verbs_window_link(struct window *window);

@@ -4,8 +4,8 @@
 
 #include "base/error.h"
 #include "base/heap.h"
+#include "perf/windows/window.h"
 #include "transport/shm/link.h"
-#include "transport/window.h"
 
 struct shm_window {
     struct window window;

@@ -1,0 +1,1 @@
+$(BUILD)/tests/strict: $(call objects,perf/raw_context.c perf/windows/verbs.c)

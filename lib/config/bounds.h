@@ -1,7 +1,7 @@
 /* How many ranks a job needs and takes: its replicas times the ranks on each. */
 #pragma once
 
-#include "config/settings.h"
+#include "config/resolved.h"
 
 /* Sets min_ranks and max_ranks. Where only one bound is given, the other is world_size if that is
  * known and fits, or else the same. */

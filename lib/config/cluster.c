@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 #include "base/heap.h"
-#include "config/settings.h"
+#include "config/resolved.h"
 
 /* An entry of a job's map of tasks. */
 struct entry {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "config/cluster.h"
-#include "config/settings.h"
+#include "config/resolved.h"
 
 /* Completes rank, world_size and endpoints. A store at a port derived from the launcher's job also
  * gets that job's id by default, so that two jobs that draw the same port cannot mix. The cluster

@@ -1,7 +1,6 @@
 #include "config/pod.h"
 
 #include "base/error.h"
-#include "topo/topo.h"
 
 /* PyTorch's defaults. */
 #define C10D_PORT 29400
@@ -33,16 +32,15 @@ static vb_status give_nodes(vb_config *layer)
     return give(layer, "PET_NNODES", "VERBENA_MAX_REPLICAS", max);
 }
 
-static vb_status give_ranks_per_node(vb_config *layer)
+static vb_status give_ranks_per_node(vb_config *layer, vb_status (*count_cores)(int *cores))
 {
     struct span count = span_of_variable("PET_NPROC_PER_NODE");
-    struct short_text cores = {""};
+    struct short_text digits = {""};
     if (span_equals(count, "auto") || span_equals(count, "cpu")) {
-        struct topo *topo;
-        TRY(topo_load_cpus(&topo));
-        text_append(cores.text, sizeof cores.text, "%d", topo_summarize(topo).own_cores);
-        topo_destroy(topo);
-        count = span_of(cores.text);
+        int cores;
+        TRY(count_cores(&cores));
+        text_append(digits.text, sizeof digits.text, "%d", cores);
+        count = span_of(digits.text);
     }
     return give(layer, "PET_NPROC_PER_NODE", "VERBENA_NPROC_PER_NODE", count);
 }
@@ -65,7 +63,8 @@ static vb_status give_endpoint(vb_config *layer, const vb_config *config)
     return give(layer, "PET_RDZV_ENDPOINT", "VERBENA_RDZV_ENDPOINT", text);
 }
 
-vb_status pod_load(vb_config *layer, const vb_config *config, int64_t *node_rank)
+vb_status pod_load(vb_config *layer, const vb_config *config, vb_status (*count_cores)(int *cores),
+                   int64_t *node_rank)
 {
     static const struct setting rank_form = {"PET_NODE_RANK", .type = SETTING_INTEGER,
                                              .max = WORLD_SIZE_MAX - 1};
@@ -73,7 +72,7 @@ vb_status pod_load(vb_config *layer, const vb_config *config, int64_t *node_rank
         TRY(give(layer, plain_variables[i].pod, plain_variables[i].ours,
                  span_of_variable(plain_variables[i].pod)));
     TRY(give_nodes(layer));
-    TRY(give_ranks_per_node(layer));
+    TRY(give_ranks_per_node(layer, count_cores));
     TRY(give_endpoint(layer, config));
     struct span rank = span_of_variable(rank_form.variable);
     return rank.length ? setting_parse_number(&rank_form, rank, node_rank) : VB_OK;

@@ -141,13 +141,14 @@ static vb_status fill(const vb_config *layers, const vb_config *config, bool for
     return bounds_check_size(settings);
 }
 
-/* From the lowest layer up. */
-static vb_status lay_and_fill(vb_config *layers, const vb_config *config, bool for_launcher,
-                              struct settings *settings)
+/* From the lowest layer up. Only the launcher, which reads a pod's variables, has `count_cores`. */
+static vb_status lay_and_fill(vb_config *layers, const vb_config *config,
+                              vb_status (*count_cores)(int *cores), struct settings *settings)
 {
+    bool for_launcher = count_cores != NULL;
     TRY(lay_files(layers, config, settings));
     if (for_launcher)
-        TRY(pod_load(layers, config, &settings->node_rank));
+        TRY(pod_load(layers, config, count_cores, &settings->node_rank));
     TRY(lay_environment_and_config(layers, config));
     vb_status status = fill(layers, config, for_launcher, settings);
     if (status != VB_OK)
@@ -155,13 +156,13 @@ static vb_status lay_and_fill(vb_config *layers, const vb_config *config, bool f
     return status;
 }
 
-static vb_status load(const vb_config *config, bool for_launcher, struct settings *settings,
-                      vb_config **kept_layers)
+static vb_status load(const vb_config *config, vb_status (*count_cores)(int *cores),
+                      struct settings *settings, vb_config **kept_layers)
 {
     vb_config *layers;
     TRY(vb_config_create(&layers));
     struct settings loaded = {.rank = -1, .node_rank = -1, .debug = LOG_WARN};
-    vb_status status = lay_and_fill(layers, config, for_launcher, &loaded);
+    vb_status status = lay_and_fill(layers, config, count_cores, &loaded);
     /* After a failure too, since a mistyped name may be its cause. */
     log_configure(loaded.debug, (int)loaded.rank);
     warn_of_unknown_variables();
@@ -177,17 +178,13 @@ static vb_status load(const vb_config *config, bool for_launcher, struct setting
 
 vb_status settings_load(const vb_config *config, struct settings *settings)
 {
-    return load(config, false, settings, NULL);
+    return load(config, NULL, settings, NULL);
 }
 
-vb_status settings_load_for_launcher(const vb_config *config, struct settings *settings)
+vb_status settings_load_with_pod(const vb_config *config, vb_status (*count_cores)(int *cores),
+                                 struct settings *settings, vb_config **layers)
 {
-    return load(config, true, settings, NULL);
-}
-
-vb_status settings_explain(const vb_config *config, struct settings *settings, vb_config **layers)
-{
-    return load(config, true, settings, layers);
+    return load(config, count_cores, settings, layers);
 }
 
 void settings_describe_shared(const struct settings *settings, char *text, size_t capacity)

@@ -5,7 +5,6 @@
 #include "base/log.h"
 #include "base/names.h"
 #include "config/span.h"
-#include "sched/sched.h"
 
 static const char *const debug_names[] = {"NONE", "WARN", "VERSION", "INFO", "TRACE", NULL};
 static const char *const backend_names[] = {"static", "c10d", "etcd", "etcd-v2", NULL};

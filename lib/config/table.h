@@ -1,7 +1,7 @@
 /* A setting is one row of one table. Parsing, messages and the reference page all come from it. */
 #pragma once
 
-#include "config/settings.h"
+#include "config/resolved.h"
 #include "config/span.h"
 
 enum setting_type {

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "mem/bfc.h"
-#include "mem/pool.h"
+#include "mem/options.h"
 
 typedef uint32_t label_id; /* an index into the labels; 0 is none */
 

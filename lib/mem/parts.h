@@ -2,6 +2,7 @@
 #pragma once
 
 #include "mem/arena.h"
+#include "mem/pool.h"
 
 struct vb_pool {
     struct pool_options options;

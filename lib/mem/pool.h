@@ -3,24 +3,8 @@
  * that grows the pool does not hold up pool_find or scratch. */
 #pragma once
 
-#include "base/util.h"
-#include "verbena.h"
-
-#define POOL_NAME_MAX 64 /* with the terminator */
-#define POOL_HISTORY 1024
-
-struct pool_options {
-    int numa_node; /* -1: no preference */
-    bool huge_pages;
-    const char *host_root; /* where proc/ and sys/ describe the host; NULL: the real ones */
-
-    /* The rest is for the user's memory alone. */
-    size_t retained_bytes;        /* a free releases idle regions beyond this; 0: never */
-    bool timestamps;              /* a freed chunk is held until the Work before it has ended */
-    bool lists_holders;           /* in the error of a failed allocation */
-    int64_t wait_ms;              /* for a free, before an allocation fails */
-    vb_status (*may_block)(void); /* whether this thread may wait; NULL: any may */
-};
+#include "mem/options.h"
+#include "mem/pool_span.h"
 
 /* Work is numbered from 1, in the order that it starts. */
 struct pool_work {
@@ -35,23 +19,6 @@ struct pool_owner {
     struct pool_work (*look_at_work)(struct pool_owner *owner, bool for_callbacks);
     /* An allocation is about to fail with the last error, to which this may add. */
     void (*exhausted)(struct pool_owner *owner);
-};
-
-/* How a transport pins memory. It is called for each region and registered range, from whichever
- * thread made it, so from several at once, and must not call the pool. */
-struct pool_registrar {
-    vb_status (*attach)(void *context, void *base, size_t bytes, void **registration);
-    void (*detach)(void *context, void *registration);
-    void *context;
-};
-
-/* A region, or a registered range. */
-struct pool_span {
-    char *base;
-    size_t bytes;
-    int fd;             /* a region's memfd, mapped from offset 0; -1 for a registered range */
-    uint32_t id;        /* a region's, from 1, never reused */
-    void *registration; /* NULL without a registrar */
 };
 
 struct pool_usage {

@@ -1,7 +1,8 @@
 /* A region: a sealed memfd, mapped, with all its pages present. */
 #pragma once
 
-#include "mem/pool.h"
+#include "mem/options.h"
+#include "mem/pool_span.h"
 
 #define HUGE_PAGE (2 * MIB)
 

@@ -3,7 +3,7 @@
 
 #include <pthread.h>
 
-#include "mem/pool.h"
+#include "mem/pool_span.h"
 
 struct span_table {
     struct pool_span *items; /* by address */

@@ -7,6 +7,7 @@
  * picoseconds, and wide enough for any count.
  */
 #include "sched/cut.h"
+#include "sched/sched.h"
 #include "sched/team.h"
 
 #define EDGE_ROUNDS 2

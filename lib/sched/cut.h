@@ -10,7 +10,7 @@
  */
 #pragma once
 
-#include "sched/sched.h"
+#include "sched/plan.h"
 
 /* Shorter messages get copied on the way, so nothing is sliced finer just to share out work. */
 #define SLICE_MIN_BYTES (16 * KIB)

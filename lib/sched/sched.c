@@ -1,4 +1,6 @@
 /* Which algorithm covers what, and the way into each. */
+#include "sched/sched.h"
+
 #include "base/names.h"
 #include "sched/algorithms.h"
 

@@ -1,7 +1,7 @@
 /* Who takes part: places on a circle, a host's ranks, and teams. */
 #pragma once
 
-#include "sched/sched.h"
+#include "sched/plan.h"
 
 /* An index that is less than one turn off a circle of `size`, brought onto it. */
 static inline int wrap(int index, int size)

@@ -129,6 +129,15 @@ static int count_cores(const struct topo *topo)
     return count;
 }
 
+vb_status topo_count_own_cores(int *cores)
+{
+    struct topo *topo;
+    TRY(topo_load_cpus(&topo));
+    *cores = count_cores(topo);
+    topo_destroy(topo);
+    return VB_OK;
+}
+
 void topo_take_share(struct topo *topo, int share, int shares)
 {
     int cores = count_cores(topo), index = 0;

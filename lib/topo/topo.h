@@ -14,6 +14,8 @@ vb_status topo_load(const char *xml_path, struct topo **topo);
 /* The same for this machine, without the search for devices. */
 vb_status topo_load_cpus(struct topo **topo);
 void topo_destroy(struct topo *topo);
+/* How many of this machine's cores the calling thread may run on. */
+vb_status topo_count_own_cores(int *cores);
 
 /* Narrows the place to one of `shares` runs of whole cores, as even as can be. There must be a core
  * for each share. It binds nothing. */

@@ -215,7 +215,7 @@ static inline bool post_next(struct run *run)
     for_each_bit (i, task->message_mask)
         if (!find_channel(run, task, i))
             return false;
-    if (task->kind == STEP_RECV && task->messages[0].channel->lands &&
+    if (task->kind == STEP_RECV && task->messages[0].channel->writes_buffer &&
         task->to.bytes > STEP_BUFFERED_BYTES && !task->packs) {
         if (!destination_is_free(run, task))
             return false;

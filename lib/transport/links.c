@@ -28,9 +28,9 @@ struct peer {
     struct links *links;
     int rank;
     enum peer_state state;
-    struct transport *detour; /* NULL while the route holds */
+    struct transport *fallback; /* NULL while the route holds */
     struct link *link;
-    struct greeting own, theirs;
+    struct endpoint_info own, theirs;
     struct connection *connection;
     struct watch pause; /* a timer between attempts to meet, or -1 */
 };
@@ -55,15 +55,16 @@ static void check(struct peer *peer, vb_status status)
     connection_close(&peer->connection);
 }
 
-static void say(struct links *links, struct connection *connection, struct greeting *greeting,
-                Verbena__Handshake__Refusal refusal)
+static void say(struct links *links, struct connection *connection,
+                struct endpoint_info *endpoint_info, Verbena__Handshake__Refusal refusal)
 {
     Verbena__Handshake message = VERBENA__HANDSHAKE__INIT;
     message.job = links->job;
     message.generation = links->generation;
     message.rank = links->rank;
-    if (greeting)
-        message.greeting = (ProtobufCBinaryData){sizeof greeting->bytes, greeting->bytes};
+    if (endpoint_info)
+        message.endpoint_info =
+            (ProtobufCBinaryData){sizeof endpoint_info->bytes, endpoint_info->bytes};
     message.refusal = refusal;
     connection_send(connection, &message.base);
 }
@@ -72,8 +73,9 @@ static vb_status create(struct peer *peer)
 {
     if (peer->link)
         return VB_OK;
-    struct transport *transport =
-        peer->detour ? peer->detour : peer->links->find_route(peer->links, peer->rank).transport;
+    struct transport *transport = peer->fallback
+                                      ? peer->fallback
+                                      : peer->links->find_route(peer->links, peer->rank).transport;
     return transport->ops->link_create(transport, peer->rank, &peer->link, &peer->own);
 }
 
@@ -89,11 +91,11 @@ static vb_status start(struct peer *peer)
     return VB_OK;
 }
 
-static vb_status take_detour(struct peer *peer)
+static vb_status fall_back(struct peer *peer)
 {
-    if (peer->detour)
+    if (peer->fallback)
         return VB_ERR_MISMATCH;
-    TRY(peer->links->find_detour(peer->links, peer->rank, &peer->detour));
+    TRY(peer->links->find_detour(peer->links, peer->rank, &peer->fallback));
     peer->link = NULL;
     return VB_OK;
 }
@@ -109,14 +111,14 @@ static vb_status start_pause(struct peer *peer)
 }
 
 /* And sends the next message. */
-static vb_status meet(struct peer *peer)
+static vb_status connect(struct peer *peer)
 {
-    vb_status status = peer->link->transport->ops->link_meet(peer->link, &peer->theirs);
+    vb_status status = peer->link->transport->ops->link_connect(peer->link, &peer->theirs);
     if (status == VB_PENDING)
         return start_pause(peer);
     if (status == VB_ERR_MISMATCH && peer->state == PEER_CALLED) {
-        TRY(take_detour(peer));
-        say(peer->links, peer->connection, NULL, VERBENA__HANDSHAKE__REFUSAL__DETOUR);
+        TRY(fall_back(peer));
+        say(peer->links, peer->connection, NULL, VERBENA__HANDSHAKE__REFUSAL__FALLBACK);
         connection_close(&peer->connection);
         peer->state = PEER_YIELDED;
         return VB_OK;
@@ -133,17 +135,17 @@ static void on_pause_over(struct watch *watch, uint32_t events)
 {
     struct peer *peer = container_of(watch, struct peer, pause);
     end_pause(peer);
-    check(peer, meet(peer));
+    check(peer, connect(peer));
 }
 
-static vb_status take_greeting(struct peer *peer, const Verbena__Handshake *message,
-                               enum peer_state state)
+static vb_status take_info(struct peer *peer, const Verbena__Handshake *message,
+                           enum peer_state state)
 {
-    if (message->job != peer->links->job || message->greeting.len != sizeof peer->theirs.bytes)
+    if (message->job != peer->links->job || message->endpoint_info.len != sizeof peer->theirs.bytes)
         return FAIL(VB_ERR_PEER, "something else answered at its address");
-    memcpy(peer->theirs.bytes, message->greeting.data, sizeof peer->theirs.bytes);
+    memcpy(peer->theirs.bytes, message->endpoint_info.data, sizeof peer->theirs.bytes);
     peer->state = state;
-    return meet(peer);
+    return connect(peer);
 }
 
 static vb_status call(struct peer *peer);
@@ -155,13 +157,13 @@ static vb_status take_reply(struct peer *peer, const Verbena__Handshake *message
     if (peer->state != PEER_CALLING)
         return FAIL(VB_ERR_PEER, "it spoke out of turn");
     if (message->refusal == VERBENA__HANDSHAKE__REFUSAL__NONE)
-        return take_greeting(peer, message, PEER_REPLIED);
+        return take_info(peer, message, PEER_REPLIED);
     connection_close(&peer->connection);
     peer->state = PEER_YIELDED;
-    if (message->refusal != VERBENA__HANDSHAKE__REFUSAL__DETOUR)
+    if (message->refusal != VERBENA__HANDSHAKE__REFUSAL__FALLBACK)
         return VB_OK;
     error_set("it finds no rail that joins them");
-    if (take_detour(peer) != VB_OK)
+    if (fall_back(peer) != VB_OK)
         return VB_ERR_PEER;
     return call(peer);
 }
@@ -202,7 +204,7 @@ static vb_status answer(struct peer *peer, struct connection *connection,
     connection->handler = &handshake_handler;
     connection->owner = peer;
     TRY(create(peer));
-    return take_greeting(peer, message, PEER_CALLED);
+    return take_info(peer, message, PEER_CALLED);
 }
 
 static struct peer *find_peer(struct links *links, int rank)

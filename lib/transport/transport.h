@@ -34,12 +34,12 @@ struct request {
     /* The transport's own. */
     struct list node;
     void *scratch;
-    uint32_t ticket;
+    uint32_t sequence;
     _Alignas(16) char tiny[64];
 };
 
 /* What two ranks tell each other to set up a link. */
-struct greeting {
+struct endpoint_info {
     uint8_t bytes[384];
 };
 
@@ -70,7 +70,7 @@ struct link {
 
 struct channel {
     const struct transport_ops *ops;
-    bool lands; /* whether a receive's buffer may be written; otherwise it is ignored */
+    bool writes_buffer; /* whether it may write a receive's buffer, which it otherwise ignores */
 };
 
 struct transport_ops {
@@ -79,8 +79,8 @@ struct transport_ops {
      * gives VB_PENDING, try it again after a pause. VB_ERR_MISMATCH says that this transport has
      * no way between the two. */
     vb_status (*link_create)(struct transport *transport, int peer, struct link **link,
-                             struct greeting *own);
-    vb_status (*link_meet)(struct link *link, const struct greeting *theirs);
+                             struct endpoint_info *own);
+    vb_status (*link_connect)(struct link *link, const struct endpoint_info *theirs);
     vb_status (*link_start)(struct link *link, int socket);
 
     /* Both ends open the same id, at any time. Both close it, whether they opened it or not, and it

@@ -13,13 +13,13 @@
 vb_status bench_open(struct bench *bench)
 {
     const struct sweep_options *options = bench->options;
-    bench->slot_bytes = round_up(MAX(options->max_bytes, 1), SLOT_ALIGNMENT);
+    bench->stride = round_up(MAX(options->max_bytes, 1), SLOT_ALIGNMENT);
     bench->calls = heap_calloc(options->batch, sizeof *bench->calls);
     bench->works = heap_calloc(options->batch, sizeof(vb_work *[CALL_WORKS_MAX]));
     bench->samples = heap_calloc(options->percentiles ? options->iterations : 1, sizeof(double));
     if (!bench->calls || !bench->works || !bench->samples)
         return VB_ERR_NOMEM;
-    size_t bytes = bench->slot_bytes * options->batch;
+    size_t bytes = bench->stride * options->batch;
     TRY(buffer_alloc(bench->comm, options->memory, bytes, &bench->in));
     return buffer_alloc(bench->comm, options->memory, bytes, &bench->out);
 }
@@ -52,14 +52,14 @@ static void lay_out_calls(struct bench *bench, const struct row *row, enum place
 {
     const struct swept_operation *operation = bench->operation;
     size_t own_block = vb_rank(bench->comm) * row->count * vb_dtype_size(row->dtype);
-    for (int slot = 0; slot < bench->options->batch; slot++) {
-        char *in = (char *)bench->in + slot * bench->slot_bytes;
-        char *out = (char *)bench->out + slot * bench->slot_bytes;
+    for (int index = 0; index < bench->options->batch; index++) {
+        char *in = (char *)bench->in + index * bench->stride;
+        char *out = (char *)bench->out + index * bench->stride;
         if (placement == IN_PLACE) {
             in = out + (operation->in < operation->out ? own_block : 0);
             out += operation->out < operation->in ? own_block : 0;
         }
-        bench->calls[slot] = (struct call){
+        bench->calls[index] = (struct call){
             .comm = bench->comm,
             .in = in_blocks(bench, row->root) ? in : NULL,
             .out = out_blocks(bench, row->root) ? out : NULL,
@@ -73,11 +73,11 @@ static void lay_out_calls(struct bench *bench, const struct row *row, enum place
     }
 }
 
-static struct pattern pattern_of(const struct bench *bench, int slot)
+static struct pattern pattern_of(const struct bench *bench, int index)
 {
-    const struct call *call = &bench->calls[slot];
+    const struct call *call = &bench->calls[index];
     return (struct pattern){call->dtype, call->op, bench->operation->reduces, vb_size(bench->comm),
-                            hash_mix(bench->seed, slot)};
+                            hash_mix(bench->seed, index)};
 }
 
 static void *block_at(const struct call *call, void *buffer, int index)
@@ -106,9 +106,9 @@ static struct block output_block(const struct swept_operation *operation, const 
 static void write_fresh_data(struct bench *bench)
 {
     bench->seed++;
-    for (int slot = 0; slot < bench->options->batch; slot++) {
-        const struct call *call = &bench->calls[slot];
-        struct pattern pattern = pattern_of(bench, slot);
+    for (int index = 0; index < bench->options->batch; index++) {
+        const struct call *call = &bench->calls[index];
+        struct pattern pattern = pattern_of(bench, index);
         /* The input comes last, since in place it shares the output's memory. */
         for (int i = 0; i < out_blocks(bench, call->root); i++)
             pattern_poison(&pattern, output_block(bench->operation, call, i));
@@ -121,9 +121,9 @@ static void write_fresh_data(struct bench *bench)
 static uint64_t count_wrong(const struct bench *bench, enum placement placement)
 {
     uint64_t wrong = 0;
-    for (int slot = 0; slot < bench->options->batch; slot++) {
-        const struct call *call = &bench->calls[slot];
-        struct pattern pattern = pattern_of(bench, slot);
+    for (int index = 0; index < bench->options->batch; index++) {
+        const struct call *call = &bench->calls[index];
+        struct pattern pattern = pattern_of(bench, index);
         for (int i = 0; i < out_blocks(bench, call->root); i++)
             wrong += pattern_count_wrong(&pattern, output_block(bench->operation, call, i));
         for (int i = 0; placement == OUT_OF_PLACE && i < in_blocks(bench, call->root); i++)
@@ -135,8 +135,8 @@ static uint64_t count_wrong(const struct bench *bench, enum placement placement)
 static vb_status iterate(struct bench *bench)
 {
     int batch = bench->options->batch;
-    for (int slot = 0; slot < batch; slot++)
-        TRY(bench->operation->start(&bench->calls[slot], &bench->works[slot * CALL_WORKS_MAX]));
+    for (int index = 0; index < batch; index++)
+        TRY(bench->operation->start(&bench->calls[index], &bench->works[index * CALL_WORKS_MAX]));
     for (int i = 0; i < batch * CALL_WORKS_MAX; i++) {
         vb_work *work = bench->works[i];
         bench->works[i] = NULL;

@@ -28,7 +28,7 @@ struct bench {
     const struct swept_operation *operation;
     const struct sweep_options *options;
     /* Each buffer has a slot of this size for each operation in flight. */
-    size_t slot_bytes;
+    size_t stride;
     void *in, *out;
     struct call *calls; /* one for each slot */
     vb_work **works;    /* CALL_WORKS_MAX for each slot */

@@ -56,8 +56,8 @@ vb_status raw_link_idle(struct raw_link *raw)
 
 /* ---- Opening, with the lock ---- */
 
-static vb_status swap_greetings(struct raw_link *raw, const struct greeting *own,
-                                struct greeting *theirs)
+static vb_status swap_infos(struct raw_link *raw, const struct endpoint_info *own,
+                            struct endpoint_info *theirs)
 {
     lock_release(&raw->context->lock);
     vb_status status = peer_swap(raw->comm, raw->peer, own, theirs, sizeof *own);
@@ -83,13 +83,13 @@ static vb_status open_window(struct raw_link *raw, struct raw_lane *lane, struct
                                .readable = !writes,
                                .writable = writes,
                                .watched = writes && raw->spec.ping_pong};
-    struct greeting own = {0}, theirs;
+    struct endpoint_info own = {0}, theirs;
     TRY(ops->open(link, &spec, &lane->window, &own));
     raw->spec.depth = lane->window->depth;
     lane->link = raw->transport == TRANSPORT_VERBS ? verbs_window_link(lane->window) : link;
-    TRY(swap_greetings(raw, &own, &theirs));
+    TRY(swap_infos(raw, &own, &theirs));
     vb_status status;
-    while ((status = ops->meet(lane->window, &theirs)) == VB_PENDING)
+    while ((status = ops->connect(lane->window, &theirs)) == VB_PENDING)
         TRY(raw_link_idle(raw));
     return status;
 }
@@ -99,11 +99,11 @@ static vb_status open_channel(struct raw_link *raw, int index, struct link *link
     struct raw_lane *lane = &raw->lanes[index];
     const struct transport_ops *ops = link->transport->ops;
     if (raw->transport == TRANSPORT_VERBS && index > 0) {
-        struct greeting own = {0}, theirs;
+        struct endpoint_info own = {0}, theirs;
         TRY(ops->link_create(link->transport, raw->peer, &link, &own));
-        TRY(swap_greetings(raw, &own, &theirs));
+        TRY(swap_infos(raw, &own, &theirs));
         vb_status status;
-        while ((status = ops->link_meet(link, &theirs)) == VB_PENDING)
+        while ((status = ops->link_connect(link, &theirs)) == VB_PENDING)
             TRY(raw_link_idle(raw));
         TRY(status);
         TRY(ops->link_start(link, -1)); /* verbs has no use for the socket */
@@ -114,22 +114,22 @@ static vb_status open_channel(struct raw_link *raw, int index, struct link *link
 
 static vb_status open_lanes(struct raw_link *raw)
 {
-    struct greeting nothing = {0};
-    TRY(swap_greetings(raw, &nothing, &(struct greeting){0})); /* the peer is here too */
+    struct endpoint_info nothing = {0};
+    TRY(swap_infos(raw, &nothing, &(struct endpoint_info){0})); /* the peer is here too */
     struct link *link;
     while (!(link = links_get(&raw->context->links, raw->peer)))
         TRY(raw_link_idle(raw));
     for (int i = 0; i < raw->spec.lanes; i++)
         TRY(raw->spec.verb == VERB_SEND ? open_channel(raw, i, link)
                                         : open_window(raw, &raw->lanes[i], link));
-    return swap_greetings(raw, &nothing, &(struct greeting){0}); /* both have met */
+    return swap_infos(raw, &nothing, &(struct endpoint_info){0}); /* both have met */
 }
 
 /* ---- Memory ---- */
 
 static vb_status allocate_lane(struct raw_link *raw, struct raw_lane *lane)
 {
-    size_t places = raw->ring_mask + 1;
+    size_t places = raw->index_mask + 1;
     TRY(vb_pool_alloc(raw->context->context.pool, 2 * raw->half_bytes, (void **)&lane->out));
     lane->in = lane->out + raw->half_bytes;
     if (!(lane->start_times = heap_calloc(places, sizeof *lane->start_times)))
@@ -152,8 +152,8 @@ vb_status raw_link_open(struct raw_link *raw, struct raw_context *context, int p
         .transport = roster_transport(&context->roster, context->roster.rank, peer),
         .half_bytes = round_up(MAX(spec->largest, RAW_LINK_CYCLE_BYTES) + 1, RAW_LINK_CYCLE_BYTES),
     };
-    while (raw->ring_mask + 1 < spec->depth)
-        raw->ring_mask = 2 * raw->ring_mask + 1;
+    while (raw->index_mask + 1 < spec->depth)
+        raw->index_mask = 2 * raw->index_mask + 1;
     if (!(raw->lanes = heap_calloc(spec->lanes, sizeof *raw->lanes)))
         return VB_ERR_NOMEM;
     for (int i = 0; i < spec->lanes; i++)

@@ -42,7 +42,7 @@ struct raw_link {
     struct raw_link_spec spec; /* with the depth that the transport gave */
     enum transport_kind transport;
     size_t half_bytes; /* the last one is spare */
-    unsigned ring_mask;
+    unsigned index_mask;
     struct raw_lane *lanes;
     struct request signal; /* for an empty message on the first lane */
 

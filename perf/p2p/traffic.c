@@ -55,7 +55,7 @@ static size_t place_of(const struct round *round, uint64_t number)
 
 static struct request *request_at(const struct round *round, struct flow *flow, uint64_t number)
 {
-    return &flow->requests[number & round->raw->ring_mask];
+    return &flow->requests[number & round->raw->index_mask];
 }
 
 static struct request *next_request(struct round *round, struct flow *flow, char *half)
@@ -270,7 +270,8 @@ static bool feed(struct round *round, struct raw_lane *lane, struct goal *goal, 
     struct flow *timed = timed_flow(lane);
     int64_t now = samples ? clock_now() : 0;
     for (; samples && goal->sampled < timed->finished; goal->sampled++)
-        add_sample(round->tally, (double)(now - lane->start_times[goal->sampled & raw->ring_mask]));
+        add_sample(round->tally,
+                   (double)(now - lane->start_times[goal->sampled & raw->index_mask]));
 
     uint64_t first = timed->started;
     while (lane->receives.started < MIN(goal->receives, lane->receives.finished + raw->spec.depth))
@@ -278,7 +279,7 @@ static bool feed(struct round *round, struct raw_lane *lane, struct goal *goal, 
     while (lane->sends.started < MIN(goal->sends, lane->sends.finished + raw->spec.depth))
         start_send(round, lane);
     for (; samples && first < timed->started; first++)
-        lane->start_times[first & raw->ring_mask] = now;
+        lane->start_times[first & raw->index_mask] = now;
     return lane->sends.finished < goal->sends || lane->receives.finished < goal->receives;
 }
 

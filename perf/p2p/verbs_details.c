@@ -21,8 +21,8 @@ void verbs_tune(struct transport *transport, const struct verbs_tuning *tuning)
 
 void verbs_limit_inline(struct link *link, int inline_bytes)
 {
-    struct strand *lead = as_verbs_link(link)->strands;
-    lead->max_inline = MIN(lead->max_inline, (size_t)inline_bytes);
+    struct queue_pair *primary = as_verbs_link(link)->qps;
+    primary->max_inline = MIN(primary->max_inline, (size_t)inline_bytes);
 }
 
 const struct verbs_port *verbs_rail_port(struct transport *transport, unsigned index)
@@ -34,10 +34,10 @@ const struct verbs_port *verbs_rail_port(struct transport *transport, unsigned i
 const struct verbs_port *verbs_link_port(const struct link *base, unsigned index)
 {
     const struct verbs_link *link = as_verbs_link(base);
-    return index < link->strand_count ? &link->strands[index].rail->port : NULL;
+    return index < link->qp_count ? &link->qps[index].rail->port : NULL;
 }
 
-static struct verbs_address address_of(const struct endpoint *end)
+static struct verbs_address address_of(const struct qp_info *end)
 {
     struct verbs_address address = {{0}, end->lid, end->qp_number, end->first_psn};
     memcpy(address.gid, end->gid, sizeof address.gid);
@@ -46,12 +46,12 @@ static struct verbs_address address_of(const struct endpoint *end)
 
 struct verbs_path verbs_path_of(const struct link *link)
 {
-    const struct strand *lead = as_verbs_link(link)->strands;
+    const struct queue_pair *primary = as_verbs_link(link)->qps;
     return (struct verbs_path){
-        .own = address_of(&lead->own),
-        .theirs = address_of(&lead->theirs),
-        .mtu = mtu_bytes(MIN(lead->own.mtu, lead->theirs.mtu)),
-        .inline_bytes = lead->max_inline,
-        .reads = MIN(lead->own.reads, lead->theirs.reads),
+        .own = address_of(&primary->own),
+        .theirs = address_of(&primary->theirs),
+        .mtu = mtu_bytes(MIN(primary->own.mtu, primary->theirs.mtu)),
+        .inline_bytes = primary->max_inline,
+        .reads = MIN(primary->own.reads, primary->theirs.reads),
     };
 }

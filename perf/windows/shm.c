@@ -21,14 +21,14 @@ static struct shm_window *as_window(struct window *window)
 }
 
 static vb_status shm_window_open(struct link *base, const struct window_spec *spec,
-                                 struct window **opened, struct greeting *own)
+                                 struct window **opened, struct endpoint_info *own)
 {
     struct shm_link *link = container_of(base, struct shm_link, link);
     struct pool_span span;
     struct location location;
     if (!pool_find_region(base->transport->context->pool, spec->base, spec->bytes, &span))
         return FAIL(VB_ERR_INVALID, "a window must lie in the pool");
-    TRY(shm_share(link, &span, spec->base, &location));
+    TRY(shm_export(link, &span, spec->base, &location));
     struct shm_window *window = heap_calloc(1, sizeof *window);
     if (!window)
         return VB_ERR_NOMEM;
@@ -38,7 +38,7 @@ static vb_status shm_window_open(struct link *base, const struct window_spec *sp
     return VB_OK;
 }
 
-static vb_status shm_window_meet(struct window *base, const struct greeting *theirs)
+static vb_status shm_window_connect(struct window *base, const struct endpoint_info *theirs)
 {
     struct shm_window *window = as_window(base);
     struct location location;
@@ -68,7 +68,7 @@ static void shm_window_close(struct window *base)
 
 const struct window_ops shm_windows = {
     .open = shm_window_open,
-    .meet = shm_window_meet,
+    .connect = shm_window_connect,
     .start = shm_window_start,
     .advance = shm_window_advance,
     .close = shm_window_close,

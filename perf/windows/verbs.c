@@ -10,31 +10,32 @@
 #include "perf/windows/window.h"
 #include "transport/verbs/device.h"
 
-#define CHAIN_MAX 32
-#define CHAINS_IN_FLIGHT 4 /* so that the device has work while a completion is answered */
+#define LIST_LENGTH_MAX 32
+#define LISTS_IN_FLIGHT 4 /* so that the device has work while a completion is answered */
 
-struct invitation {
-    struct endpoint endpoint;
+struct window_info {
+    struct qp_info qp_info;
     uint64_t address;
     uint32_t key;
     bool ordered;
 };
-_Static_assert(sizeof(struct invitation) <= sizeof(struct greeting), "it travels as a greeting");
+_Static_assert(sizeof(struct window_info) <= sizeof(struct endpoint_info),
+               "it travels as a greeting");
 
 struct verbs_window {
     struct window window;
     struct verbs_link link; /* for its queue pair and its counts of work requests */
     struct ibv_cq *cq;
     struct ibv_mr *mr;
-    struct invitation theirs;
+    struct window_info theirs;
     bool ordered;
-    unsigned chain_max;
+    unsigned list_length_max;
 
     /* A transfer takes one work request for each of the device's longest messages. */
     uint64_t started, issued; /* transfers: in the ring, and wholly posted */
     size_t issued_bytes;      /* of the next one */
-    unsigned ring_mask;
-    struct transfer ring[];
+    unsigned index_mask;
+    struct transfer transfers[];
 };
 
 static struct verbs_window *as_window(struct window *window)
@@ -44,7 +45,7 @@ static struct verbs_window *as_window(struct window *window)
 
 struct link *verbs_window_link(struct window *window)
 {
-    return &as_window(window)->link.push.link;
+    return &as_window(window)->link.protocol.link;
 }
 
 /* ---- Transfers ---- */
@@ -52,19 +53,19 @@ struct link *verbs_window_link(struct window *window)
 static vb_status post_receives(struct verbs_link *link, unsigned count)
 {
     link->reposted += count;
-    return strand_post_receives(link->strands, 0, count);
+    return qp_post_receives(link->qps, 0, count);
 }
 
 static void verbs_window_start(struct window *base, const struct transfer *transfer)
 {
     struct verbs_window *window = as_window(base);
-    window->ring[window->started++ & window->ring_mask] = *transfer;
+    window->transfers[window->started++ & window->index_mask] = *transfer;
 }
 
 static void take_piece(struct verbs_window *window, struct ibv_send_wr *request,
                        struct ibv_sge *part)
 {
-    const struct transfer *transfer = &window->ring[window->issued & window->ring_mask];
+    const struct transfer *transfer = &window->transfers[window->issued & window->index_mask];
     size_t from = transfer->from + window->issued_bytes, to = transfer->to + window->issued_bytes;
     size_t left = transfer->bytes - window->issued_bytes;
     size_t bytes = MIN(left, window->link.max_message);
@@ -79,7 +80,7 @@ static void take_piece(struct verbs_window *window, struct ibv_send_wr *request,
                       : last && transfer->kind == TRANSFER_ANNOUNCED_WRITE
                           ? IBV_WR_RDMA_WRITE_WITH_IMM
                           : IBV_WR_RDMA_WRITE;
-    request->send_flags = !reads && bytes <= window->link.strands->max_inline ? IBV_SEND_INLINE : 0;
+    request->send_flags = !reads && bytes <= window->link.qps->max_inline ? IBV_SEND_INLINE : 0;
     request->imm_data = 0;
     request->wr.rdma.remote_addr = window->theirs.address + (reads ? from : to);
     request->wr.rdma.rkey = window->theirs.key;
@@ -97,18 +98,18 @@ static bool can_post(const struct verbs_window *window)
 }
 
 /* One doorbell, and one completion. The device itself holds back reads above the agreed number. */
-static vb_status post_chain(struct verbs_window *window)
+static vb_status post_list(struct verbs_window *window)
 {
-    struct ibv_send_wr requests[CHAIN_MAX], *refused;
-    struct ibv_sge parts[CHAIN_MAX];
+    struct ibv_send_wr requests[LIST_LENGTH_MAX], *refused;
+    struct ibv_sge parts[LIST_LENGTH_MAX];
     unsigned length = 0;
     do
         take_piece(window, &requests[length], &parts[length]);
-    while (++length < window->chain_max && can_post(window));
+    while (++length < window->list_length_max && can_post(window));
     requests[length - 1].next = NULL;
     requests[length - 1].send_flags |= IBV_SEND_SIGNALED;
-    int error = ibv_post_send(window->link.strands->qp, requests, &refused);
-    return error ? verbs_refused(lead_device(&window->link), "ibv_post_send", error) : VB_OK;
+    int error = ibv_post_send(window->link.qps->ibv, requests, &refused);
+    return error ? verbs_refused(primary_device(&window->link), "ibv_post_send", error) : VB_OK;
 }
 
 static vb_status verbs_window_advance(struct window *base)
@@ -116,7 +117,7 @@ static vb_status verbs_window_advance(struct window *base)
     struct verbs_window *window = as_window(base);
     struct verbs_link *link = &window->link;
     while (can_post(window))
-        TRY(post_chain(window));
+        TRY(post_list(window));
     /* After the sends, so that an answer does not wait for it. */
     unsigned depth = link->depth, missing = base->announced + depth - link->reposted;
     if (missing >= depth / 2)
@@ -125,10 +126,10 @@ static vb_status verbs_window_advance(struct window *base)
     struct ibv_wc completions[POLL_BATCH];
     int count = ibv_poll_cq(window->cq, POLL_BATCH, completions);
     if (count < 0)
-        return verbs_refused(lead_device(link), "ibv_poll_cq", EIO);
+        return verbs_refused(primary_device(link), "ibv_poll_cq", EIO);
     for (const struct ibv_wc *completion = completions; count--; completion++) {
         if (completion->status != IBV_WC_SUCCESS)
-            return strand_explain_completion(link->strands, completion);
+            return qp_explain_completion(link->qps, completion);
         if (completion->opcode & IBV_WC_RECV) {
             base->announced++;
         } else {
@@ -144,17 +145,17 @@ static vb_status verbs_window_advance(struct window *base)
 static void verbs_window_close(struct window *base)
 {
     struct verbs_window *window = as_window(base);
-    strand_close(window->link.strands);
+    qp_close(window->link.qps);
     if (window->cq)
-        verbs_released(lead_device(&window->link), "ibv_destroy_cq", ibv_destroy_cq(window->cq));
+        verbs_released(primary_device(&window->link), "ibv_destroy_cq", ibv_destroy_cq(window->cq));
     if (window->mr)
-        verbs_released(lead_device(&window->link), "ibv_dereg_mr", ibv_dereg_mr(window->mr));
+        verbs_released(primary_device(&window->link), "ibv_dereg_mr", ibv_dereg_mr(window->mr));
     free(window);
 }
 
 static vb_status fit_limits(struct verbs_window *window, const struct window_spec *spec)
 {
-    struct verbs_device *device = lead_device(&window->link);
+    struct verbs_device *device = primary_device(&window->link);
     const struct ibv_device_attr *limits = &device->attributes;
     if (spec->bytes > device->verbs->limits.registration_max)
         return FAIL(VB_ERR_SYSTEM, "%s cannot register a window of %s in one piece",
@@ -165,23 +166,24 @@ static vb_status fit_limits(struct verbs_window *window, const struct window_spe
     window->link.reads = spec->readable ? MIN(reads, UINT8_MAX) : 0;
     unsigned deepest = MIN(limits->max_qp_wr, limits->max_cqe - (int)window->link.depth);
     window->window.depth = MIN(spec->depth, deepest);
-    window->chain_max = MIN(divide_up(window->window.depth, CHAINS_IN_FLIGHT), CHAIN_MAX);
+    window->list_length_max =
+        MIN(divide_up(window->window.depth, LISTS_IN_FLIGHT), LIST_LENGTH_MAX);
     return VB_OK;
 }
 
 static vb_status create_parts(struct verbs_window *window, const struct window_spec *spec)
 {
-    struct verbs_device *device = lead_device(&window->link);
+    struct verbs_device *device = primary_device(&window->link);
     TRY(fit_limits(window, spec));
     int entries = window->window.depth + window->link.depth; /* on an error, all of them complete */
     TRY(verbs_create_cq(device, entries, NULL, &window->cq));
-    strand_init(window->link.strands, &window->link, window->link.strands->rail);
-    TRY(strand_open(window->link.strands, &window->link, window->cq, window->window.depth));
+    qp_init(window->link.qps, &window->link, window->link.qps->rail);
+    TRY(qp_open(window->link.qps, &window->link, window->cq, window->window.depth));
     TRY(post_receives(&window->link, window->link.depth));
 
     /* The device's word holds only for memory that is strictly ordered. */
-    window->ordered = spec->watched && ibv_query_qp_data_in_order(window->link.strands->qp,
-                                                                  IBV_WR_RDMA_WRITE, 0) == 1;
+    window->ordered = spec->watched &&
+                      ibv_query_qp_data_in_order(window->link.qps->ibv, IBV_WR_RDMA_WRITE, 0) == 1;
     unsigned access = IBV_ACCESS_LOCAL_WRITE | (spec->readable ? IBV_ACCESS_REMOTE_READ : 0) |
                       (spec->writable ? IBV_ACCESS_REMOTE_WRITE : 0) |
                       (window->ordered ? 0 : IBV_ACCESS_RELAXED_ORDERING);
@@ -189,39 +191,40 @@ static vb_status create_parts(struct verbs_window *window, const struct window_s
 }
 
 static vb_status verbs_window_open(struct link *link, const struct window_spec *spec,
-                                   struct window **opened, struct greeting *own)
+                                   struct window **opened, struct endpoint_info *own)
 {
     unsigned places = 1;
     while (places < spec->depth)
         places *= 2;
-    struct verbs_window *window = heap_calloc(1, sizeof *window + places * sizeof *window->ring);
+    struct verbs_window *window =
+        heap_calloc(1, sizeof *window + places * sizeof *window->transfers);
     if (!window)
         return VB_ERR_NOMEM;
     window->window.ops = &verbs_windows;
     const struct verbs_link *parent = as_verbs_link(link);
-    window->link.push.link = *link;
+    window->link.protocol.link = *link;
     window->link.depth = parent->depth;
-    window->link.strand_count = 1;
-    window->link.strands->rail = parent->strands->rail;
-    window->ring_mask = places - 1;
+    window->link.qp_count = 1;
+    window->link.qps->rail = parent->qps->rail;
+    window->index_mask = places - 1;
     vb_status status = create_parts(window, spec);
     if (status != VB_OK) {
         verbs_window_close(&window->window);
         return status;
     }
-    struct invitation invitation = {window->link.strands->own, (uintptr_t)spec->base,
-                                    window->mr->rkey, window->ordered};
-    memcpy(own->bytes, &invitation, sizeof invitation);
+    struct window_info window_info = {window->link.qps->own, (uintptr_t)spec->base,
+                                      window->mr->rkey, window->ordered};
+    memcpy(own->bytes, &window_info, sizeof window_info);
     *opened = &window->window;
     return VB_OK;
 }
 
-static vb_status verbs_window_meet(struct window *base, const struct greeting *theirs)
+static vb_status verbs_window_connect(struct window *base, const struct endpoint_info *theirs)
 {
     struct verbs_window *window = as_window(base);
     memcpy(&window->theirs, theirs->bytes, sizeof window->theirs);
-    window->link.strands->theirs = window->theirs.endpoint;
-    TRY(strands_connect(&window->link));
+    window->link.qps->theirs = window->theirs.qp_info;
+    TRY(qp_connect_all(&window->link));
     /* There is no order between two work requests. */
     base->ordered_bytes = window->ordered && window->theirs.ordered ? window->link.max_message : 0;
     return VB_OK;
@@ -230,7 +233,7 @@ static vb_status verbs_window_meet(struct window *base, const struct greeting *t
 const struct window_ops verbs_windows = {
     .writes = true,
     .open = verbs_window_open,
-    .meet = verbs_window_meet,
+    .connect = verbs_window_connect,
     .start = verbs_window_start,
     .advance = verbs_window_advance,
     .close = verbs_window_close,

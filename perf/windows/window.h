@@ -45,8 +45,8 @@ struct window_ops {
     /* Both ends open, swap greetings and meet, and start nothing until the other has met. While
      * meeting gives VB_PENDING, try it again. */
     vb_status (*open)(struct link *link, const struct window_spec *spec, struct window **window,
-                      struct greeting *own);
-    vb_status (*meet)(struct window *window, const struct greeting *theirs);
+                      struct endpoint_info *own);
+    vb_status (*connect)(struct window *window, const struct endpoint_info *theirs);
     void (*start)(struct window *window, const struct transfer *transfer);
     /* Sends out what has been started, and brings the counts up to date. */
     vb_status (*advance)(struct window *window);

@@ -19,7 +19,7 @@ static void shell(const char *command)
 }
 
 /* An exact allreduce, of whose packets each device sends and receives that many halves. */
-static void check_shares(vb_comm *comm, unsigned first, unsigned second)
+static void check_split(vb_comm *comm, unsigned first, unsigned second)
 {
     static const char *const names[] = {"sent_pkts", "rcvd_pkts"};
     static uint64_t seed;
@@ -37,17 +37,17 @@ static void check_shares(vb_comm *comm, unsigned first, unsigned second)
     MUST(vb_barrier(comm, NULL, NULL));
     for (int i = 0; i < 4; i++) {
         uint64_t packets = device_counter(i / 2, names[i % 2]) - before[i];
-        uint64_t share = PACKETS / 2 * (i / 2 ? second : first);
-        CHECK_THAT(packets >= share && packets <= share * 3 / 2,
+        uint64_t expected = PACKETS / 2 * (i / 2 ? second : first);
+        CHECK_THAT(packets >= expected && packets <= expected * 3 / 2,
                    "rxe%d has %d %s, for a share of %d", i / 2, (int)packets, names[i % 2],
-                   (int)share);
+                   (int)expected);
         CHECK_EQ(device_counter(i / 2, "rcvd_rnr_err"), 0);
     }
 }
 
 JOB(two_wires, share_a_large_transfer_evenly, WIRED)
 {
-    check_shares(comm, 1, 1);
+    check_split(comm, 1, 1);
     steady_allreduce(comm, MIB, VB_ALGO_AUTO, 2, NULL);
 }
 
@@ -57,7 +57,7 @@ JOB(two_wires, are_added_up_in_step_statistics, WIRED, .settings = "VERBENA_TRAC
     void *step;
     size_t bytes;
     MUST(vb_step_begin(comm, 1));
-    check_shares(comm, 1, 1);
+    check_split(comm, 1, 1);
     MUST(vb_step_end(comm));
     MUST(vb_get_step_stats(comm, VB_STATS_STEP_STATS, &step, &bytes));
     const char *found = memmem(step, bytes, name, strlen(name));
@@ -68,7 +68,7 @@ JOB(two_wires, are_added_up_in_step_statistics, WIRED, .settings = "VERBENA_TRAC
 /* Rank 0's first rail is then on the wrong wire. */
 JOB(two_wires, join_only_ports_of_one_subnet, WIRED, .settings = "1:VERBENA_IB_HCA=rxe1")
 {
-    check_shares(comm, 0, 2);
+    check_split(comm, 0, 2);
 }
 
 /* The control connection is on the first wire. Only guest 1 sees its port go. */
@@ -76,7 +76,7 @@ JOB(two_wires, lose_one_and_no_rank, WIRED)
 {
     void *data;
     MUST(vb_alloc(comm, BYTES, &data));
-    check_shares(comm, 1, 1);
+    check_split(comm, 1, 1);
     vb_work *work;
     vb_status status = vb_allreduce(comm, data, data, BYTES, VB_U8, VB_SUM, NULL, &work);
     if (rank == 1)
@@ -88,12 +88,12 @@ JOB(two_wires, lose_one_and_no_rank, WIRED)
     MUST_FAIL(rank ? VB_ERR_SYSTEM : VB_ERR_PEER, status, "rank 1", "rxe1:1", "gone down");
     MUST(vb_reform(comm));
     CHECK_EQ(vb_size(comm), 2);
-    check_shares(comm, 2, 0);
+    check_split(comm, 2, 0);
 
     if (rank == 1)
         shell("ip link set eth1 up && until build/bin/verbena info --check >/dev/null; do :; done");
     MUST(vb_reform(comm));
-    check_shares(comm, 1, 1);
+    check_split(comm, 1, 1);
     MUST(vb_free(comm, data));
 }
 
@@ -104,7 +104,7 @@ JOB(two_wires, avoid_one_that_drops_everything, WIRED,
 {
     void *data;
     MUST(vb_alloc(comm, BYTES, &data));
-    check_shares(comm, 1, 1);
+    check_split(comm, 1, 1);
     shell(NETEM(1, "loss 100%"));
     vb_status status = VB_OK;
     while (status == VB_OK)
@@ -112,7 +112,7 @@ JOB(two_wires, avoid_one_that_drops_everything, WIRED,
     MUST_FAIL(VB_ERR_PEER, status, "rxe1:1", "retry");
     MUST(vb_reform(comm));
     shell("tc qdisc del dev eth1 root");
-    check_shares(comm, 2, 0);
+    check_split(comm, 2, 0);
     MUST(vb_free(comm, data));
 }
 

@@ -35,9 +35,9 @@ static void check_rails(vb_comm *comm, unsigned ports)
                                     .in_pool = seed % 2});
     for (int port = SPARE_PORT; port <= STRICT_PORT; port++) {
         int64_t written = (int64_t)(strict_written(port) - before[port]);
-        int64_t share = ports & 1U << port ? BYTES / __builtin_popcount(ports) : 0;
-        CHECK_THAT(written > share - 1024 && written < share + 1024, "port %d wrote %d bytes", port,
-                   (int)written);
+        int64_t expected = ports & 1U << port ? BYTES / __builtin_popcount(ports) : 0;
+        CHECK_THAT(written > expected - 1024 && written < expected + 1024, "port %d wrote %d bytes",
+                   port, (int)written);
     }
     job_meet();
 }

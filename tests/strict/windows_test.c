@@ -9,16 +9,16 @@
 
 static struct window *open_window(struct raw_context *raw, int rank, const struct window_spec *spec)
 {
-    struct greeting *greetings = job_shared();
+    struct endpoint_info *infos = job_shared();
     struct window *window;
     struct link *link;
     while (!(link = links_get(&raw->links, !rank))) {
         CHECK_THAT(raw->fault == VB_OK, "%s", raw->fault_text.text);
         signal_wait(&(struct signal){0}, &raw->lock, clock_after_ms(1));
     }
-    MUST(verbs_windows.open(link, spec, &window, &greetings[rank]));
+    MUST(verbs_windows.open(link, spec, &window, &infos[rank]));
     job_meet();
-    MUST(window->ops->meet(window, &greetings[!rank]));
+    MUST(window->ops->connect(window, &infos[!rank]));
     job_meet();
     return window;
 }

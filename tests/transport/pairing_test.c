@@ -8,17 +8,17 @@
 
 /* "ADDRESS ADDRESS...", in their positions. "-" is a port that is no rail. A leading "!" marks one
  * that is down, and "?" one that is doubted. IPv4 is RoCE on a /24, and the rest is InfiniBand. */
-static struct endpoints host(const char *ports)
+static struct qp_info_list host(const char *ports)
 {
-    struct endpoints list = {0};
+    struct qp_info_list list = {0};
     char word[48], address[64];
     for (int position = 0, length; sscanf(ports, "%47s%n", word, &length) == 1; position++) {
         ports += length;
         if (*word == '-')
             continue;
-        struct endpoint *end = &list.ends[list.count++];
+        struct qp_info *end = &list.ends[list.count++];
         bool ipv4 = strchr(word, '.');
-        end->health = *word == '!' ? RAIL_DOWN : *word == '?' ? RAIL_DOUBTED : RAIL_UP;
+        end->health = *word == '!' ? RAIL_DOWN : *word == '?' ? RAIL_SUSPECT : RAIL_UP;
         end->position = position;
         end->subnet_bits = ipv4 ? 120 : 64;
         snprintf(address, sizeof address, "%s%s", ipv4 ? "::ffff:" : "",
@@ -31,7 +31,7 @@ static struct endpoints host(const char *ports)
 /* The pairs are written as positions: "0-1 1-0". */
 static void expect_pairs(const char *left, const char *right, const char *expected)
 {
-    struct endpoints one = host(left), other = host(right);
+    struct qp_info_list one = host(left), other = host(right);
     struct rail_pair pairs[RAILS_MAX], mirrored[RAILS_MAX];
     unsigned count = pair_rails(&one, &other, strchr(left, '.'), pairs);
     cr_assert_eq(pair_rails(&other, &one, strchr(left, '.'), mirrored), count);
@@ -77,11 +77,11 @@ Test(pairing, infiniband_subnets_need_a_router_at_both_ends)
 
 Test(pairing, ranks_take_turns_at_leading)
 {
-    struct endpoints one = host("fe80::1 fe80::2"), other = host("fe80::3 fe80::4");
+    struct qp_info_list one = host("fe80::1 fe80::2"), other = host("fe80::3 fe80::4");
     struct rail_pair pairs[RAILS_MAX];
-    other.turn = 8;
-    for (one.turn = 0; one.turn < 4; one.turn++) {
+    other.peer_rank = 8;
+    for (one.peer_rank = 0; one.peer_rank < 4; one.peer_rank++) {
         cr_assert_eq(pair_rails(&one, &other, false, pairs), 2);
-        cr_expect_eq(pairs[0].own, one.turn % 2);
+        cr_expect_eq(pairs[0].own, one.peer_rank % 2);
     }
 }

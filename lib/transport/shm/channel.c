@@ -17,7 +17,7 @@
 #define STAGING_LIMIT MIB
 
 struct slot {
-    _Alignas(CACHE_LINE) atomic_uint turn; /* the message's number, from 1; stored last */
+    _Alignas(CACHE_LINE) atomic_uint sequence; /* the message's number, from 1; stored last */
     uint32_t bytes;
     uint64_t call_hash;
     union {
@@ -28,20 +28,20 @@ struct slot {
 };
 _Static_assert(SLOT_PAYLOAD >= TRANSPORT_EAGER_BYTES, "eager messages must not be lent");
 
-struct ring {
-    atomic_uint taken; /* of the peer's messages */
+struct fifo {
+    atomic_uint consumed; /* of the peer's messages */
     _Alignas(2 * CACHE_LINE) struct slot slots[SLOTS];
 };
 
 struct shm_channel {
     struct channel channel;
     struct shm_link *link;
-    struct ring *own;          /* NULL until this rank opens it */
-    const struct ring *theirs; /* NULL until the peer does */
+    struct fifo *own;          /* NULL until this rank opens it */
+    const struct fifo *theirs; /* NULL until the peer does */
     uint32_t sent, returned;   /* messages of ours: published, and known to be taken */
-    uint32_t seen, taken;      /* messages of theirs: matched, and released */
+    uint32_t seen, consumed;   /* messages of theirs: matched, and released */
     struct list sends;         /* waiting for a slot or for staging */
-    struct list lent;          /* published, and still being read */
+    struct list zero_copy;     /* published, and still being read */
     struct list receives;
     struct list busy_node;
 
@@ -63,9 +63,9 @@ static struct transport_context *context_of(const struct shm_channel *channel)
     return channel->link->link.transport->context;
 }
 
-static void stir(struct shm_link *link)
+static void schedule_wake_up(struct shm_link *link)
 {
-    list_enlist(&shm_of(link)->stirred_links, &link->stirred_node);
+    list_enlist(&shm_of(link)->links_to_wake, &link->wake_node);
 }
 
 static void wait_in(struct shm_channel *channel, struct list *queue, struct request *request)
@@ -86,10 +86,11 @@ static bool reclaim(struct shm_channel *channel)
 {
     if (!channel->theirs)
         return false;
-    uint32_t taken = atomic_load_explicit(&channel->theirs->taken, memory_order_acquire);
-    if (taken == channel->returned)
+    uint32_t consumed = atomic_load_explicit(&channel->theirs->consumed, memory_order_acquire);
+    if (consumed == channel->returned)
         return false;
-    for (uint32_t number = channel->returned; channel->staged_bytes && number != taken; number++) {
+    for (uint32_t number = channel->returned; channel->staged_bytes && number != consumed;
+         number++) {
         void **staging = &channel->staging[number % SLOTS];
         if (*staging) {
             channel->staged_bytes -= channel->own->slots[number % SLOTS].bytes;
@@ -97,9 +98,9 @@ static bool reclaim(struct shm_channel *channel)
             *staging = NULL;
         }
     }
-    channel->returned = taken;
-    list_for_each (request, &channel->lent, struct request, node) {
-        if ((int32_t)(taken - request->ticket) < 0)
+    channel->returned = consumed;
+    list_for_each (request, &channel->zero_copy, struct request, node) {
+        if ((int32_t)(consumed - request->sequence) < 0)
             break;
         list_remove(&request->node);
         request->done = true;
@@ -119,7 +120,7 @@ static vb_status stage(struct shm_channel *channel, const struct request *reques
     channel->staged_bytes += request->bytes;
     staging_copy(&channel->link->staging, context_of(channel)->executor->kernels, *staging,
                  request->buffer, request->bytes);
-    return shm_share_scratch(channel->link, *staging, location);
+    return shm_export_scratch(channel->link, *staging, location);
 }
 
 /* Whether the request has left this call's hands. */
@@ -130,14 +131,14 @@ static bool try_send(struct shm_channel *channel, struct request *request)
     struct transport_context *context = context_of(channel);
     struct slot *slot = &channel->own->slots[channel->sent % SLOTS];
     size_t bytes = request->bytes;
-    bool lent = false;
+    bool zero_copy = false;
 
     if (bytes > SLOT_PAYLOAD) {
         struct pool_span span;
         struct location location;
-        lent = pool_find_region(context->pool, request->buffer, bytes, &span);
-        vb_status status = lent ? shm_share(channel->link, &span, request->buffer, &location)
-                                : stage(channel, request, &location);
+        zero_copy = pool_find_region(context->pool, request->buffer, bytes, &span);
+        vb_status status = zero_copy ? shm_export(channel->link, &span, request->buffer, &location)
+                                     : stage(channel, request, &location);
         if (status == VB_PENDING)
             return false;
         if (status != VB_OK) {
@@ -150,13 +151,13 @@ static bool try_send(struct shm_channel *channel, struct request *request)
     }
     slot->bytes = bytes;
     slot->call_hash = request->call_hash;
-    atomic_store_explicit(&slot->turn, ++channel->sent, memory_order_release);
-    stir(channel->link);
+    atomic_store_explicit(&slot->sequence, ++channel->sent, memory_order_release);
+    schedule_wake_up(channel->link);
 
     context->counters->shm_bytes += bytes;
-    if (lent) {
-        request->ticket = channel->sent;
-        wait_in(channel, &channel->lent, request);
+    if (zero_copy) {
+        request->sequence = channel->sent;
+        wait_in(channel, &channel->zero_copy, request);
     } else {
         context->counters->staged_bytes += bytes;
         request->done = true;
@@ -193,7 +194,7 @@ static bool try_receive(struct shm_channel *channel, struct request *request)
     if (unlikely(!channel->theirs))
         return false;
     const struct slot *slot = &channel->theirs->slots[channel->seen % SLOTS];
-    if (atomic_load_explicit(&slot->turn, memory_order_acquire) != channel->seen + 1)
+    if (atomic_load_explicit(&slot->sequence, memory_order_acquire) != channel->seen + 1)
         return false;
     size_t bytes = slot->bytes;
     if (request->any_length && bytes <= TRANSPORT_EAGER_BYTES)
@@ -227,8 +228,8 @@ void shm_release(struct channel *base, struct request *request)
     struct shm_channel *channel = as_channel(base);
     if (request->bytes > SLOT_PAYLOAD && shm_reads_are_void(channel->link))
         link_fault(&channel->link->link, FAIL(VB_ERR_PEER, "it gave the operation up"));
-    atomic_store_explicit(&channel->own->taken, ++channel->taken, memory_order_release);
-    stir(channel->link);
+    atomic_store_explicit(&channel->own->consumed, ++channel->consumed, memory_order_release);
+    schedule_wake_up(channel->link);
 }
 
 bool shm_poll(struct transport *transport)
@@ -241,11 +242,11 @@ bool shm_poll(struct transport *transport)
             list_remove(&request->node);
             moved = true;
         }
-        if (!list_empty(&channel->lent))
+        if (!list_empty(&channel->zero_copy))
             moved |= reclaim(channel);
         if (!list_empty(&channel->sends))
             moved |= retry_sends(channel);
-        if (list_empty(&channel->receives) && list_empty(&channel->lent) &&
+        if (list_empty(&channel->receives) && list_empty(&channel->zero_copy) &&
             list_empty(&channel->sends))
             list_remove(&channel->busy_node);
     }
@@ -271,7 +272,7 @@ static struct shm_channel *find_or_add_channel(struct shm_link *link, uint64_t i
     channel->link = link;
     channel->id = id;
     list_init(&channel->sends);
-    list_init(&channel->lent);
+    list_init(&channel->zero_copy);
     list_init(&channel->receives);
     list_init(&channel->busy_node);
     list_prepend(&link->channels, &channel->link_node);
@@ -281,28 +282,28 @@ static struct shm_channel *find_or_add_channel(struct shm_link *link, uint64_t i
 vb_status shm_channel_open(struct link *base, uint64_t id, struct channel **opened)
 {
     struct shm_link *link = container_of(base, struct shm_link, link);
-    shm_read_notes(link); /* rather than wait for the service thread to get a core */
+    shm_read_control(link); /* rather than wait for the service thread to get a core */
     struct shm_channel *channel = find_or_add_channel(link, id);
     if (!channel)
         return VB_ERR_NOMEM;
-    TRY(pool_scratch_alloc(context_of(channel)->pool, sizeof(struct ring), (void **)&channel->own));
-    atomic_init(&channel->own->taken, 0);
+    TRY(pool_scratch_alloc(context_of(channel)->pool, sizeof(struct fifo), (void **)&channel->own));
+    atomic_init(&channel->own->consumed, 0);
     for (int i = 0; i < SLOTS; i++)
-        atomic_init(&channel->own->slots[i].turn, 0);
+        atomic_init(&channel->own->slots[i].sequence, 0);
 
-    struct note note = {.kind = NOTE_OPEN, .value = id};
-    TRY(shm_share_scratch(link, channel->own, &note.location));
-    TRY(shm_send_note(link, note, -1));
+    struct control_message control = {.kind = CONTROL_OPEN, .value = id};
+    TRY(shm_export_scratch(link, channel->own, &control.location));
+    TRY(shm_send_control(link, control, -1));
     *opened = &channel->channel;
     return VB_OK;
 }
 
-vb_status shm_peer_opened(struct shm_link *link, uint64_t id, struct location ring)
+vb_status shm_peer_opened(struct shm_link *link, uint64_t id, struct location fifo)
 {
     struct shm_channel *channel = find_or_add_channel(link, id);
     if (!channel)
         return VB_ERR_NOMEM;
-    return shm_resolve(link, ring, sizeof(struct ring), (const void **)&channel->theirs);
+    return shm_resolve(link, fifo, sizeof(struct fifo), (const void **)&channel->theirs);
 }
 
 /* A ring outlives its owner's closing, since the peer may not have read it yet. */
@@ -326,7 +327,7 @@ void shm_channel_close(struct link *base, uint64_t id)
     list_remove(&channel->busy_node);
     channel->closed = true;
     /* If this fails, the peer is gone, which the socket shows. */
-    shm_send_note(link, (struct note){.kind = NOTE_CLOSE, .value = id}, -1);
+    shm_send_control(link, (struct control_message){.kind = CONTROL_CLOSE, .value = id}, -1);
     free_if_both_closed(channel);
 }
 

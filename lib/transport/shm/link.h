@@ -7,9 +7,9 @@
 #include "transport/shm/staging.h"
 
 /* A rank's state, as its peers read it. */
-struct beacon {
-    atomic_uint nap;    /* 0 while awake; a new number for each sleep */
-    atomic_bool halted; /* its buffers may have been reused */
+struct status_word {
+    atomic_uint sleep_epoch; /* 0 while awake; a new number for each sleep */
+    atomic_bool halted;      /* its buffers may have been reused */
 };
 
 /* A byte of the sender's pool. */
@@ -19,13 +19,13 @@ struct location {
 };
 
 /* What does not fit the rings goes over the link's socket. */
-struct note {
+struct control_message {
     enum {
-        NOTE_BEACON, /* at `location`; with the eventfd that wakes the sender */
-        NOTE_REGION, /* location.region has `value` bytes; with its memfd */
-        NOTE_FORGET, /* location.region is released */
-        NOTE_OPEN,   /* channel `value` has its ring at `location` */
-        NOTE_CLOSE,  /* the sender will not read channel `value` again */
+        CONTROL_STATUS_WORD, /* at `location`; with the eventfd that wakes the sender */
+        CONTROL_MAP,         /* location.region has `value` bytes; with its memfd */
+        CONTROL_UNMAP,       /* location.region is released */
+        CONTROL_OPEN,        /* channel `value` has its ring at `location` */
+        CONTROL_CLOSE,       /* the sender will not read channel `value` again */
     } kind;
     struct location location;
     uint64_t value;
@@ -44,24 +44,24 @@ struct mappings {
 
 struct shm_transport {
     struct transport transport;
-    struct beacon *beacon;
+    struct status_word *status_word;
     struct timer trim_timer;
-    unsigned naps;
-    bool noted; /* a note has come since the last flush, and may have opened a ring */
+    unsigned last_epoch;
+    bool control_arrived; /* a note has come since the last flush, and may have opened a ring */
     struct list links;
     struct list busy_channels;
-    struct list stirred_links; /* whose peer may be asleep on something just published */
+    struct list links_to_wake; /* whose peer may be asleep on something just published */
 };
 
 struct shm_link {
     struct link link;
-    struct list node, stirred_node;
+    struct list node, wake_node;
     struct watch watch;
     bool watched;
-    const struct beacon *beacon; /* NULL until its note comes */
+    const struct status_word *status_word; /* NULL until its note comes */
     int wake_fd;
-    unsigned woken_nap;
-    struct mappings mapped, shared;
+    unsigned woken_epoch;
+    struct mappings mapped, exported;
     struct staging staging;
     struct list channels;
     struct list backlog; /* notes that the socket had no room for */
@@ -81,26 +81,26 @@ static inline struct shm_transport *shm_of(const struct shm_link *link)
 /* Ask after reading the peer's memory: whether it may have been reused meanwhile. */
 bool shm_reads_are_void(const struct shm_link *link);
 
-/* notes.c */
-vb_status shm_send_note(struct shm_link *link, struct note note, int fd);
-void shm_flush_notes(struct shm_link *link);
-void shm_read_notes(struct shm_link *link);
+/* control.c */
+vb_status shm_send_control(struct shm_link *link, struct control_message control, int fd);
+void shm_flush_control(struct shm_link *link);
+void shm_read_control(struct shm_link *link);
 /* Has the peers unmap the regions that the pool has released. */
-void shm_forget_released(struct transport *transport);
+void shm_unmap_released(struct transport *transport);
 void shm_stop_watching(struct shm_link *link);
 /* Lets the peer map the span's region, and says where the pointer is in it. */
-vb_status shm_share(struct shm_link *link, const struct pool_span *span, const void *pointer,
-                    struct location *location);
-vb_status shm_share_scratch(struct shm_link *link, const void *pointer, struct location *location);
+vb_status shm_export(struct shm_link *link, const struct pool_span *span, const void *pointer,
+                     struct location *location);
+vb_status shm_export_scratch(struct shm_link *link, const void *pointer, struct location *location);
 /* Where the peer's bytes are mapped here; VB_PENDING until their region's note has come. */
 vb_status shm_resolve(struct shm_link *link, struct location location, size_t bytes,
                       const void **pointer);
-void shm_free_notes_and_mappings(struct shm_link *link);
+void shm_free_control(struct shm_link *link);
 
 /* channel.c */
 vb_status shm_channel_open(struct link *link, uint64_t id, struct channel **channel);
 void shm_channel_close(struct link *link, uint64_t id);
-vb_status shm_peer_opened(struct shm_link *link, uint64_t id, struct location ring);
+vb_status shm_peer_opened(struct shm_link *link, uint64_t id, struct location fifo);
 vb_status shm_peer_closed(struct shm_link *link, uint64_t id);
 void shm_free_channels(struct shm_link *link);
 void shm_send(struct channel *channel, struct request *request);

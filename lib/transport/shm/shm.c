@@ -16,12 +16,13 @@
 static void wake_if_asleep(struct shm_link *link)
 {
     /* A peer sends its beacon before it reads any ring, so one that has sent none needs no wake. */
-    if (unlikely(!link->beacon))
-        shm_read_notes(link);
-    unsigned nap =
-        link->beacon ? atomic_load_explicit(&link->beacon->nap, memory_order_relaxed) : 0;
-    if (nap && nap != link->woken_nap) {
-        link->woken_nap = nap;
+    if (unlikely(!link->status_word))
+        shm_read_control(link);
+    unsigned sleep_epoch = link->status_word ? atomic_load_explicit(&link->status_word->sleep_epoch,
+                                                                    memory_order_relaxed)
+                                             : 0;
+    if (sleep_epoch && sleep_epoch != link->woken_epoch) {
+        link->woken_epoch = sleep_epoch;
         eventfd_write(link->wake_fd, 1);
     }
 }
@@ -29,48 +30,50 @@ static void wake_if_asleep(struct shm_link *link)
 static bool shm_flush(struct transport *transport)
 {
     struct shm_transport *shm = as_shm(transport);
-    if (!list_empty(&shm->stirred_links))
+    if (!list_empty(&shm->links_to_wake))
         atomic_thread_fence(memory_order_seq_cst);
-    list_for_each (link, &shm->stirred_links, struct shm_link, stirred_node) {
-        list_remove(&link->stirred_node);
+    list_for_each (link, &shm->links_to_wake, struct shm_link, wake_node) {
+        list_remove(&link->wake_node);
         wake_if_asleep(link);
     }
-    bool noted = shm->noted;
-    shm->noted = false;
-    return noted;
+    bool control_arrived = shm->control_arrived;
+    shm->control_arrived = false;
+    return control_arrived;
 }
 
 static void shm_arm(struct transport *transport, bool armed)
 {
     struct shm_transport *shm = as_shm(transport);
-    shm->naps += 2; /* it stays odd, and so is never 0 */
-    atomic_store_explicit(&shm->beacon->nap, armed ? shm->naps : 0, memory_order_relaxed);
+    shm->last_epoch += 2; /* it stays odd, and so is never 0 */
+    atomic_store_explicit(&shm->status_word->sleep_epoch, armed ? shm->last_epoch : 0,
+                          memory_order_relaxed);
     atomic_thread_fence(memory_order_seq_cst);
 }
 
-static void on_note(struct watch *watch, uint32_t events)
+static void on_socket_ready(struct watch *watch, uint32_t events)
 {
     struct shm_link *link = container_of(watch, struct shm_link, watch);
     if (events & EPOLLOUT)
-        shm_flush_notes(link);
-    shm_read_notes(link);
+        shm_flush_control(link);
+    shm_read_control(link);
 }
 
 static void trim(struct timer *timer, int64_t now)
 {
     struct shm_transport *shm = container_of(timer, struct shm_transport, trim_timer);
-    shm_forget_released(&shm->transport);
+    shm_unmap_released(&shm->transport);
     loop_set_timer(shm->transport.context->link_loop, timer, now + TRIM_INTERVAL);
 }
 
 static vb_status shm_link_create(struct transport *transport, int peer, struct link **made,
-                                 struct greeting *own)
+                                 struct endpoint_info *own)
 {
     struct shm_link *link = heap_calloc(1, sizeof *link);
     if (!link)
         return VB_ERR_NOMEM;
-    *link = (struct shm_link){.link = {transport, peer}, .watch = {-1, on_note}, .wake_fd = -1};
-    list_init(&link->stirred_node);
+    *link =
+        (struct shm_link){.link = {transport, peer}, .watch = {-1, on_socket_ready}, .wake_fd = -1};
+    list_init(&link->wake_node);
     list_init(&link->channels);
     list_init(&link->backlog);
     list_append(&as_shm(transport)->links, &link->node);
@@ -78,7 +81,7 @@ static vb_status shm_link_create(struct transport *transport, int peer, struct l
     return VB_OK;
 }
 
-static vb_status shm_link_meet(struct link *link, const struct greeting *theirs)
+static vb_status shm_link_connect(struct link *link, const struct endpoint_info *theirs)
 {
     return VB_OK;
 }
@@ -90,15 +93,15 @@ static vb_status shm_link_start(struct link *base, int socket)
     link->watch.fd = socket;
     TRY(loop_add(context->link_loop, &link->watch, EPOLLIN));
     link->watched = true;
-    struct note note = {.kind = NOTE_BEACON};
-    TRY(shm_share_scratch(link, shm_of(link)->beacon, &note.location));
-    return shm_send_note(link, note, context->engine_loop->wake_fd);
+    struct control_message control = {.kind = CONTROL_STATUS_WORD};
+    TRY(shm_export_scratch(link, shm_of(link)->status_word, &control.location));
+    return shm_send_control(link, control, context->engine_loop->wake_fd);
 }
 
 static void shm_halt(struct transport *transport)
 {
     struct shm_transport *shm = as_shm(transport);
-    atomic_store(&shm->beacon->halted, true);
+    atomic_store(&shm->status_word->halted, true);
     atomic_thread_fence(memory_order_seq_cst); /* before the caller writes its buffers again */
     list_for_each (link, &shm->links, struct shm_link, node)
         shm_stop_watching(link);
@@ -109,7 +112,7 @@ static void shm_halt(struct transport *transport)
 bool shm_reads_are_void(const struct shm_link *link)
 {
     atomic_thread_fence(memory_order_acquire);
-    return atomic_load_explicit(&link->beacon->halted, memory_order_relaxed);
+    return atomic_load_explicit(&link->status_word->halted, memory_order_relaxed);
 }
 
 static void shm_destroy(struct transport *transport)
@@ -120,7 +123,7 @@ static void shm_destroy(struct transport *transport)
         fd_close(&link->watch.fd);
         fd_close(&link->wake_fd);
         shm_free_channels(link);
-        shm_free_notes_and_mappings(link);
+        shm_free_control(link);
         free(link);
     }
     free(as_shm(transport));
@@ -128,7 +131,7 @@ static void shm_destroy(struct transport *transport)
 
 static const struct transport_ops shm_ops = {
     .link_create = shm_link_create,
-    .link_meet = shm_link_meet,
+    .link_connect = shm_link_connect,
     .link_start = shm_link_start,
     .channel_open = shm_channel_open,
     .channel_close = shm_channel_close,
@@ -144,20 +147,21 @@ static const struct transport_ops shm_ops = {
 
 vb_status shm_transport_create(struct transport_context *context, struct transport **transport)
 {
-    struct beacon *beacon;
-    TRY(pool_scratch_alloc(context->pool, sizeof *beacon, (void **)&beacon));
-    atomic_init(&beacon->nap, 0);
-    atomic_init(&beacon->halted, false);
+    struct status_word *status_word;
+    TRY(pool_scratch_alloc(context->pool, sizeof *status_word, (void **)&status_word));
+    atomic_init(&status_word->sleep_epoch, 0);
+    atomic_init(&status_word->halted, false);
 
     struct shm_transport *shm = heap_calloc(1, sizeof *shm);
     if (!shm)
         return VB_ERR_NOMEM;
-    *shm = (struct shm_transport){.transport = {&shm_ops, context}, .beacon = beacon, .naps = 1};
+    *shm = (struct shm_transport){
+        .transport = {&shm_ops, context}, .status_word = status_word, .last_epoch = 1};
     shm->trim_timer.expired = trim;
     loop_set_timer(context->link_loop, &shm->trim_timer, clock_now() + TRIM_INTERVAL);
     list_init(&shm->links);
     list_init(&shm->busy_channels);
-    list_init(&shm->stirred_links);
+    list_init(&shm->links_to_wake);
     *transport = &shm->transport;
     return VB_OK;
 }

@@ -10,7 +10,7 @@
 #include "base/error.h"
 #include "base/fd.h"
 #include "base/heap.h"
-#include "transport/push.h"
+#include "transport/protocol.h"
 
 /* An offer costs two system calls, which only a message this long hides. */
 #define EAGER_LIMIT (128 * KIB)
@@ -28,7 +28,7 @@ struct tcp_transport {
 };
 
 struct tcp_link {
-    struct push_link push;
+    struct protocol_link protocol;
     struct list node;
     struct watch watch;
     bool watched, awaits_room;
@@ -37,8 +37,8 @@ struct tcp_link {
     size_t batch_start, batch_end;
     size_t batch_sent; /* bytes of the first packet */
 
-    char *landing; /* of the payload that is coming in, or NULL */
-    size_t landing_left;
+    char *destination; /* of the payload that is coming in, or NULL */
+    size_t payload_left;
     int low_water; /* above 1, never more than landing_left */
     size_t inbox_used;
     char inbox[INBOX_BYTES];
@@ -51,7 +51,7 @@ static struct tcp_transport *as_tcp(struct transport *transport)
 
 static struct transport_context *context_of(const struct tcp_link *link)
 {
-    return link->push.link.transport->context;
+    return link->protocol.link.transport->context;
 }
 
 static size_t payload_bytes(const struct packet *packet)
@@ -68,7 +68,7 @@ static void stop_watching(struct tcp_link *link)
 
 static void fail_link(struct tcp_link *link, vb_status status)
 {
-    link_fault(&link->push.link, status);
+    link_fault(&link->protocol.link, status);
     stop_watching(link);
 }
 
@@ -78,7 +78,8 @@ static size_t gather_batch(struct tcp_link *link, struct iovec *parts)
 {
     if (link->batch_start == link->batch_end)
         link->batch_start = link->batch_end = 0;
-    while (link->batch_end < BATCH_MAX && push_next(&link->push, &link->batch[link->batch_end]))
+    while (link->batch_end < BATCH_MAX &&
+           protocol_next(&link->protocol, &link->batch[link->batch_end]))
         link->batch_end++;
 
     size_t count = 0, skip = link->batch_sent;
@@ -142,13 +143,13 @@ static void set_low_water(struct tcp_link *link, int bytes)
     link->low_water = bytes;
 }
 
-static void account_landed(struct tcp_link *link, size_t bytes)
+static void account_received(struct tcp_link *link, size_t bytes)
 {
-    link->landing += bytes;
-    link->landing_left -= bytes;
-    if (link->landing_left == 0) {
-        link->landing = NULL;
-        push_finish(&link->push);
+    link->destination += bytes;
+    link->payload_left -= bytes;
+    if (link->payload_left == 0) {
+        link->destination = NULL;
+        protocol_finish(&link->protocol);
     }
 }
 
@@ -159,14 +160,14 @@ static vb_status empty_inbox(struct tcp_link *link)
         struct packet packet;
         memcpy(&packet, next, sizeof packet);
         next += sizeof packet;
-        void *landing;
-        TRY(push_arrive(&link->push, &packet, &(struct target){0}, &landing));
-        if (!landing)
+        void *destination;
+        TRY(protocol_arrive(&link->protocol, &packet, &(struct target){0}, &destination));
+        if (!destination)
             continue;
         size_t here = MIN(packet.bytes, (size_t)(end - next));
-        link->landing = memcpy(landing, next, here);
-        link->landing_left = packet.bytes;
-        account_landed(link, here);
+        link->destination = memcpy(destination, next, here);
+        link->payload_left = packet.bytes;
+        account_received(link, here);
         next += here;
     }
     link->inbox_used = end - next;
@@ -179,25 +180,26 @@ static vb_status empty_inbox(struct tcp_link *link)
 static vb_status receive_once(struct tcp_link *link)
 {
     struct iovec parts[] = {
-        {link->landing, link->landing_left},
+        {link->destination, link->payload_left},
         {link->inbox + link->inbox_used, INBOX_BYTES - link->inbox_used},
     };
-    ssize_t got = link->landing ? recvmsg(link->watch.fd,
-                                          &(struct msghdr){.msg_iov = parts, .msg_iovlen = 2}, 0)
-                                : recv(link->watch.fd, parts[1].iov_base, parts[1].iov_len, 0);
+    ssize_t got =
+        link->destination
+            ? recvmsg(link->watch.fd, &(struct msghdr){.msg_iov = parts, .msg_iovlen = 2}, 0)
+            : recv(link->watch.fd, parts[1].iov_base, parts[1].iov_len, 0);
     if (got == 0)
         return FAIL(VB_ERR_PEER, "its TCP connection closed");
     if (got < 0)
         return errno == EAGAIN ? VB_PENDING : FAIL(VB_ERR_PEER, "cannot receive over TCP: %m");
 
-    as_tcp(link->push.link.transport)->moved = true;
-    size_t landed = MIN((size_t)got, link->landing_left);
-    if (landed)
-        account_landed(link, landed);
-    link->inbox_used += got - landed;
+    as_tcp(link->protocol.link.transport)->moved = true;
+    size_t stored = MIN((size_t)got, link->payload_left);
+    if (stored)
+        account_received(link, stored);
+    link->inbox_used += got - stored;
     TRY(empty_inbox(link));
     bool filled = (size_t)got == parts[0].iov_len + parts[1].iov_len;
-    return filled && landed < INBOX_BYTES ? VB_OK : VB_PENDING;
+    return filled && stored < INBOX_BYTES ? VB_OK : VB_PENDING;
 }
 
 static void receive_packets(struct tcp_link *link)
@@ -207,7 +209,7 @@ static void receive_packets(struct tcp_link *link)
         status = receive_once(link);
     if (status != VB_PENDING)
         fail_link(link, status);
-    if (link->landing_left < (size_t)link->low_water)
+    if (link->payload_left < (size_t)link->low_water)
         set_low_water(link, 1);
 }
 
@@ -221,7 +223,7 @@ static void on_ready(struct watch *watch, uint32_t events)
 
 static bool expects_packets(const struct tcp_link *link)
 {
-    return link->push.waiting || link->landing;
+    return link->protocol.waiting || link->destination;
 }
 
 static bool tcp_poll(struct transport *transport)
@@ -230,7 +232,7 @@ static bool tcp_poll(struct transport *transport)
     if (tcp->armed)
         return false;
     size_t tried = 0;
-    list_for_each (link, &tcp->busy_links, struct tcp_link, push.busy_node) {
+    list_for_each (link, &tcp->busy_links, struct tcp_link, protocol.busy_node) {
         if (++tried > LINKS_TRIED_MAX) {
             loop_run(transport->context->engine_loop, 0, NULL);
             break;
@@ -245,7 +247,7 @@ static bool tcp_poll(struct transport *transport)
 static bool tcp_flush(struct transport *transport)
 {
     bool moved = false;
-    list_for_each (link, &as_tcp(transport)->busy_links, struct tcp_link, push.busy_node) {
+    list_for_each (link, &as_tcp(transport)->busy_links, struct tcp_link, protocol.busy_node) {
         moved |= send_packets(link);
         bool blocked = link->batch_start < link->batch_end;
         if (link->watched && blocked != link->awaits_room)
@@ -253,7 +255,7 @@ static bool tcp_flush(struct transport *transport)
                         EPOLLIN | (blocked ? EPOLLOUT : 0));
         link->awaits_room = blocked;
         if (!blocked && !expects_packets(link))
-            list_remove(&link->push.busy_node);
+            list_remove(&link->protocol.busy_node);
     }
     return moved;
 }
@@ -263,34 +265,34 @@ static bool tcp_flush(struct transport *transport)
 static void tcp_arm(struct transport *transport, bool armed)
 {
     as_tcp(transport)->armed = armed;
-    list_for_each (link, &as_tcp(transport)->busy_links, struct tcp_link, push.busy_node)
-        if (armed && link->landing_left > INBOX_BYTES)
-            set_low_water(link, MIN(link->landing_left, LOW_WATER_MAX));
+    list_for_each (link, &as_tcp(transport)->busy_links, struct tcp_link, protocol.busy_node)
+        if (armed && link->payload_left > INBOX_BYTES)
+            set_low_water(link, MIN(link->payload_left, LOW_WATER_MAX));
 }
 
 static vb_status tcp_link_create(struct transport *transport, int peer, struct link **made,
-                                 struct greeting *own)
+                                 struct endpoint_info *own)
 {
     struct tcp_link *link = heap_calloc(1, sizeof *link);
     if (!link)
         return VB_ERR_NOMEM;
-    push_link_init(&link->push, transport, peer, &as_tcp(transport)->busy_links);
-    link->push.eager_limit = EAGER_LIMIT;
+    protocol_link_init(&link->protocol, transport, peer, &as_tcp(transport)->busy_links);
+    link->protocol.eager_limit = EAGER_LIMIT;
     link->watch = (struct watch){-1, on_ready};
     link->low_water = 1;
     list_append(&as_tcp(transport)->links, &link->node);
-    *made = &link->push.link;
+    *made = &link->protocol.link;
     return VB_OK;
 }
 
-static vb_status tcp_link_meet(struct link *link, const struct greeting *theirs)
+static vb_status tcp_link_connect(struct link *link, const struct endpoint_info *theirs)
 {
     return VB_OK;
 }
 
 static vb_status tcp_link_start(struct link *base, int socket)
 {
-    struct tcp_link *link = container_of(base, struct tcp_link, push.link);
+    struct tcp_link *link = container_of(base, struct tcp_link, protocol.link);
     link->watch.fd = socket;
     TRY(loop_add(context_of(link)->engine_loop, &link->watch, EPOLLIN));
     link->watched = true;
@@ -309,7 +311,7 @@ static void tcp_destroy(struct transport *transport)
     list_for_each (link, &as_tcp(transport)->links, struct tcp_link, node) {
         stop_watching(link);
         fd_close(&link->watch.fd);
-        push_link_free_channels(&link->push);
+        protocol_link_free_channels(&link->protocol);
         free(link);
     }
     free(as_tcp(transport));
@@ -317,13 +319,13 @@ static void tcp_destroy(struct transport *transport)
 
 static const struct transport_ops tcp_ops = {
     .link_create = tcp_link_create,
-    .link_meet = tcp_link_meet,
+    .link_connect = tcp_link_connect,
     .link_start = tcp_link_start,
-    .channel_open = push_channel_open,
-    .channel_close = push_channel_close,
-    .send = push_send,
-    .receive = push_receive,
-    .release = push_release,
+    .channel_open = protocol_channel_open,
+    .channel_close = protocol_channel_close,
+    .send = protocol_send,
+    .receive = protocol_receive,
+    .release = protocol_release,
     .poll = tcp_poll,
     .flush = tcp_flush,
     .arm = tcp_arm,

@@ -8,7 +8,7 @@
 #include <infiniband/verbs.h>
 #include <stdatomic.h>
 
-#include "transport/push.h"
+#include "transport/protocol.h"
 #include "transport/verbs/pairing.h"
 #include "transport/verbs/ports.h"
 #include "transport/verbs/verbs.h"
@@ -20,12 +20,12 @@
 
 /* A work request's id: the link, the strand, what it is, and its number. */
 #define ID_LINK_SHIFT 38
-#define ID_STRAND_SHIFT 35
+#define ID_QP_SHIFT 35
 #define ID_STRIPED (UINT64_C(1) << 34)
 #define ID_RECEIVE (UINT64_C(1) << 33)
 #define ID_WRITE (UINT64_C(1) << 32)
 
-_Static_assert(RAILS_MAX == 1 << (ID_LINK_SHIFT - ID_STRAND_SHIFT), "an id holds any strand");
+_Static_assert(RAILS_MAX == 1 << (ID_LINK_SHIFT - ID_QP_SHIFT), "an id holds any strand");
 _Static_assert(RAILS_MAX <= TARGET_KEYS_MAX, "an offer has a key for each strand");
 
 /* A packet, as it is sent and received. */
@@ -89,18 +89,18 @@ struct verbs {
 
 enum direction { OUTWARD, INWARD };
 
-struct strand {
+struct queue_pair {
     struct rail *rail;
-    struct ibv_qp *qp;
-    struct endpoint own, theirs;
+    struct ibv_qp *ibv;
+    struct qp_info own, theirs;
     size_t max_inline;
     /* Its shares of striped writes that have completed, in each direction. The lead counts a write
      * only once it is whole. */
-    uint32_t shares[2];
+    uint32_t stripes_completed[2];
 };
 
 struct verbs_link {
-    struct push_link push;
+    struct protocol_link protocol;
     size_t index;
     unsigned depth;
     size_t max_message;
@@ -120,13 +120,13 @@ struct verbs_link {
     struct ibv_mr *const *writing_mrs;
 
     uint32_t arrived, reposted; /* receives */
-    unsigned credits;           /* receives that the peer has posted for us */
-    unsigned credits_owed;
+    unsigned receive_credits;   /* receives that the peer has posted for us */
+    unsigned receive_credits_owed;
 
     struct backlog *backlogs; /* one for each direction; NULL with a single strand */
-    unsigned strand_count;
-    struct strand strands[RAILS_MAX]; /* by rail, until the ends have met */
-    struct endpoints greeting;
+    unsigned qp_count;
+    struct queue_pair qps[RAILS_MAX]; /* by rail, until the ends have met */
+    struct qp_info_list own_list;
     unsigned attempts; /* to connect */
 };
 
@@ -142,28 +142,28 @@ static inline struct verbs *as_verbs(struct transport *transport)
 
 static inline struct verbs_link *as_verbs_link(const struct link *link)
 {
-    return container_of(link, struct verbs_link, push.link);
+    return container_of(link, struct verbs_link, protocol.link);
 }
 
 static inline struct transport_context *context_of(const struct verbs_link *link)
 {
-    return link->push.link.transport->context;
+    return link->protocol.link.transport->context;
 }
 
 static inline struct verbs *verbs_of(const struct verbs_link *link)
 {
-    return as_verbs(link->push.link.transport);
+    return as_verbs(link->protocol.link.transport);
 }
 
-static inline struct verbs_device *lead_device(const struct verbs_link *link)
+static inline struct verbs_device *primary_device(const struct verbs_link *link)
 {
-    return link->strands[0].rail->device;
+    return link->qps[0].rail->device;
 }
 
 /* The strand's own, of those that verbs_find_mrs gives. */
-static inline const struct ibv_mr *strand_mr(const struct strand *strand, struct ibv_mr *const *mrs)
+static inline const struct ibv_mr *qp_mr(const struct queue_pair *qp, struct ibv_mr *const *mrs)
 {
-    const struct verbs_device *device = strand->rail->device;
+    const struct verbs_device *device = qp->rail->device;
     return mrs[device - device->verbs->devices];
 }
 
@@ -172,9 +172,9 @@ static inline uint64_t request_id(const struct verbs_link *link, uint64_t kind, 
     return (uint64_t)link->index << ID_LINK_SHIFT | kind | number;
 }
 
-static inline unsigned strand_of_id(uint64_t id)
+static inline unsigned qp_of_id(uint64_t id)
 {
-    return id >> ID_STRAND_SHIFT & (RAILS_MAX - 1);
+    return id >> ID_QP_SHIFT & (RAILS_MAX - 1);
 }
 
 static inline void verbs_fault(struct verbs *verbs, vb_status status)
@@ -207,8 +207,8 @@ void verbs_arm(struct transport *transport, bool armed);
 
 /* link.c */
 vb_status verbs_link_create(struct transport *transport, int peer, struct link **link,
-                            struct greeting *own);
-vb_status verbs_link_meet(struct link *link, const struct greeting *theirs);
+                            struct endpoint_info *own);
+vb_status verbs_link_connect(struct link *link, const struct endpoint_info *theirs);
 vb_status verbs_link_start(struct link *link, int socket);
 void verbs_fence_links(struct verbs *verbs);
 void verbs_link_free(struct verbs_link *link);
@@ -223,31 +223,31 @@ vb_status verbs_register(struct verbs_device *device, void *base, size_t bytes, 
 /* The registrations that hold the whole range, one for each device, or NULL. */
 struct ibv_mr *const *verbs_find_mrs(const struct verbs *verbs, const void *pointer, size_t bytes);
 
-/* strand.c */
+/* queue_pair.c */
 /* Fills `own`, but for what its queue pair adds. */
-void strand_init(struct strand *strand, const struct verbs_link *link, struct rail *rail);
+void qp_init(struct queue_pair *qp, const struct verbs_link *link, struct rail *rail);
 /* Leaves its queue pair in INIT. */
-vb_status strand_open(struct strand *strand, struct verbs_link *link, struct ibv_cq *cq,
-                      unsigned send_depth);
+vb_status qp_open(struct queue_pair *qp, struct verbs_link *link, struct ibv_cq *cq,
+                  unsigned send_depth);
 /* Takes all of the link's strands to RTS. After VB_PENDING, call it again. */
-vb_status strands_connect(struct verbs_link *link);
+vb_status qp_connect_all(struct verbs_link *link);
 /* Receives with no buffer, for immediate values. */
-vb_status strand_post_receives(const struct strand *strand, uint64_t id, unsigned count);
-vb_status strand_explain_completion(const struct strand *strand, const struct ibv_wc *completion);
-void strand_close(struct strand *strand);
-struct short_text endpoint_text(const struct endpoint *end, bool ethernet);
+vb_status qp_post_receives(const struct queue_pair *qp, uint64_t id, unsigned count);
+vb_status qp_explain_completion(const struct queue_pair *qp, const struct ibv_wc *completion);
+void qp_close(struct queue_pair *qp);
+struct short_text qp_info_text(const struct qp_info *end, bool ethernet);
 
 /* stripes.c */
 vb_status stripes_open(struct verbs_link *link);
 bool stripes_pay_off(const struct verbs_link *link, size_t bytes);
 /* Posts shares of the lead's write on the other strands, and leaves it the rest. */
-vb_status stripes_share_out(struct verbs_link *link, struct ibv_send_wr *write);
+vb_status stripes_post(struct verbs_link *link, struct ibv_send_wr *write);
 /* Takes a good completion of any strand. */
 vb_status stripes_take(struct verbs_link *link, const struct ibv_wc *completion);
 /* The lead's next completion in the direction of the one taken, or NULL while that must wait. */
 const struct ibv_wc *stripes_next(struct verbs_link *link, const struct ibv_wc *taken);
 
-/* wire.c */
+/* data_path.c */
 vb_status verbs_post_receives(struct verbs_link *link, unsigned count);
 bool verbs_poll(struct transport *transport);
 bool verbs_flush(struct transport *transport);

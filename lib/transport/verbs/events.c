@@ -76,7 +76,8 @@ static vb_status judge_event(const struct verbs_device *device, const struct ibv
     case IBV_EVENT_QP_ACCESS_ERR: {
         const struct verbs_link *link = event->element.qp->qp_context;
         struct short_text where = {""};
-        text_append(where.text, sizeof where.text, " on the link to rank %d", link->push.link.peer);
+        text_append(where.text, sizeof where.text, " on the link to rank %d",
+                    link->protocol.link.peer);
         return fail_with_event(device->name.text, event, where.text);
     }
     default:

@@ -14,36 +14,37 @@
 
 #define DRAIN_PATIENCE SECOND
 
-_Static_assert(sizeof(struct endpoints) <= sizeof(struct greeting), "they are the greeting");
+_Static_assert(sizeof(struct qp_info_list) <= sizeof(struct endpoint_info),
+               "they are the greeting");
 
-static void close_strands(struct verbs_link *link)
+static void close_qps(struct verbs_link *link)
 {
-    for (unsigned i = 0; i < link->strand_count; i++)
-        strand_close(&link->strands[i]);
+    for (unsigned i = 0; i < link->qp_count; i++)
+        qp_close(&link->qps[i]);
 }
 
 /* ---- Creating ---- */
 
-static vb_status offer_strands(struct verbs_link *link)
+static vb_status open_qps(struct verbs_link *link)
 {
     struct verbs *verbs = verbs_of(link);
-    link->greeting.count = link->strand_count = verbs->rail_count;
-    link->greeting.turn = link->push.link.peer;
+    link->own_list.count = link->qp_count = verbs->rail_count;
+    link->own_list.peer_rank = link->protocol.link.peer;
     for (unsigned i = 0; i < verbs->rail_count; i++) {
-        struct strand *strand = &link->strands[i];
-        strand_init(strand, link, &verbs->rails[i]);
-        if (strand->rail->health != RAIL_DOWN) {
+        struct queue_pair *qp = &link->qps[i];
+        qp_init(qp, link, &verbs->rails[i]);
+        if (qp->rail->health != RAIL_DOWN) {
             struct ibv_cq *cq;
-            TRY(verbs_reserve_completions(strand->rail->device, &cq));
-            TRY(strand_open(strand, link, cq, link->depth));
+            TRY(verbs_reserve_completions(qp->rail->device, &cq));
+            TRY(qp_open(qp, link, cq, link->depth));
         }
-        link->greeting.ends[i] = strand->own;
+        link->own_list.ends[i] = qp->own;
     }
     return VB_OK;
 }
 
 vb_status verbs_link_create(struct transport *transport, int peer, struct link **made,
-                            struct greeting *own)
+                            struct endpoint_info *own)
 {
     struct verbs *verbs = as_verbs(transport);
     struct verbs_link **links =
@@ -54,20 +55,20 @@ vb_status verbs_link_create(struct transport *transport, int peer, struct link *
     struct verbs_link *link = heap_calloc(1, sizeof *link);
     if (!link)
         return VB_ERR_NOMEM;
-    push_link_init(&link->push, transport, peer, &verbs->busy_links);
+    protocol_link_init(&link->protocol, transport, peer, &verbs->busy_links);
     link->depth = verbs->limits.depth;
     link->index = verbs->link_count++;
     links[link->index] = link; /* from here on, the transport cleans it up */
 
-    TRY(offer_strands(link));
-    memcpy(own->bytes, &link->greeting, sizeof link->greeting);
-    *made = &link->push.link;
+    TRY(open_qps(link));
+    memcpy(own->bytes, &link->own_list, sizeof link->own_list);
+    *made = &link->protocol.link;
     return VB_OK;
 }
 
 /* ---- Meeting ---- */
 
-static vb_status explain_no_rail(const struct verbs_link *link, const struct endpoints *theirs)
+static vb_status explain_no_rail(const struct verbs_link *link, const struct qp_info_list *theirs)
 {
     const struct verbs *verbs = verbs_of(link);
     bool ethernet = verbs->rails[0].port.ethernet, any_down = false;
@@ -77,13 +78,13 @@ static vb_status explain_no_rail(const struct verbs_link *link, const struct end
         text_append(
             text, sizeof text, "%s %s (%s)", i ? "," : "", verbs_port_name(&rail->port).text,
             rail->health == RAIL_DOWN ? rail->port.problem
-                                      : endpoint_text(&link->greeting.ends[i], ethernet).text);
+                                      : qp_info_text(&link->own_list.ends[i], ethernet).text);
         any_down |= rail->health == RAIL_DOWN;
     }
     for (unsigned i = 0; i < theirs->count; i++) {
         bool down = theirs->ends[i].health == RAIL_DOWN;
         text_append(text, sizeof text, "%s %s%s", i ? ";" : ", and the other has",
-                    endpoint_text(&theirs->ends[i], ethernet).text, down ? " (down)" : "");
+                    qp_info_text(&theirs->ends[i], ethernet).text, down ? " (down)" : "");
         any_down |= down;
     }
     return FAIL(VB_ERR_MISMATCH, "no rail joins them: %s%s", text,
@@ -93,23 +94,23 @@ static vb_status explain_no_rail(const struct verbs_link *link, const struct end
                            "VERBENA_IB_HCA");
 }
 
-static vb_status keep_paired_strands(struct verbs_link *link, const struct endpoints *theirs)
+static vb_status keep_paired_qps(struct verbs_link *link, const struct qp_info_list *theirs)
 {
     struct verbs *verbs = verbs_of(link);
     struct rail_pair pairs[RAILS_MAX];
-    struct strand kept[RAILS_MAX];
-    unsigned count = pair_rails(&link->greeting, theirs, verbs->rails[0].port.ethernet, pairs);
+    struct queue_pair kept[RAILS_MAX];
+    unsigned count = pair_rails(&link->own_list, theirs, verbs->rails[0].port.ethernet, pairs);
     for (unsigned i = 0; i < count; i++) {
-        kept[i] = link->strands[pairs[i].own];
+        kept[i] = link->qps[pairs[i].own];
         kept[i].theirs = theirs->ends[pairs[i].theirs];
-        link->strands[pairs[i].own].qp = NULL;
+        link->qps[pairs[i].own].ibv = NULL;
         log_trace("%s leads to %s of rank %d", verbs_port_name(&kept[i].rail->port).text,
-                  endpoint_text(&kept[i].theirs, kept[i].rail->port.ethernet).text,
-                  link->push.link.peer);
+                  qp_info_text(&kept[i].theirs, kept[i].rail->port.ethernet).text,
+                  link->protocol.link.peer);
     }
-    close_strands(link);
-    memcpy(link->strands, kept, count * sizeof *kept);
-    link->strand_count = count;
+    close_qps(link);
+    memcpy(link->qps, kept, count * sizeof *kept);
+    link->qp_count = count;
     return count ? VB_OK : explain_no_rail(link, theirs);
 }
 
@@ -121,29 +122,31 @@ static vb_status create_slots(struct verbs_link *link)
     if (slots == MAP_FAILED)
         return FAIL(VB_ERR_NOMEM, "cannot map %s for a link: %m", text_bytes(bytes).text);
     link->slots = slots;
-    return verbs_register(lead_device(link), slots, bytes, IBV_ACCESS_LOCAL_WRITE, &link->slots_mr);
+    return verbs_register(primary_device(link), slots, bytes, IBV_ACCESS_LOCAL_WRITE,
+                          &link->slots_mr);
 }
 
-static vb_status prepare_to_receive(struct verbs_link *link, const struct greeting *greeting)
+static vb_status prepare_to_receive(struct verbs_link *link,
+                                    const struct endpoint_info *endpoint_info)
 {
-    struct endpoints theirs;
-    memcpy(&theirs, greeting->bytes, sizeof theirs);
+    struct qp_info_list theirs;
+    memcpy(&theirs, endpoint_info->bytes, sizeof theirs);
     if (theirs.count > RAILS_MAX)
         return FAIL(VB_ERR_PEER, "it claims to have %u rails", theirs.count);
-    TRY(keep_paired_strands(link, &theirs));
+    TRY(keep_paired_qps(link, &theirs));
     TRY(create_slots(link));
     TRY(verbs_post_receives(link, link->depth));
-    return link->strand_count > 1 ? stripes_open(link) : VB_OK;
+    return link->qp_count > 1 ? stripes_open(link) : VB_OK;
 }
 
-vb_status verbs_link_meet(struct link *base, const struct greeting *theirs)
+vb_status verbs_link_connect(struct link *base, const struct endpoint_info *theirs)
 {
     struct verbs_link *link = as_verbs_link(base);
     if (!link->attempts)
         TRY(prepare_to_receive(link, theirs));
-    TRY(strands_connect(link));
-    link->push.eager_limit = MIN(SLOT_PAYLOAD, link->max_message - sizeof(struct packet));
-    link->credits = link->strands[0].theirs.depth;
+    TRY(qp_connect_all(link));
+    link->protocol.eager_limit = MIN(SLOT_PAYLOAD, link->max_message - sizeof(struct packet));
+    link->receive_credits = link->qps[0].theirs.depth;
     return VB_OK;
 }
 
@@ -155,11 +158,11 @@ vb_status verbs_link_start(struct link *link, int socket)
 
 /* ---- Ending ---- */
 
-static void break_strands(struct verbs_link *link)
+static void break_qps(struct verbs_link *link)
 {
     link->broken = true;
-    for (unsigned i = 0; i < link->strand_count; i++) {
-        struct ibv_qp *qp = link->strands[i].qp;
+    for (unsigned i = 0; i < link->qp_count; i++) {
+        struct ibv_qp *qp = link->qps[i].ibv;
         if (qp && qp->state != IBV_QPS_RESET)
             ibv_modify_qp(qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE);
     }
@@ -170,24 +173,24 @@ static void break_strands(struct verbs_link *link)
 void verbs_fence_links(struct verbs *verbs)
 {
     for (size_t i = 0; i < verbs->link_count; i++)
-        break_strands(verbs->links[i]);
+        break_qps(verbs->links[i]);
     int64_t deadline = clock_now() + DRAIN_PATIENCE;
     for (size_t i = 0; i < verbs->link_count; i++)
         while (verbs->links[i]->writes_in_flight && clock_now() < deadline)
             if (!verbs_poll(&verbs->transport))
                 usleep(100);
     for (size_t i = 0; i < verbs->link_count; i++)
-        close_strands(verbs->links[i]);
+        close_qps(verbs->links[i]);
 }
 
 void verbs_link_free(struct verbs_link *link)
 {
-    close_strands(link);
+    close_qps(link);
     if (link->slots_mr)
-        verbs_released(lead_device(link), "ibv_dereg_mr", ibv_dereg_mr(link->slots_mr));
+        verbs_released(primary_device(link), "ibv_dereg_mr", ibv_dereg_mr(link->slots_mr));
     if (link->slots)
         munmap(link->slots, slots_bytes(link->depth));
-    push_link_free_channels(&link->push);
+    protocol_link_free_channels(&link->protocol);
     free(link->backlogs);
     free(link);
 }

@@ -9,21 +9,21 @@
 #include "transport/verbs/gid.h"
 
 struct matching {
-    const struct endpoints *left, *right;
+    const struct qp_info_list *left, *right;
     bool ethernet, routed;
 };
 
-bool endpoints_share_subnet(const struct endpoint *one, const struct endpoint *other, bool ethernet)
+bool qp_same_subnet(const struct qp_info *one, const struct qp_info *other, bool ethernet)
 {
     return gid_same_subnet(one->gid, other->gid, MIN(one->subnet_bits, other->subnet_bits),
                            ethernet);
 }
 
-static bool can_reach(const struct matching *matching, const struct endpoint *one,
-                      const struct endpoint *other)
+static bool can_reach(const struct matching *matching, const struct qp_info *one,
+                      const struct qp_info *other)
 {
     if (!matching->routed)
-        return endpoints_share_subnet(one, other, matching->ethernet);
+        return qp_same_subnet(one, other, matching->ethernet);
     return matching->ethernet || (gid_router_lid(one->gid) && gid_router_lid(other->gid));
 }
 
@@ -31,8 +31,8 @@ static bool is_routed(const struct matching *matching)
 {
     for (unsigned i = 0; i < matching->left->count; i++)
         for (unsigned j = 0; j < matching->right->count; j++)
-            if (endpoints_share_subnet(&matching->left->ends[i], &matching->right->ends[j],
-                                       matching->ethernet))
+            if (qp_same_subnet(&matching->left->ends[i], &matching->right->ends[j],
+                               matching->ethernet))
                 return false;
     return true;
 }
@@ -45,8 +45,8 @@ static unsigned match(const struct matching *matching, enum rail_health matched,
     for (int any_position = 0; any_position <= 1; any_position++) {
         for (unsigned i = 0; i < matching->left->count; i++) {
             for (unsigned j = 0; j < matching->right->count; j++) {
-                const struct endpoint *one = &matching->left->ends[i];
-                const struct endpoint *other = &matching->right->ends[j];
+                const struct qp_info *one = &matching->left->ends[i];
+                const struct qp_info *other = &matching->right->ends[j];
                 enum rail_health health = MAX(one->health, other->health);
                 if (left_taken & 1U << i || right_taken & 1U << j || health > matched ||
                     !(any_position || one->position == other->position) ||
@@ -62,8 +62,8 @@ static unsigned match(const struct matching *matching, enum rail_health matched,
     return count;
 }
 
-unsigned pair_rails(const struct endpoints *own, const struct endpoints *theirs, bool ethernet,
-                    struct rail_pair pairs[RAILS_MAX])
+unsigned pair_rails(const struct qp_info_list *own, const struct qp_info_list *theirs,
+                    bool ethernet, struct rail_pair pairs[RAILS_MAX])
 {
     /* NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): both ends have the same bytes */
     bool swapped = memcmp(own, theirs, sizeof *own) > 0;
@@ -76,10 +76,10 @@ unsigned pair_rails(const struct endpoints *own, const struct endpoints *theirs,
     if (!count)
         count = match(&matching, RAIL_UP, RAIL_UP, found);
     if (!count)
-        count = match(&matching, RAIL_DOUBTED, RAIL_DOUBTED, found);
+        count = match(&matching, RAIL_SUSPECT, RAIL_SUSPECT, found);
     /* Taking turns spreads the small messages of a host's ranks over its rails. */
     for (unsigned i = 0; i < count; i++) {
-        struct rail_pair pair = found[(i + MIN(own->turn, theirs->turn)) % count];
+        struct rail_pair pair = found[(i + MIN(own->peer_rank, theirs->peer_rank)) % count];
         pairs[i] = swapped ? (struct rail_pair){pair.theirs, pair.own} : pair;
     }
     return count;

@@ -5,12 +5,12 @@
 
 enum rail_health {
     RAIL_UP,
-    RAIL_DOUBTED, /* it claims to be up, but has failed to reach a rank that was alive */
+    RAIL_SUSPECT, /* it claims to be up, but has failed to reach a rank that was alive */
     RAIL_DOWN,
 };
 
 /* One end of a queue pair, as a greeting gives it. A rail that is down has only its address. */
-struct endpoint {
+struct qp_info {
     uint8_t gid[16];
     uint32_t qp_number, first_psn;
     uint32_t max_message;
@@ -21,10 +21,10 @@ struct endpoint {
     uint8_t health;
 };
 
-struct endpoints {
+struct qp_info_list {
     uint16_t count;
-    uint16_t turn; /* the other end's rank: the lower of the two picks the rail that leads */
-    struct endpoint ends[RAILS_MAX];
+    uint16_t peer_rank; /* the other end's rank: the lower of the two picks the rail that leads */
+    struct qp_info ends[RAILS_MAX];
 };
 
 /* Indexes into the two lists. */
@@ -33,8 +33,7 @@ struct rail_pair {
 };
 
 /* Gives their number, which may be 0. The two ends get the same pairs in the same order. */
-unsigned pair_rails(const struct endpoints *own, const struct endpoints *theirs, bool ethernet,
-                    struct rail_pair pairs[RAILS_MAX]);
+unsigned pair_rails(const struct qp_info_list *own, const struct qp_info_list *theirs,
+                    bool ethernet, struct rail_pair pairs[RAILS_MAX]);
 
-bool endpoints_share_subnet(const struct endpoint *one, const struct endpoint *other,
-                            bool ethernet);
+bool qp_same_subnet(const struct qp_info *one, const struct qp_info *other, bool ethernet);

@@ -13,8 +13,8 @@
 #include "base/heap.h"
 #include "transport/verbs/device.h"
 
-#define SHARE_MIN (16 * KIB)
-#define IMMEDIATE_STRIPED (PUSH_TOKEN_MAX + UINT32_C(1))
+#define STRIPE_BYTES_MIN (16 * KIB)
+#define IMMEDIATE_STRIPED (PROTOCOL_TOKEN_MAX + UINT32_C(1))
 
 /* The lead's completions that wait, in one direction. */
 struct backlog {
@@ -22,14 +22,14 @@ struct backlog {
     uint32_t added, removed;
 };
 
-static uint64_t share_id(const struct verbs_link *link, unsigned strand, uint64_t kind)
+static uint64_t stripe_id(const struct verbs_link *link, unsigned qp, uint64_t kind)
 {
-    return request_id(link, (uint64_t)strand << ID_STRAND_SHIFT | kind, 0);
+    return request_id(link, (uint64_t)qp << ID_QP_SHIFT | kind, 0);
 }
 
-static vb_status expect_shares(struct verbs_link *link, unsigned strand, unsigned count)
+static vb_status expect_stripes(struct verbs_link *link, unsigned qp, unsigned count)
 {
-    return strand_post_receives(&link->strands[strand], share_id(link, strand, ID_RECEIVE), count);
+    return qp_post_receives(&link->qps[qp], stripe_id(link, qp, ID_RECEIVE), count);
 }
 
 vb_status stripes_open(struct verbs_link *link)
@@ -37,39 +37,38 @@ vb_status stripes_open(struct verbs_link *link)
     link->backlogs = heap_calloc(2, sizeof *link->backlogs);
     if (!link->backlogs)
         return VB_ERR_NOMEM;
-    for (unsigned i = 1; i < link->strand_count; i++)
-        TRY(expect_shares(link, i, link->depth));
+    for (unsigned i = 1; i < link->qp_count; i++)
+        TRY(expect_stripes(link, i, link->depth));
     return VB_OK;
 }
 
 bool stripes_pay_off(const struct verbs_link *link, size_t bytes)
 {
-    return bytes >= link->strand_count * SHARE_MIN;
+    return bytes >= link->qp_count * STRIPE_BYTES_MIN;
 }
 
-vb_status stripes_share_out(struct verbs_link *link, struct ibv_send_wr *write)
+vb_status stripes_post(struct verbs_link *link, struct ibv_send_wr *write)
 {
     struct ibv_sge *rest = write->sg_list;
-    uint32_t bytes = rest->length / link->strand_count / CACHE_LINE * CACHE_LINE;
-    for (unsigned i = 1; i < link->strand_count; i++) {
-        const struct strand *strand = &link->strands[i];
-        struct ibv_send_wr share = *write, *refused;
-        share.wr_id = share_id(link, i, ID_WRITE);
-        share.next = NULL;
-        share.sg_list =
-            &(struct ibv_sge){rest->addr, bytes, strand_mr(strand, link->writing_mrs)->lkey};
-        share.wr.rdma.rkey = link->writing.target.keys[i];
-        int error = ibv_post_send(strand->qp, &share, &refused);
+    uint32_t bytes = rest->length / link->qp_count / CACHE_LINE * CACHE_LINE;
+    for (unsigned i = 1; i < link->qp_count; i++) {
+        const struct queue_pair *qp = &link->qps[i];
+        struct ibv_send_wr stripe = *write, *refused;
+        stripe.wr_id = stripe_id(link, i, ID_WRITE);
+        stripe.next = NULL;
+        stripe.sg_list = &(struct ibv_sge){rest->addr, bytes, qp_mr(qp, link->writing_mrs)->lkey};
+        stripe.wr.rdma.rkey = link->writing.target.keys[i];
+        int error = ibv_post_send(qp->ibv, &stripe, &refused);
         if (error)
-            return verbs_refused(strand->rail->device, "ibv_post_send", error);
+            return verbs_refused(qp->rail->device, "ibv_post_send", error);
         link->writes_in_flight++;
         rest->addr += bytes;
         rest->length -= bytes;
         write->wr.rdma.remote_addr += bytes;
     }
     vb_counters *counters = context_of(link)->counters;
-    counters->work_requests += link->strand_count - 1;
-    counters->doorbells += link->strand_count - 1;
+    counters->work_requests += link->qp_count - 1;
+    counters->doorbells += link->qp_count - 1;
     write->wr_id |= ID_STRIPED;
     write->imm_data |= htonl(IMMEDIATE_STRIPED);
     return VB_OK;
@@ -84,8 +83,8 @@ static bool is_striped(const struct ibv_wc *completion)
 
 static bool next_is_whole(const struct verbs_link *link, enum direction direction)
 {
-    for (unsigned i = 1; i < link->strand_count; i++)
-        if (link->strands[i].shares[direction] == link->strands[0].shares[direction])
+    for (unsigned i = 1; i < link->qp_count; i++)
+        if (link->qps[i].stripes_completed[direction] == link->qps[0].stripes_completed[direction])
             return false;
     return true;
 }
@@ -98,14 +97,14 @@ static enum direction direction_of(const struct ibv_wc *completion)
 vb_status stripes_take(struct verbs_link *link, const struct ibv_wc *completion)
 {
     enum direction direction = direction_of(completion);
-    unsigned strand = strand_of_id(completion->wr_id);
-    if (strand == 0) {
+    unsigned qp = qp_of_id(completion->wr_id);
+    if (qp == 0) {
         struct backlog *backlog = &link->backlogs[direction];
         backlog->completions[backlog->added++ % QUEUE_DEPTH_MAX] = *completion;
         return VB_OK;
     }
-    link->strands[strand].shares[direction]++;
-    return direction == INWARD ? expect_shares(link, strand, 1) : VB_OK;
+    link->qps[qp].stripes_completed[direction]++;
+    return direction == INWARD ? expect_stripes(link, qp, 1) : VB_OK;
 }
 
 const struct ibv_wc *stripes_next(struct verbs_link *link, const struct ibv_wc *taken)
@@ -118,7 +117,7 @@ const struct ibv_wc *stripes_next(struct verbs_link *link, const struct ibv_wc *
     if (is_striped(oldest)) {
         if (!next_is_whole(link, direction))
             return NULL;
-        link->strands[0].shares[direction]++;
+        link->qps[0].stripes_completed[direction]++;
     }
     backlog->removed++;
     return oldest;

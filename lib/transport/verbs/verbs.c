@@ -70,7 +70,7 @@ static void verbs_counters_folders(struct transport *transport, char *pattern, s
 /* ---- Generations ---- */
 
 /* Its LID, GID and MTU may have changed. One that is down keeps the address that it had. */
-static vb_status look_again(struct rail *rail, const struct settings *settings)
+static vb_status refresh_port(struct rail *rail, const struct settings *settings)
 {
     if (rail->device->failed)
         return FAIL(VB_ERR_SYSTEM, "its device has failed; see dmesg");
@@ -86,7 +86,7 @@ static void review_rail(struct rail *rail, const struct settings *settings, bool
 {
     enum rail_health before = rail->health;
     struct short_text name = verbs_port_name(&rail->port);
-    if (look_again(rail, settings) != VB_OK) {
+    if (refresh_port(rail, settings) != VB_OK) {
         rail->health = RAIL_DOWN;
         text_copy(rail->port.problem, sizeof rail->port.problem, vb_last_error());
         if (before != RAIL_DOWN)
@@ -95,7 +95,7 @@ static void review_rail(struct rail *rail, const struct settings *settings, bool
         rail->health = RAIL_UP;
         log_info("%s works again", name.text);
     } else if (before == RAIL_UP && rail->unanswered && !ranks_lost) {
-        rail->health = RAIL_DOUBTED;
+        rail->health = RAIL_SUSPECT;
         log_warn("%s is up but did not reach a live rank; it is now a last resort", name.text);
     }
     rail->unanswered = false;
@@ -152,13 +152,13 @@ static void verbs_destroy(struct transport *transport)
 
 static const struct transport_ops verbs_ops = {
     .link_create = verbs_link_create,
-    .link_meet = verbs_link_meet,
+    .link_connect = verbs_link_connect,
     .link_start = verbs_link_start,
-    .channel_open = push_channel_open,
-    .channel_close = push_channel_close,
-    .send = push_send,
-    .receive = push_receive,
-    .release = push_release,
+    .channel_open = protocol_channel_open,
+    .channel_close = protocol_channel_close,
+    .send = protocol_send,
+    .receive = protocol_receive,
+    .release = protocol_release,
     .poll = verbs_poll,
     .flush = verbs_flush,
     .arm = verbs_arm,

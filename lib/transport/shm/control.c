@@ -12,9 +12,9 @@
 #include "mem/region.h"
 #include "transport/shm/link.h"
 
-struct waiting_note {
+struct queued_control {
     struct list node;
-    struct note note;
+    struct control_message control;
     int fd;
 };
 
@@ -55,13 +55,13 @@ static void remove_mapping(struct mappings *mappings, struct mapping *mapping)
 
 /* ---- This rank's regions ---- */
 
-static vb_status write_note(struct shm_link *link, struct note note, int fd)
+static vb_status write_control(struct shm_link *link, struct control_message control, int fd)
 {
     union descriptor_room room = {.header = {.cmsg_len = CMSG_LEN(sizeof fd),
                                              .cmsg_level = SOL_SOCKET,
                                              .cmsg_type = SCM_RIGHTS}};
     memcpy(CMSG_DATA(&room.header), &fd, sizeof fd);
-    struct msghdr message = {.msg_iov = &(struct iovec){&note, sizeof note},
+    struct msghdr message = {.msg_iov = &(struct iovec){&control, sizeof control},
                              .msg_iovlen = 1,
                              .msg_control = fd < 0 ? NULL : &room,
                              .msg_controllen = fd < 0 ? 0 : sizeof room};
@@ -71,70 +71,71 @@ static vb_status write_note(struct shm_link *link, struct note note, int fd)
 }
 
 /* It never waits: a peer that is stopped would hold up this rank's heartbeats too. */
-vb_status shm_send_note(struct shm_link *link, struct note note, int fd)
+vb_status shm_send_control(struct shm_link *link, struct control_message control, int fd)
 {
-    vb_status status = list_empty(&link->backlog) ? write_note(link, note, fd) : VB_PENDING;
+    vb_status status = list_empty(&link->backlog) ? write_control(link, control, fd) : VB_PENDING;
     if (status != VB_PENDING)
         return status;
-    struct waiting_note *waiting = heap_calloc(1, sizeof *waiting);
-    if (!waiting)
+    struct queued_control *queued = heap_calloc(1, sizeof *queued);
+    if (!queued)
         return VB_ERR_NOMEM;
-    waiting->note = note;
-    waiting->fd = fd < 0 ? -1 : fd_own(fcntl(fd, F_DUPFD_CLOEXEC, 0));
-    if (fd >= 0 && waiting->fd < 0) {
-        free(waiting);
+    queued->control = control;
+    queued->fd = fd < 0 ? -1 : fd_own(fcntl(fd, F_DUPFD_CLOEXEC, 0));
+    if (fd >= 0 && queued->fd < 0) {
+        free(queued);
         return FAIL(VB_ERR_SYSTEM, "no descriptor is free to share memory; raise `ulimit -n`");
     }
-    list_append(&link->backlog, &waiting->node);
+    list_append(&link->backlog, &queued->node);
     loop_modify(context_of(link)->link_loop, &link->watch, EPOLLIN | EPOLLOUT);
     return VB_OK;
 }
 
-static void drop_waiting(struct waiting_note *waiting)
+static void drop_queued(struct queued_control *queued)
 {
-    list_remove(&waiting->node);
-    fd_close(&waiting->fd);
-    free(waiting);
+    list_remove(&queued->node);
+    fd_close(&queued->fd);
+    free(queued);
 }
 
 /* A write fails only if the peer is gone, which reading shows. */
-void shm_flush_notes(struct shm_link *link)
+void shm_flush_control(struct shm_link *link)
 {
-    list_for_each (waiting, &link->backlog, struct waiting_note, node) {
-        if (write_note(link, waiting->note, waiting->fd) == VB_PENDING)
+    list_for_each (queued, &link->backlog, struct queued_control, node) {
+        if (write_control(link, queued->control, queued->fd) == VB_PENDING)
             return;
-        drop_waiting(waiting);
+        drop_queued(queued);
     }
     loop_modify(context_of(link)->link_loop, &link->watch, EPOLLIN);
 }
 
-vb_status shm_share(struct shm_link *link, const struct pool_span *span, const void *pointer,
-                    struct location *location)
+vb_status shm_export(struct shm_link *link, const struct pool_span *span, const void *pointer,
+                     struct location *location)
 {
     *location = (struct location){span->id, (const char *)pointer - span->base};
-    if (likely(find_mapping(&link->shared, span->id)))
+    if (likely(find_mapping(&link->exported, span->id)))
         return VB_OK;
-    TRY(shm_send_note(link, (struct note){NOTE_REGION, *location, span->bytes}, span->fd));
-    return add_mapping(&link->shared, (struct mapping){.region = span->id});
+    TRY(shm_send_control(link, (struct control_message){CONTROL_MAP, *location, span->bytes},
+                         span->fd));
+    return add_mapping(&link->exported, (struct mapping){.region = span->id});
 }
 
-vb_status shm_share_scratch(struct shm_link *link, const void *pointer, struct location *location)
+vb_status shm_export_scratch(struct shm_link *link, const void *pointer, struct location *location)
 {
     struct pool_span span;
     pool_find(context_of(link)->pool, pointer, 1, &span);
-    return shm_share(link, &span, pointer, location);
+    return shm_export(link, &span, pointer, location);
 }
 
-void shm_forget_released(struct transport *transport)
+void shm_unmap_released(struct transport *transport)
 {
     list_for_each (link, &as_shm(transport)->links, struct shm_link, node) {
-        for (size_t i = link->shared.count; link->watched && i-- > 0;) {
-            struct mapping *mapping = &link->shared.items[i];
+        for (size_t i = link->exported.count; link->watched && i-- > 0;) {
+            struct mapping *mapping = &link->exported.items[i];
             if (pool_has_region(transport->context->pool, mapping->region))
                 continue;
             /* If this fails, the peer is gone, which the socket shows. */
-            shm_send_note(link, (struct note){NOTE_FORGET, {mapping->region}}, -1);
-            remove_mapping(&link->shared, mapping);
+            shm_send_control(link, (struct control_message){CONTROL_UNMAP, {mapping->region}}, -1);
+            remove_mapping(&link->exported, mapping);
         }
     }
 }
@@ -158,7 +159,7 @@ vb_status shm_resolve(struct shm_link *link, struct location location, size_t by
 {
     const struct mapping *mapping = find_mapping(&link->mapped, location.region);
     if (unlikely(!mapping)) {
-        shm_read_notes(link);
+        shm_read_control(link);
         if (!(mapping = find_mapping(&link->mapped, location.region)))
             return VB_PENDING;
     }
@@ -168,53 +169,54 @@ vb_status shm_resolve(struct shm_link *link, struct location location, size_t by
     return VB_OK;
 }
 
-void shm_free_notes_and_mappings(struct shm_link *link)
+void shm_free_control(struct shm_link *link)
 {
-    list_for_each (waiting, &link->backlog, struct waiting_note, node)
-        drop_waiting(waiting);
+    list_for_each (queued, &link->backlog, struct queued_control, node)
+        drop_queued(queued);
     while (link->mapped.count)
         remove_mapping(&link->mapped, link->mapped.items);
     free(link->mapped.items);
-    free(link->shared.items);
+    free(link->exported.items);
 }
 
 /* Sets *fd to -1 if it keeps the descriptor. */
-static vb_status take_note(struct shm_link *link, const struct note *note, int *fd)
+static vb_status apply_control(struct shm_link *link, const struct control_message *control,
+                               int *fd)
 {
-    switch (note->kind) {
-    case NOTE_BEACON:
+    switch (control->kind) {
+    case CONTROL_STATUS_WORD:
         link->wake_fd = *fd;
         *fd = -1;
-        return shm_resolve(link, note->location, sizeof *link->beacon,
-                           (const void **)&link->beacon);
-    case NOTE_REGION:
-        return map_region(link, note->location.region, note->value, *fd);
-    case NOTE_FORGET: {
-        struct mapping *mapping = find_mapping(&link->mapped, note->location.region);
+        return shm_resolve(link, control->location, sizeof *link->status_word,
+                           (const void **)&link->status_word);
+    case CONTROL_MAP:
+        return map_region(link, control->location.region, control->value, *fd);
+    case CONTROL_UNMAP: {
+        struct mapping *mapping = find_mapping(&link->mapped, control->location.region);
         if (mapping)
             remove_mapping(&link->mapped, mapping);
         return VB_OK;
     }
-    case NOTE_OPEN:
-        return shm_peer_opened(link, note->value, note->location);
-    case NOTE_CLOSE:
-        return shm_peer_closed(link, note->value);
+    case CONTROL_OPEN:
+        return shm_peer_opened(link, control->value, control->location);
+    case CONTROL_CLOSE:
+        return shm_peer_closed(link, control->value);
     }
-    return FAIL(VB_ERR_PEER, "it sent an unknown note");
+    return FAIL(VB_ERR_PEER, "it sent an unknown control message");
 }
 
-static vb_status read_note(struct shm_link *link)
+static vb_status read_control(struct shm_link *link)
 {
-    struct note note;
+    struct control_message control;
     union descriptor_room room;
-    struct msghdr message = {.msg_iov = &(struct iovec){&note, sizeof note},
+    struct msghdr message = {.msg_iov = &(struct iovec){&control, sizeof control},
                              .msg_iovlen = 1,
                              .msg_control = &room,
                              .msg_controllen = sizeof room};
     ssize_t got = recvmsg(link->watch.fd, &message, MSG_CMSG_CLOEXEC);
     if (got < 0 && errno == EAGAIN)
         return VB_PENDING;
-    if (got != sizeof note)
+    if (got != sizeof control)
         return FAIL(VB_ERR_PEER, "its Unix socket closed");
     if (message.msg_flags & MSG_CTRUNC)
         return FAIL(VB_ERR_SYSTEM, "no descriptor is free for a peer's memory; raise `ulimit -n`");
@@ -223,8 +225,8 @@ static vb_status read_note(struct shm_link *link)
     if (message.msg_controllen)
         memcpy(&fd, CMSG_DATA(&room.header), sizeof fd);
     fd = fd_own(fd);
-    shm_of(link)->noted = true;
-    vb_status status = take_note(link, &note, &fd);
+    shm_of(link)->control_arrived = true;
+    vb_status status = apply_control(link, &control, &fd);
     fd_close(&fd);
     return status;
 }
@@ -236,11 +238,11 @@ void shm_stop_watching(struct shm_link *link)
     link->watched = false;
 }
 
-void shm_read_notes(struct shm_link *link)
+void shm_read_control(struct shm_link *link)
 {
     vb_status status = link->watched ? VB_OK : VB_PENDING;
     while (status == VB_OK)
-        status = read_note(link);
+        status = read_control(link);
     if (status != VB_PENDING) {
         link_fault(&link->link, status);
         shm_stop_watching(link);

@@ -13,18 +13,18 @@
 #define RNR_RETRY_FOREVER 7 /* credits keep it from mattering */
 #define CONNECT_ATTEMPTS 6
 
-static const struct settings *settings_of(const struct strand *strand)
+static const struct settings *settings_of(const struct queue_pair *qp)
 {
-    return strand->rail->device->verbs->transport.context->settings;
+    return qp->rail->device->verbs->transport.context->settings;
 }
 
 /* ---- Creating ---- */
 
-void strand_init(struct strand *strand, const struct verbs_link *link, struct rail *rail)
+void qp_init(struct queue_pair *qp, const struct verbs_link *link, struct rail *rail)
 {
     const struct verbs_port *port = &rail->port;
-    strand->rail = rail;
-    strand->own = (struct endpoint){
+    qp->rail = rail;
+    qp->own = (struct qp_info){
         .max_message = MIN(port->max_message, UINT32_MAX),
         .lid = port->lid,
         .mtu = port->mtu,
@@ -35,11 +35,11 @@ void strand_init(struct strand *strand, const struct verbs_link *link, struct ra
         .position = port->position,
         .health = rail->health,
     };
-    memcpy(strand->own.gid, port->gid, sizeof port->gid);
+    memcpy(qp->own.gid, port->gid, sizeof port->gid);
 }
 
 /* No query gives the inline limit, so ask for less until the device agrees. */
-static vb_status create_queue_pair(struct strand *strand, struct verbs_link *link,
+static vb_status create_queue_pair(struct queue_pair *qp, struct verbs_link *link,
                                    struct ibv_cq *cq, unsigned send_depth)
 {
     for (unsigned wanted = verbs_of(link)->inline_wanted;; wanted = wanted > 64 ? wanted / 2 : 0) {
@@ -54,55 +54,55 @@ static vb_status create_queue_pair(struct strand *strand, struct verbs_link *lin
                     .max_recv_sge = 1,
                     .max_inline_data = wanted},
         };
-        strand->qp = ibv_create_qp(strand->rail->device->pd, &attributes);
-        if (strand->qp) {
-            strand->max_inline = attributes.cap.max_inline_data;
+        qp->ibv = ibv_create_qp(qp->rail->device->pd, &attributes);
+        if (qp->ibv) {
+            qp->max_inline = attributes.cap.max_inline_data;
             return VB_OK;
         }
         if (wanted == 0)
-            return verbs_memlock_error(strand->rail->device, "ibv_create_qp", 64 * KIB, errno);
+            return verbs_memlock_error(qp->rail->device, "ibv_create_qp", 64 * KIB, errno);
     }
 }
 
-vb_status strand_open(struct strand *strand, struct verbs_link *link, struct ibv_cq *cq,
-                      unsigned send_depth)
+vb_status qp_open(struct queue_pair *qp, struct verbs_link *link, struct ibv_cq *cq,
+                  unsigned send_depth)
 {
-    TRY(create_queue_pair(strand, link, cq, send_depth));
-    strand->own.qp_number = strand->qp->qp_num;
+    TRY(create_queue_pair(qp, link, cq, send_depth));
+    qp->own.qp_number = qp->ibv->qp_num;
     /* Random, so that late packets for an earlier queue pair of this number do not fit in. */
-    getentropy(&strand->own.first_psn, sizeof strand->own.first_psn);
-    strand->own.first_psn &= 0xffffff;
+    getentropy(&qp->own.first_psn, sizeof qp->own.first_psn);
+    qp->own.first_psn &= 0xffffff;
 
     struct ibv_qp_attr attributes = {
         .qp_state = IBV_QPS_INIT,
-        .pkey_index = settings_of(strand)->ib_pkey_index,
-        .port_num = strand->rail->port.number,
+        .pkey_index = settings_of(qp)->ib_pkey_index,
+        .port_num = qp->rail->port.number,
         .qp_access_flags = IBV_ACCESS_REMOTE_WRITE | (link->reads ? IBV_ACCESS_REMOTE_READ : 0),
     };
-    int error = ibv_modify_qp(strand->qp, &attributes,
+    int error = ibv_modify_qp(qp->ibv, &attributes,
                               IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
-    return error ? verbs_refused(strand->rail->device, "ibv_modify_qp to INIT", error) : VB_OK;
+    return error ? verbs_refused(qp->rail->device, "ibv_modify_qp to INIT", error) : VB_OK;
 }
 
-vb_status strand_post_receives(const struct strand *strand, uint64_t id, unsigned count)
+vb_status qp_post_receives(const struct queue_pair *qp, uint64_t id, unsigned count)
 {
     struct ibv_recv_wr requests[QUEUE_DEPTH_MAX], *refused;
     for (unsigned i = 0; i < count; i++)
         requests[i] = (struct ibv_recv_wr){id, i + 1 < count ? &requests[i + 1] : NULL};
-    int error = ibv_post_recv(strand->qp, requests, &refused);
-    return error ? verbs_refused(strand->rail->device, "ibv_post_recv", error) : VB_OK;
+    int error = ibv_post_recv(qp->ibv, requests, &refused);
+    return error ? verbs_refused(qp->rail->device, "ibv_post_recv", error) : VB_OK;
 }
 
-void strand_close(struct strand *strand)
+void qp_close(struct queue_pair *qp)
 {
-    if (strand->qp)
-        verbs_released(strand->rail->device, "ibv_destroy_qp", ibv_destroy_qp(strand->qp));
-    strand->qp = NULL;
+    if (qp->ibv)
+        verbs_released(qp->rail->device, "ibv_destroy_qp", ibv_destroy_qp(qp->ibv));
+    qp->ibv = NULL;
 }
 
 /* ---- Connecting ---- */
 
-struct short_text endpoint_text(const struct endpoint *end, bool ethernet)
+struct short_text qp_info_text(const struct qp_info *end, bool ethernet)
 {
     struct short_text text = {"GID "};
     inet_ntop(AF_INET6, end->gid, text.text + strlen(text.text), INET6_ADDRSTRLEN);
@@ -111,99 +111,99 @@ struct short_text endpoint_text(const struct endpoint *end, bool ethernet)
     return text;
 }
 
-static struct ibv_ah_attr path_to_peer(const struct strand *strand)
+static struct ibv_ah_attr path_to_peer(const struct queue_pair *qp)
 {
-    const struct verbs_port *port = &strand->rail->port;
-    const struct endpoint *theirs = &strand->theirs;
+    const struct verbs_port *port = &qp->rail->port;
+    const struct qp_info *theirs = &qp->theirs;
     /* A LID means nothing outside its subnet. */
-    bool routed = !port->ethernet && !endpoints_share_subnet(&strand->own, theirs, false);
+    bool routed = !port->ethernet && !qp_same_subnet(&qp->own, theirs, false);
     struct ibv_ah_attr path = {.dlid = routed ? gid_router_lid(theirs->gid) : theirs->lid,
-                               .sl = settings_of(strand)->ib_sl,
+                               .sl = settings_of(qp)->ib_sl,
                                .port_num = port->number};
     if (routed || port->needs_grh || theirs->needs_grh) {
         path.is_global = 1;
         path.grh.sgid_index = port->gid_index;
         path.grh.hop_limit = HOP_LIMIT;
-        path.grh.traffic_class = settings_of(strand)->ib_tc;
+        path.grh.traffic_class = settings_of(qp)->ib_tc;
         memcpy(path.grh.dgid.raw, theirs->gid, sizeof theirs->gid);
     }
     return path;
 }
 
-static vb_status move_to_rtr(struct strand *strand, bool last_attempt)
+static vb_status move_to_rtr(struct queue_pair *qp, bool last_attempt)
 {
     struct ibv_qp_attr attributes = {
         .qp_state = IBV_QPS_RTR,
-        .ah_attr = path_to_peer(strand),
-        .path_mtu = MIN(strand->own.mtu, strand->theirs.mtu),
-        .dest_qp_num = strand->theirs.qp_number,
-        .rq_psn = strand->theirs.first_psn,
-        .max_dest_rd_atomic = strand->own.reads,
+        .ah_attr = path_to_peer(qp),
+        .path_mtu = MIN(qp->own.mtu, qp->theirs.mtu),
+        .dest_qp_num = qp->theirs.qp_number,
+        .rq_psn = qp->theirs.first_psn,
+        .max_dest_rd_atomic = qp->own.reads,
         .min_rnr_timer = RNR_TIMER_640_US,
     };
-    int error = ibv_modify_qp(strand->qp, &attributes,
+    int error = ibv_modify_qp(qp->ibv, &attributes,
                               IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN |
                                   IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
     if (!error)
         return VB_OK;
-    bool ethernet = strand->rail->port.ethernet;
-    verbs_refused(strand->rail->device, "ibv_modify_qp to RTR", error);
+    bool ethernet = qp->rail->port.ethernet;
+    verbs_refused(qp->rail->device, "ibv_modify_qp to RTR", error);
     error_set("%s, for the path from %s to %s; check VERBENA_IB_GID_INDEX and the route",
-              vb_last_error(), endpoint_text(&strand->own, ethernet).text,
-              endpoint_text(&strand->theirs, ethernet).text);
+              vb_last_error(), qp_info_text(&qp->own, ethernet).text,
+              qp_info_text(&qp->theirs, ethernet).text);
     /* On RoCE it fails for a moment while the neighbour is being resolved. */
     if (error != EINVAL && !last_attempt)
         return VB_PENDING;
-    strand->rail->unanswered = true;
+    qp->rail->unanswered = true;
     return VB_ERR_SYSTEM;
 }
 
-static vb_status move_to_rts(struct strand *strand)
+static vb_status move_to_rts(struct queue_pair *qp)
 {
     struct ibv_qp_attr attributes = {
         .qp_state = IBV_QPS_RTS,
-        .sq_psn = strand->own.first_psn,
-        .timeout = settings_of(strand)->ib_timeout,
-        .retry_cnt = settings_of(strand)->ib_retry_count,
+        .sq_psn = qp->own.first_psn,
+        .timeout = settings_of(qp)->ib_timeout,
+        .retry_cnt = settings_of(qp)->ib_retry_count,
         .rnr_retry = RNR_RETRY_FOREVER,
-        .max_rd_atomic = MIN(strand->own.reads, strand->theirs.reads),
+        .max_rd_atomic = MIN(qp->own.reads, qp->theirs.reads),
     };
-    int error = ibv_modify_qp(strand->qp, &attributes,
+    int error = ibv_modify_qp(qp->ibv, &attributes,
                               IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT |
                                   IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC);
-    return error ? verbs_refused(strand->rail->device, "ibv_modify_qp to RTS", error) : VB_OK;
+    return error ? verbs_refused(qp->rail->device, "ibv_modify_qp to RTS", error) : VB_OK;
 }
 
-vb_status strands_connect(struct verbs_link *link)
+vb_status qp_connect_all(struct verbs_link *link)
 {
     link->attempts++;
     link->max_message = SIZE_MAX;
-    for (unsigned i = 0; i < link->strand_count; i++) {
-        struct strand *strand = &link->strands[i];
+    for (unsigned i = 0; i < link->qp_count; i++) {
+        struct queue_pair *qp = &link->qps[i];
         link->max_message =
-            MIN(link->max_message, MIN(strand->own.max_message, strand->theirs.max_message));
-        if (strand->qp->state == IBV_QPS_RTS)
+            MIN(link->max_message, MIN(qp->own.max_message, qp->theirs.max_message));
+        if (qp->ibv->state == IBV_QPS_RTS)
             continue;
-        TRY(move_to_rtr(strand, link->attempts >= CONNECT_ATTEMPTS));
-        TRY(move_to_rts(strand));
+        TRY(move_to_rtr(qp, link->attempts >= CONNECT_ATTEMPTS));
+        TRY(move_to_rts(qp));
     }
     return VB_OK;
 }
 
 /* ---- Failing ---- */
 
-vb_status strand_explain_completion(const struct strand *strand, const struct ibv_wc *completion)
+vb_status qp_explain_completion(const struct queue_pair *qp, const struct ibv_wc *completion)
 {
-    const struct verbs_port *port = &strand->rail->port;
+    const struct verbs_port *port = &qp->rail->port;
     /* It may be only an effect. Its cause, if it has an event, must be the first fault. */
-    verbs_read_events(strand->rail->device);
+    verbs_read_events(qp->rail->device);
     error_set("a work request from %s (%s) to %s ended in \"%s\" (vendor error 0x%x)",
-              verbs_port_name(port).text, endpoint_text(&strand->own, port->ethernet).text,
-              endpoint_text(&strand->theirs, port->ethernet).text,
-              ibv_wc_status_str(completion->status), completion->vendor_err);
+              verbs_port_name(port).text, qp_info_text(&qp->own, port->ethernet).text,
+              qp_info_text(&qp->theirs, port->ethernet).text, ibv_wc_status_str(completion->status),
+              completion->vendor_err);
     switch (completion->status) {
     case IBV_WC_RETRY_EXC_ERR:
-        strand->rail->unanswered = true;
+        qp->rail->unanswered = true;
         return FAIL(
             VB_ERR_PEER,
             "%s; the usual causes are a peer that died, a cable or port that is down, a GID "

@@ -11,10 +11,10 @@
 #include "base/error.h"
 #include "transport/verbs/device.h"
 
-#define PACKET_CREDITS 0xffff /* a kind of the wire's own */
+#define PACKET_RECEIVE_CREDITS 0xffff /* a kind of the wire's own */
 
 /* Work requests that one doorbell will post. */
-struct chain {
+struct wr_list {
     struct ibv_send_wr requests[QUEUE_DEPTH_MAX];
     struct ibv_sge parts[QUEUE_DEPTH_MAX];
     unsigned length;
@@ -33,7 +33,7 @@ static struct slot *receive_slot(const struct verbs_link *link, uint32_t number)
 static void break_link(struct verbs_link *link, vb_status status)
 {
     link->broken = true;
-    link_fault(&link->push.link, status);
+    link_fault(&link->protocol.link, status);
 }
 
 /* ---- Posting ---- */
@@ -42,7 +42,7 @@ vb_status verbs_post_receives(struct verbs_link *link, unsigned count)
 {
     struct ibv_recv_wr requests[QUEUE_DEPTH_MAX], *refused;
     struct ibv_sge parts[QUEUE_DEPTH_MAX];
-    uint32_t length = MIN(sizeof(struct slot), link->strands[0].own.max_message);
+    uint32_t length = MIN(sizeof(struct slot), link->qps[0].own.max_message);
     for (unsigned i = 0; i < count; i++, link->reposted++) {
         parts[i] = (struct ibv_sge){(uintptr_t)receive_slot(link, link->reposted), length,
                                     link->slots_mr->lkey};
@@ -51,17 +51,17 @@ vb_status verbs_post_receives(struct verbs_link *link, unsigned count)
                                            .sg_list = &parts[i],
                                            .num_sge = 1};
     }
-    int error = ibv_post_recv(link->strands[0].qp, requests, &refused);
-    return error ? verbs_refused(lead_device(link), "ibv_post_recv", error) : VB_OK;
+    int error = ibv_post_recv(link->qps[0].ibv, requests, &refused);
+    return error ? verbs_refused(primary_device(link), "ibv_post_recv", error) : VB_OK;
 }
 
 /* Writes are signalled, since their buffers wait on it. Sends only as often as frees the queue. */
-static struct ibv_send_wr *extend_chain(struct verbs_link *link, struct chain *chain, uint64_t kind,
-                                        struct ibv_sge part)
+static struct ibv_send_wr *add_request(struct verbs_link *link, struct wr_list *list, uint64_t kind,
+                                       struct ibv_sge part)
 {
-    struct ibv_send_wr *request = &chain->requests[chain->length];
-    chain->parts[chain->length] = part;
-    request->sg_list = &chain->parts[chain->length++];
+    struct ibv_send_wr *request = &list->requests[list->length];
+    list->parts[list->length] = part;
+    request->sg_list = &list->parts[list->length++];
     request->num_sge = 1;
     request->next = request + 1;
     request->wr_id = request_id(link, kind, link->posted++);
@@ -73,17 +73,17 @@ static struct ibv_send_wr *extend_chain(struct verbs_link *link, struct chain *c
     return request;
 }
 
-static void chain_slot(struct verbs_link *link, struct chain *chain, struct slot *slot,
-                       size_t payload_bytes)
+static void add_send(struct verbs_link *link, struct wr_list *list, struct slot *slot,
+                     size_t payload_bytes)
 {
-    slot->packet.credits = link->credits_owed;
-    link->credits_owed = 0;
-    link->credits--;
+    slot->packet.receive_credits = link->receive_credits_owed;
+    link->receive_credits_owed = 0;
+    link->receive_credits--;
     size_t bytes = sizeof slot->packet + payload_bytes;
-    struct ibv_send_wr *request = extend_chain(
-        link, chain, 0, (struct ibv_sge){(uintptr_t)slot, bytes, link->slots_mr->lkey});
+    struct ibv_send_wr *request =
+        add_request(link, list, 0, (struct ibv_sge){(uintptr_t)slot, bytes, link->slots_mr->lkey});
     request->opcode = IBV_WR_SEND;
-    if (bytes <= link->strands[0].max_inline)
+    if (bytes <= link->qps[0].max_inline)
         request->send_flags |= IBV_SEND_INLINE;
 }
 
@@ -96,7 +96,7 @@ static vb_status find_scratch_mrs(struct verbs_link *link, const struct request 
         return VB_OK;
     return FAIL(VB_ERR_SYSTEM,
                 "%s cannot register %zu bytes in one piece; lower VERBENA_CHUNK_BYTES",
-                lead_device(link)->name.text, request->bytes);
+                primary_device(link)->name.text, request->bytes);
 }
 
 static vb_status find_target(struct verbs_link *link, struct request *request,
@@ -105,13 +105,13 @@ static vb_status find_target(struct verbs_link *link, struct request *request,
     struct ibv_mr *const *mrs = verbs_find_mrs(verbs_of(link), request->data, request->bytes);
     if (!mrs) {
         if (!request->scratch)
-            TRY(push_redirect(&link->push, request));
+            TRY(protocol_redirect(&link->protocol, request));
         TRY(find_scratch_mrs(link, request, &mrs));
         context_of(link)->counters->staged_bytes += request->bytes;
     }
     target->address = (uintptr_t)request->data;
-    for (unsigned i = 0; i < link->strand_count; i++)
-        target->keys[i] = strand_mr(&link->strands[i], mrs)->rkey;
+    for (unsigned i = 0; i < link->qp_count; i++)
+        target->keys[i] = qp_mr(&link->qps[i], mrs)->rkey;
     return VB_OK;
 }
 
@@ -128,24 +128,24 @@ static vb_status begin_write(struct verbs_link *link, const struct outgoing *out
     link->writing = *outgoing;
     link->writing_mrs = mrs;
     link->written = 0;
-    link->credits--;
+    link->receive_credits--;
     context_of(link)->counters->verbs_bytes += request->bytes;
     return VB_OK;
 }
 
 /* The next piece of a write, as long as the device allows. The last is never too short to share. */
-static vb_status chain_write(struct verbs_link *link, struct chain *chain)
+static vb_status add_write(struct verbs_link *link, struct wr_list *list)
 {
     struct request *source = link->writing.request;
     char *start = (char *)(source->scratch ? source->scratch : source->buffer) + link->written;
     size_t left = source->bytes - link->written;
     bool last = left <= link->max_message;
     size_t bytes = last ? left : MIN(left - link->max_message / 2, link->max_message);
-    uint32_t key = strand_mr(link->strands, link->writing_mrs)->lkey;
+    uint32_t key = qp_mr(link->qps, link->writing_mrs)->lkey;
     link->finishes[entry_of(link, link->posted)] = last ? source : NULL;
 
     struct ibv_send_wr *request =
-        extend_chain(link, chain, ID_WRITE, (struct ibv_sge){(uintptr_t)start, bytes, key});
+        add_request(link, list, ID_WRITE, (struct ibv_sge){(uintptr_t)start, bytes, key});
     request->opcode = last ? IBV_WR_RDMA_WRITE_WITH_IMM : IBV_WR_RDMA_WRITE;
     request->imm_data = htonl(link->writing.packet.token);
     request->wr.rdma.remote_addr = link->writing.target.address + link->written;
@@ -154,19 +154,19 @@ static vb_status chain_write(struct verbs_link *link, struct chain *chain)
     if (last)
         link->writing.request = NULL;
     bool striped = link->backlogs && stripes_pay_off(link, source->bytes);
-    return striped ? stripes_share_out(link, request) : VB_OK;
+    return striped ? stripes_post(link, request) : VB_OK;
 }
 
-static vb_status chain_packet(struct verbs_link *link, struct chain *chain, struct slot *slot,
-                              const struct outgoing *outgoing)
+static vb_status add_packet(struct verbs_link *link, struct wr_list *list, struct slot *slot,
+                            const struct outgoing *outgoing)
 {
     struct request *request = outgoing->request;
     size_t payload_bytes = 0;
     if (outgoing->packet.kind == PACKET_DATA)
         return begin_write(link, outgoing);
-    if (outgoing->packet.kind == PACKET_OFFER) {
+    if (outgoing->packet.kind == PACKET_CTS) {
         TRY(find_target(link, request, &slot->target));
-        payload_bytes = offsetof(struct target, keys) + link->strand_count * sizeof(uint32_t);
+        payload_bytes = offsetof(struct target, keys) + link->qp_count * sizeof(uint32_t);
     } else if (outgoing->packet.kind == PACKET_EAGER) {
         payload_bytes = request->bytes;
         if (payload_bytes)
@@ -176,23 +176,23 @@ static vb_status chain_packet(struct verbs_link *link, struct chain *chain, stru
         request->done = true;
     }
     slot->packet = outgoing->packet;
-    chain_slot(link, chain, slot, payload_bytes);
+    add_send(link, list, slot, payload_bytes);
     return VB_OK;
 }
 
-static vb_status fill_chain(struct verbs_link *link, struct chain *chain)
+static vb_status fill_list(struct verbs_link *link, struct wr_list *list)
 {
     unsigned depth = link->depth;
     while (link->posted - link->retired < depth) {
         struct slot *slot = &link->slots[entry_of(link, link->posted)];
         struct outgoing outgoing;
         if (link->writing.request) {
-            TRY(chain_write(link, chain));
-        } else if (link->credits > 1 && push_next(&link->push, &outgoing)) {
-            TRY(chain_packet(link, chain, slot, &outgoing));
-        } else if (link->credits && link->credits_owed >= depth / 2) {
-            slot->packet = (struct packet){.kind = PACKET_CREDITS};
-            chain_slot(link, chain, slot, 0);
+            TRY(add_write(link, list));
+        } else if (link->receive_credits > 1 && protocol_next(&link->protocol, &outgoing)) {
+            TRY(add_packet(link, list, slot, &outgoing));
+        } else if (link->receive_credits && link->receive_credits_owed >= depth / 2) {
+            slot->packet = (struct packet){.kind = PACKET_RECEIVE_CREDITS};
+            add_send(link, list, slot, 0);
         } else {
             break;
         }
@@ -200,36 +200,36 @@ static vb_status fill_chain(struct verbs_link *link, struct chain *chain)
     return VB_OK;
 }
 
-static vb_status post_chain(struct verbs_link *link, struct chain *chain)
+static vb_status post_list(struct verbs_link *link, struct wr_list *list)
 {
     struct ibv_send_wr *refused = NULL;
-    chain->requests[chain->length - 1].next = NULL;
-    int error = ibv_post_send(link->strands[0].qp, chain->requests, &refused);
+    list->requests[list->length - 1].next = NULL;
+    int error = ibv_post_send(link->qps[0].ibv, list->requests, &refused);
     const struct ibv_send_wr *end = error ? refused : NULL;
-    for (const struct ibv_send_wr *taken = chain->requests; taken && taken != end;
+    for (const struct ibv_send_wr *taken = list->requests; taken && taken != end;
          taken = taken->next)
         link->writes_in_flight += (taken->wr_id & ID_WRITE) != 0;
-    context_of(link)->counters->work_requests += chain->length;
+    context_of(link)->counters->work_requests += list->length;
     context_of(link)->counters->doorbells++;
-    return error ? verbs_refused(lead_device(link), "ibv_post_send", error) : VB_OK;
+    return error ? verbs_refused(primary_device(link), "ibv_post_send", error) : VB_OK;
 }
 
 bool verbs_flush(struct transport *transport)
 {
     bool moved = false;
-    list_for_each (link, &as_verbs(transport)->busy_links, struct verbs_link, push.busy_node) {
+    list_for_each (link, &as_verbs(transport)->busy_links, struct verbs_link, protocol.busy_node) {
         /* What stops a link is a full queue or a lack of credit, and a completion ends both. */
-        list_remove(&link->push.busy_node);
+        list_remove(&link->protocol.busy_node);
         if (link->broken)
             continue;
-        struct chain chain;
-        chain.length = 0;
-        vb_status status = fill_chain(link, &chain);
-        if (status == VB_OK && chain.length)
-            status = post_chain(link, &chain);
+        struct wr_list list;
+        list.length = 0;
+        vb_status status = fill_list(link, &list);
+        if (status == VB_OK && list.length)
+            status = post_list(link, &list);
         if (status != VB_OK)
             break_link(link, status);
-        moved |= chain.length > 0;
+        moved |= list.length > 0;
     }
     return moved;
 }
@@ -249,14 +249,14 @@ static void on_sent(struct verbs_link *link, uint64_t id)
 
 static inline vb_status unpack_slot(struct verbs_link *link, const struct slot *slot)
 {
-    link->credits += slot->packet.credits;
-    if (slot->packet.kind == PACKET_CREDITS)
+    link->receive_credits += slot->packet.receive_credits;
+    if (slot->packet.kind == PACKET_RECEIVE_CREDITS)
         return VB_OK;
-    void *landing;
-    TRY(push_arrive(&link->push, &slot->packet, &slot->target, &landing));
-    if (landing) {
-        memcpy(landing, slot->payload, slot->packet.bytes);
-        push_finish(&link->push);
+    void *destination;
+    TRY(protocol_arrive(&link->protocol, &slot->packet, &slot->target, &destination));
+    if (destination) {
+        memcpy(destination, slot->payload, slot->packet.bytes);
+        protocol_finish(&link->protocol);
     }
     return VB_OK;
 }
@@ -265,14 +265,14 @@ static inline vb_status on_received(struct verbs_link *link, const struct ibv_wc
 {
     const struct slot *slot = receive_slot(link, link->arrived++);
     if (completion->opcode == IBV_WC_RECV_RDMA_WITH_IMM)
-        TRY(push_written(&link->push, ntohl(completion->imm_data) & PUSH_TOKEN_MAX));
+        TRY(protocol_written(&link->protocol, ntohl(completion->imm_data) & PROTOCOL_TOKEN_MAX));
     else
         TRY(unpack_slot(link, slot));
 
     unsigned depth = link->depth, missing = link->arrived + depth - link->reposted;
     if (missing < depth / 4)
         return VB_OK;
-    link->credits_owed += missing;
+    link->receive_credits_owed += missing;
     return verbs_post_receives(link, missing);
 }
 
@@ -300,15 +300,14 @@ static void on_completion(struct verbs *verbs, const struct ibv_wc *completion)
         return;
     vb_status status;
     if (completion->status != IBV_WC_SUCCESS)
-        status =
-            strand_explain_completion(&link->strands[strand_of_id(completion->wr_id)], completion);
+        status = qp_explain_completion(&link->qps[qp_of_id(completion->wr_id)], completion);
     else if (link->backlogs)
         status = gather(link, completion);
     else
         status = complete(link, completion);
     if (status != VB_OK)
         break_link(link, status);
-    list_enlist(&verbs->busy_links, &link->push.busy_node);
+    list_enlist(&verbs->busy_links, &link->protocol.busy_node);
 }
 
 bool verbs_poll(struct transport *transport)

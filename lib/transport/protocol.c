@@ -1,0 +1,465 @@
+#include "transport/protocol.h"
+
+#include <stdlib.h>
+
+#include "base/error.h"
+#include "base/heap.h"
+
+#define CTS_MAX 16 /* unanswered, on one channel */
+/* A channel's budget is 16 of the longest eager messages, or 256 of the shortest. */
+#define CREDITS_IN_LONGEST 16
+#define CREDITS_IN_SHORTEST 256
+
+/* An eager message that waits for its receive. */
+struct unexpected_message {
+    struct list node;
+    struct packet packet;
+    _Alignas(CACHE_LINE) char payload[];
+};
+
+struct cts {
+    uint64_t call_hash;
+    uint32_t bytes, token;
+    struct target target;
+};
+
+/* Eager and large messages keep their order among themselves; the length tells which one a request
+ * is. */
+struct protocol_channel {
+    struct channel channel;
+    struct protocol_link *link;
+    struct list link_node, sending_node;
+    uint64_t id;
+    uint32_t token;
+    bool closed, close_sent, peer_closed;
+
+    struct list eager_sends, large_sends;
+    size_t credits_spent; /* of the budget at the peer */
+    struct cts cts_queue[CTS_MAX];
+    unsigned cts_received, cts_used;
+
+    struct list eager_receives, unexpected_messages;
+    size_t credits_owed; /* budget to give back */
+    struct list awaiting_cts, awaiting_data;
+    unsigned cts_outstanding;
+};
+
+static struct protocol_channel *as_protocol(struct channel *channel)
+{
+    return container_of(channel, struct protocol_channel, channel);
+}
+
+static struct transport_context *context_of(const struct protocol_link *link)
+{
+    return link->link.transport->context;
+}
+
+static size_t credits_of(const struct protocol_link *link)
+{
+    return link->eager_limit * CREDITS_IN_LONGEST;
+}
+
+static size_t eager_cost(const struct protocol_link *link, size_t bytes)
+{
+    return MAX(bytes, credits_of(link) / CREDITS_IN_SHORTEST);
+}
+
+static struct request *first_request(struct list *queue)
+{
+    return list_first(queue, struct request, node);
+}
+
+static struct request *dequeue(struct protocol_link *link, struct request *request)
+{
+    list_remove(&request->node);
+    link->waiting--;
+    return request;
+}
+
+static void schedule_sending(struct protocol_channel *channel)
+{
+    list_enlist(&channel->link->sending_channels, &channel->sending_node);
+    list_enlist(channel->link->busy_links, &channel->link->busy_node);
+}
+
+/* ---- Channels ---- */
+
+void protocol_link_init(struct protocol_link *link, struct transport *transport, int peer,
+                        struct list *busy_links)
+{
+    *link = (struct protocol_link){.link = {transport, peer}, .busy_links = busy_links};
+    list_init(&link->channels);
+    list_init(&link->sending_channels);
+    list_init(&link->busy_node);
+}
+
+static struct protocol_channel *find_channel(struct protocol_link *link, uint64_t id)
+{
+    list_for_each (channel, &link->channels, struct protocol_channel, link_node) {
+        if (channel->id != id)
+            continue;
+        if (link->channels.next != &channel->link_node) {
+            list_remove(&channel->link_node);
+            list_prepend(&link->channels, &channel->link_node);
+        }
+        return channel;
+    }
+    return NULL;
+}
+
+/* The peer's first packet may come before this rank opens the channel. */
+static struct protocol_channel *find_or_add_channel(struct protocol_link *link, uint64_t id)
+{
+    struct protocol_channel *channel = find_channel(link, id);
+    if (channel || !(channel = heap_calloc(1, sizeof *channel)))
+        return channel;
+    channel->channel = (struct channel){.ops = link->link.transport->ops, .writes_buffer = true};
+    channel->link = link;
+    channel->id = id;
+    channel->token = ++link->last_token & PROTOCOL_TOKEN_MAX;
+    list_init(&channel->sending_node);
+    list_init(&channel->eager_sends);
+    list_init(&channel->large_sends);
+    list_init(&channel->eager_receives);
+    list_init(&channel->unexpected_messages);
+    list_init(&channel->awaiting_cts);
+    list_init(&channel->awaiting_data);
+    list_prepend(&link->channels, &channel->link_node);
+    return channel;
+}
+
+vb_status protocol_channel_open(struct link *link, uint64_t id, struct channel **channel)
+{
+    struct protocol_channel *found =
+        find_or_add_channel(container_of(link, struct protocol_link, link), id);
+    if (!found)
+        return VB_ERR_NOMEM;
+    *channel = &found->channel;
+    return VB_OK;
+}
+
+void protocol_channel_close(struct link *base, uint64_t id)
+{
+    struct protocol_link *link = container_of(base, struct protocol_link, link);
+    struct protocol_channel *channel = find_or_add_channel(link, id);
+    if (!channel)
+        return;
+    list_for_each (request, &channel->eager_receives, struct request, node)
+        dequeue(link, request);
+    list_for_each (unexpected, &channel->unexpected_messages, struct unexpected_message, node)
+        pool_scratch_free(context_of(link)->pool, unexpected);
+    list_init(&channel->unexpected_messages);
+    channel->closed = true;
+    link->waiting++;
+    schedule_sending(channel);
+}
+
+/* Each end's CLOSE is its last packet. */
+static void free_if_both_closed(struct protocol_channel *channel)
+{
+    if (!channel->close_sent || !channel->peer_closed)
+        return;
+    channel->link->waiting--;
+    list_remove(&channel->sending_node);
+    list_remove(&channel->link_node);
+    free(channel);
+}
+
+/* Parcels go with the pool's scratch. */
+void protocol_link_free_channels(struct protocol_link *link)
+{
+    list_for_each (channel, &link->channels, struct protocol_channel, link_node)
+        free(channel);
+}
+
+/* ---- Requests ---- */
+
+static void enqueue(struct protocol_channel *channel, struct list *queue, struct request *request)
+{
+    request->done = request->mismatched = false;
+    request->scratch = NULL;
+    list_append(queue, &request->node);
+    channel->link->waiting++;
+    list_enlist(channel->link->busy_links, &channel->link->busy_node);
+}
+
+void protocol_send(struct channel *base, struct request *request)
+{
+    struct protocol_channel *channel = as_protocol(base);
+    bool eager = request->bytes <= channel->link->eager_limit;
+    enqueue(channel, eager ? &channel->eager_sends : &channel->large_sends, request);
+    schedule_sending(channel);
+}
+
+/* Budget rides on the next packet, and gets one of its own only when half of it is owed. */
+static void owe_credits(struct protocol_channel *channel, size_t bytes)
+{
+    channel->credits_owed += eager_cost(channel->link, bytes);
+    if (channel->credits_owed >= credits_of(channel->link) / 2)
+        schedule_sending(channel);
+}
+
+static void match_unexpected(struct protocol_channel *channel)
+{
+    struct unexpected_message *unexpected =
+        list_first(&channel->unexpected_messages, struct unexpected_message, node);
+    struct request *request = first_request(&channel->eager_receives);
+    if (!unexpected || !request)
+        return;
+    list_remove(&unexpected->node);
+    dequeue(channel->link, request);
+    if (request->any_length)
+        request->bytes = unexpected->packet.bytes;
+    request->mismatched = unexpected->packet.call_hash != request->call_hash ||
+                          unexpected->packet.bytes != request->bytes;
+    request->scratch = unexpected;
+    request->data = unexpected->payload;
+    request->done = true;
+    owe_credits(channel, unexpected->packet.bytes);
+}
+
+vb_status protocol_redirect(struct protocol_link *link, struct request *request)
+{
+    TRY(pool_scratch_alloc(context_of(link)->pool, request->bytes, &request->scratch));
+    request->data = request->scratch;
+    return VB_OK;
+}
+
+static vb_status choose_destination(struct protocol_link *link, struct request *request)
+{
+    if (!request->buffer && request->bytes > sizeof request->tiny)
+        return protocol_redirect(link, request);
+    request->data = request->buffer ? request->buffer : request->tiny;
+    return VB_OK;
+}
+
+void protocol_receive(struct channel *base, struct request *request)
+{
+    struct protocol_channel *channel = as_protocol(base);
+    if (request->any_length || request->bytes <= channel->link->eager_limit) {
+        enqueue(channel, &channel->eager_receives, request);
+        match_unexpected(channel);
+        return;
+    }
+    enqueue(channel, &channel->awaiting_cts, request);
+    vb_status status = choose_destination(channel->link, request);
+    if (status == VB_OK) {
+        schedule_sending(channel);
+    } else {
+        dequeue(channel->link, request);
+        link_fault(&channel->link->link, status);
+    }
+}
+
+void protocol_release(struct channel *base, struct request *request)
+{
+    if (request->scratch)
+        pool_scratch_free(context_of(as_protocol(base)->link)->pool, request->scratch);
+}
+
+/* ---- Packets out ---- */
+
+static bool describe(struct outgoing *outgoing, enum packet_kind kind, struct request *request)
+{
+    outgoing->packet =
+        (struct packet){.kind = kind, .call_hash = request->call_hash, .bytes = request->bytes};
+    outgoing->request = request;
+    return true;
+}
+
+static bool next_cts(struct protocol_channel *channel, struct outgoing *outgoing)
+{
+    struct request *request = first_request(&channel->awaiting_cts);
+    if (!request || channel->cts_outstanding == CTS_MAX)
+        return false;
+    list_remove(&request->node);
+    list_append(&channel->awaiting_data, &request->node);
+    channel->cts_outstanding++;
+    describe(outgoing, PACKET_CTS, request);
+    outgoing->packet.token = channel->token;
+    return true;
+}
+
+static bool next_eager(struct protocol_channel *channel, struct outgoing *outgoing)
+{
+    struct request *request = first_request(&channel->eager_sends);
+    if (!request)
+        return false;
+    size_t cost = eager_cost(channel->link, request->bytes);
+    /* A peer that has closed drops what comes, and gives no budget back. */
+    if (channel->credits_spent + cost > credits_of(channel->link) && !channel->peer_closed)
+        return false;
+    channel->credits_spent += cost;
+    return describe(outgoing, PACKET_EAGER, dequeue(channel->link, request));
+}
+
+static bool next_data(struct protocol_channel *channel, struct outgoing *outgoing)
+{
+    struct request *request = first_request(&channel->large_sends);
+    if (!request || channel->cts_used == channel->cts_received)
+        return false;
+    const struct cts *cts = &channel->cts_queue[channel->cts_used % CTS_MAX];
+    if (cts->call_hash != request->call_hash || cts->bytes != request->bytes) {
+        /* Both stay queued, so that no later send takes this offer. */
+        request->done = request->mismatched = true;
+        return false;
+    }
+    channel->cts_used++;
+    describe(outgoing, PACKET_DATA, dequeue(channel->link, request));
+    outgoing->packet.token = cts->token;
+    outgoing->target = cts->target;
+    return true;
+}
+
+static bool next_credits(struct protocol_channel *channel, struct outgoing *outgoing)
+{
+    if (channel->credits_owed < credits_of(channel->link) / 2)
+        return false;
+    *outgoing = (struct outgoing){.packet.kind = PACKET_EAGER_CREDITS};
+    return true;
+}
+
+static bool next_close(struct protocol_channel *channel, struct outgoing *outgoing)
+{
+    list_remove(&channel->sending_node);
+    *outgoing = (struct outgoing){.packet = {.channel = channel->id, .kind = PACKET_CLOSE}};
+    channel->close_sent = true;
+    free_if_both_closed(channel);
+    return true;
+}
+
+bool protocol_next(struct protocol_link *link, struct outgoing *outgoing)
+{
+    list_for_each (channel, &link->sending_channels, struct protocol_channel, sending_node) {
+        if (unlikely(channel->closed))
+            return next_close(channel, outgoing);
+        /* Offers go first: behind a large message, the peer would get them late. */
+        if (!next_cts(channel, outgoing) && !next_eager(channel, outgoing) &&
+            !next_data(channel, outgoing) && !next_credits(channel, outgoing)) {
+            list_remove(&channel->sending_node);
+            continue;
+        }
+        outgoing->packet.channel = channel->id;
+        if (outgoing->packet.kind != PACKET_DATA) { /* whose header a wire may leave out */
+            outgoing->packet.eager_credits = channel->credits_owed;
+            channel->credits_owed = 0;
+        }
+        return true;
+    }
+    return false;
+}
+
+/* ---- Packets in ---- */
+
+static vb_status fail_protocol(const char *what)
+{
+    return FAIL(VB_ERR_PEER, "it broke the protocol with %s", what);
+}
+
+static vb_status arrive_eager(struct protocol_channel *channel, const struct packet *packet,
+                              void **destination)
+{
+    struct protocol_link *link = channel->link;
+    if (packet->bytes > link->eager_limit)
+        return fail_protocol("an eager message over the limit");
+    struct request *request = first_request(&channel->eager_receives);
+    if (request && !request->any_length && request->call_hash == packet->call_hash &&
+        request->bytes == packet->bytes) {
+        TRY(choose_destination(link, request));
+        link->receiving = dequeue(link, request);
+        owe_credits(channel, packet->bytes);
+        *destination = (void *)request->data;
+        return VB_OK;
+    }
+    void *memory;
+    TRY(pool_scratch_alloc(context_of(link)->pool,
+                           sizeof(struct unexpected_message) + packet->bytes, &memory));
+    context_of(link)->counters->staged_bytes += packet->bytes;
+    link->unexpected = memory;
+    link->unexpected->packet = *packet;
+    *destination = link->unexpected->payload;
+    return VB_OK;
+}
+
+static vb_status arrive_cts(struct protocol_channel *channel, const struct packet *packet,
+                            const struct target *target)
+{
+    if (channel->cts_received - channel->cts_used == CTS_MAX)
+        return fail_protocol("too many CTS packets");
+    channel->cts_queue[channel->cts_received++ % CTS_MAX] =
+        (struct cts){packet->call_hash, packet->bytes, packet->token, *target};
+    if (!list_empty(&channel->large_sends))
+        schedule_sending(channel);
+    return VB_OK;
+}
+
+static vb_status arrive_data(struct protocol_link *link, uint32_t token)
+{
+    list_for_each (channel, &link->channels, struct protocol_channel, link_node) {
+        if (channel->token != token || list_empty(&channel->awaiting_data))
+            continue;
+        link->receiving = dequeue(link, first_request(&channel->awaiting_data));
+        channel->cts_outstanding--;
+        if (!list_empty(&channel->awaiting_cts))
+            schedule_sending(channel);
+        return VB_OK;
+    }
+    return fail_protocol("data that was not asked for");
+}
+
+vb_status protocol_arrive(struct protocol_link *link, const struct packet *packet,
+                          const struct target *target, void **destination)
+{
+    *destination = NULL;
+    if (packet->kind == PACKET_DATA) {
+        TRY(arrive_data(link, packet->token));
+        if (link->receiving->bytes != packet->bytes)
+            return fail_protocol("data of the wrong length");
+        *destination = (void *)link->receiving->data;
+        return VB_OK;
+    }
+    struct protocol_channel *channel = find_or_add_channel(link, packet->channel);
+    if (!channel)
+        return VB_ERR_NOMEM;
+    channel->credits_spent -= MIN(packet->eager_credits, channel->credits_spent);
+    if (!list_empty(&channel->eager_sends))
+        schedule_sending(channel);
+
+    switch (packet->kind) {
+    case PACKET_EAGER:
+        return arrive_eager(channel, packet, destination);
+    case PACKET_CTS:
+        return arrive_cts(channel, packet, target);
+    case PACKET_EAGER_CREDITS:
+        return VB_OK;
+    case PACKET_CLOSE:
+        channel->peer_closed = true;
+        free_if_both_closed(channel);
+        return VB_OK;
+    default:
+        return fail_protocol("an unknown packet");
+    }
+}
+
+void protocol_finish(struct protocol_link *link)
+{
+    if (link->receiving) {
+        link->receiving->done = true;
+        link->receiving = NULL;
+        return;
+    }
+    struct protocol_channel *channel = find_channel(link, link->unexpected->packet.channel);
+    if (channel && !channel->closed) {
+        list_append(&channel->unexpected_messages, &link->unexpected->node);
+        match_unexpected(channel);
+    } else {
+        pool_scratch_free(context_of(link)->pool, link->unexpected);
+    }
+}
+
+vb_status protocol_written(struct protocol_link *link, uint32_t token)
+{
+    TRY(arrive_data(link, token));
+    protocol_finish(link);
+    return VB_OK;
+}

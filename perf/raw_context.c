@@ -17,9 +17,9 @@
 
 /* ---- Failures ---- */
 
-static void on_fault(struct transport_context *context, vb_status status, int peer)
+static void on_fault(void *owner, vb_status status, int peer)
 {
-    struct raw_context *raw = container_of(context, struct raw_context, context);
+    struct raw_context *raw = owner;
     if (raw->fault != VB_OK)
         return;
     if (peer >= 0)
@@ -124,9 +124,9 @@ static struct address local_address(uint64_t member)
     return address_abstract(name.text);
 }
 
-static struct route find_route(struct links *links, int rank)
+static struct route find_route(void *owner, int rank)
 {
-    struct raw_context *raw = container_of(links, struct raw_context, links);
+    struct raw_context *raw = owner;
     const struct roster *roster = &raw->roster;
     enum transport_kind kind = roster_transport(roster, roster->rank, rank);
     return (struct route){raw->transports[kind],
@@ -136,10 +136,12 @@ static struct route find_route(struct links *links, int rank)
 }
 
 /* A benchmark of one transport must not measure another. */
-static vb_status refuse_fallback(struct links *links, int rank, struct transport **transport)
+static vb_status refuse_fallback(void *owner, int rank, struct transport **transport)
 {
     return VB_ERR_MISMATCH;
 }
+
+static const struct links_handler links_handler = {find_route, refuse_fallback};
 
 static void *run_link_loop(void *argument)
 {
@@ -179,7 +181,6 @@ static vb_status listen_for_links(struct raw_context *raw, Verbena__MemberInfo *
         draft.fabric = (char *)raw->nic.fabric;
 
     struct address local = local_address(draft.id);
-    raw->links.find_detour = refuse_fallback;
     TRY(links_listen(&raw->links, &raw->context, &addresses.listen, &local));
     draft.link_port = listener_port(&raw->links.network);
     if (draft.transports == 1U << TRANSPORT_SHM)
@@ -239,7 +240,7 @@ vb_status raw_context_connect(struct raw_context *raw, vb_comm *comm)
     TRY(status);
     raw->oversubscribed = roster_oversubscribed(roster, roster->rank);
     TRY(links_serve(&raw->links, roster->members[0]->id, 0, roster->rank, roster->size,
-                    find_route));
+                    &links_handler, raw));
     TRY(thread_start(&raw->link_thread, "vb-perf-links", run_link_loop, raw));
     raw->link_thread_started = true;
     return VB_OK;
@@ -257,7 +258,8 @@ vb_status raw_context_open(struct raw_context *raw, const vb_config *config)
                     .counters = &raw->counters,
                     .engine_loop = &raw->engine_loop,
                     .link_loop = &raw->link_loop,
-                    .fault = on_fault},
+                    .fault = on_fault,
+                    .owner = raw},
     };
     lock_init(&raw->lock);
     TRY(settings_load(config, &raw->settings));

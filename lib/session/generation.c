@@ -19,9 +19,9 @@ static struct session *session_of(struct control *control)
     return container_of(control, struct session, control);
 }
 
-void generation_on_fault(struct transport_context *context, vb_status status, int peer)
+void generation_on_fault(void *owner, vb_status status, int peer)
 {
-    struct session *session = container_of(context, struct session, context);
+    struct session *session = owner;
     const struct roster *roster = &session->roster;
     if (peer < 0) {
         session_fail(session, status);
@@ -113,7 +113,7 @@ static vb_status get_ready(struct session *session)
     unsigned in_use = 0;
     TRY(routes_settle(session, &in_use));
     TRY(links_serve(&session->links, roster->generation->job, roster->generation->number,
-                    roster->rank, roster->size, routes_find));
+                    roster->rank, roster->size, &routes_handler, session));
     memory_settle(session);
     layout_follow_ring_order(roster, session->settings.ring_order);
     placement_log(session);

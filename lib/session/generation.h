@@ -13,4 +13,4 @@ void generation_wind_up(struct session *session);
 /* Waits while the control connection is in that state, or has no verdict; gives its failure. */
 vb_status generation_await(struct session *session, enum control_state passing);
 /* For transport_context. */
-void generation_on_fault(struct transport_context *context, vb_status status, int peer);
+void generation_on_fault(void *owner, vb_status status, int peer);

@@ -36,9 +36,9 @@ vb_status routes_open_device(struct session *session, const struct topo *topo)
 
 /* TCP takes over from rails that were lost. In the first generation none has been, and a pair that
  * no rail joins shows a mistake in the set-up. */
-static vb_status find_detour(struct links *links, int rank, struct transport **transport)
+static vb_status find_fallback(void *owner, int rank, struct transport **transport)
 {
-    struct session *session = container_of(links, struct session, links);
+    struct session *session = owner;
     const struct roster *roster = &session->roster;
     unsigned common = roster->members[roster->rank]->transports & roster->members[rank]->transports;
     if (!roster->generation->number || !(common & 1U << TRANSPORT_TCP) ||
@@ -70,7 +70,6 @@ vb_status routes_offer(struct session *session, const struct address *listen,
         info->transports &= ~(1U << TRANSPORT_VERBS);
 
     struct address local = local_address(info->id);
-    session->links.find_detour = find_detour;
     TRY(links_listen(&session->links, &session->context, listen, &local));
     info->link_port = listener_port(&session->links.network);
     return VB_OK;
@@ -191,9 +190,9 @@ void routes_drop(struct session *session)
     drop_transport(session, TRANSPORT_TCP);
 }
 
-struct route routes_find(struct links *links, int rank)
+static struct route find_route(void *owner, int rank)
 {
-    struct session *session = container_of(links, struct session, links);
+    struct session *session = owner;
     const struct roster *roster = &session->roster;
     enum transport_kind kind = roster_transport(roster, roster->rank, rank);
     return (struct route){session->transports[kind],
@@ -201,6 +200,8 @@ struct route routes_find(struct links *links, int rank)
                               ? local_address(roster->members[rank]->id)
                               : roster_address(roster, rank, roster->members[rank]->link_port)};
 }
+
+const struct links_handler routes_handler = {find_route, find_fallback};
 
 enum transport_kind routes_transport(const struct session *session, int rank)
 {

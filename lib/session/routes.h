@@ -14,6 +14,6 @@ vb_status routes_offer(struct session *session, const struct address *listen,
 vb_status routes_settle(struct session *session, unsigned *in_use);
 /* At its end, with the links halted. The device stays open, since it holds the registrations. */
 void routes_drop(struct session *session);
-struct route routes_find(struct links *links, int rank);
+extern const struct links_handler routes_handler;
 /* The transport to that rank of the job, which is TCP once their link has taken a detour. */
 enum transport_kind routes_transport(const struct session *session, int rank);

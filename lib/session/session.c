@@ -254,7 +254,8 @@ vb_status vb_init(const vb_config *config, vb_comm **comm)
                                                   .counters = &session->counters,
                                                   .engine_loop = &session->engine.loop,
                                                   .link_loop = &session->service_loop,
-                                                  .fault = generation_on_fault};
+                                                  .fault = generation_on_fault,
+                                                  .owner = session};
     session->membership = (struct membership){.settings = &session->settings,
                                               .lock = &session->lock,
                                               .changed = &session->engine.changed,

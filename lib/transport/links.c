@@ -35,6 +35,11 @@ struct peer {
     struct watch pause; /* a timer between attempts to meet, or -1 */
 };
 
+static struct route find_route(const struct links *links, int rank)
+{
+    return links->handler->find_route(links->owner, rank);
+}
+
 static void end_pause(struct peer *peer)
 {
     if (peer->pause.fd >= 0)
@@ -51,7 +56,7 @@ static void check(struct peer *peer, vb_status status)
     end_pause(peer);
     error_prefix("cannot make a link to rank %d", peer->rank);
     /* Before hanging up, so that the peer's complaint of that is not the first cause. */
-    context->fault(context, status, status == VB_ERR_PEER ? peer->rank : -1);
+    context->fault(context->owner, status, status == VB_ERR_PEER ? peer->rank : -1);
     connection_close(&peer->connection);
 }
 
@@ -73,9 +78,8 @@ static vb_status create(struct peer *peer)
 {
     if (peer->link)
         return VB_OK;
-    struct transport *transport = peer->fallback
-                                      ? peer->fallback
-                                      : peer->links->find_route(peer->links, peer->rank).transport;
+    struct transport *transport =
+        peer->fallback ? peer->fallback : find_route(peer->links, peer->rank).transport;
     return transport->ops->link_create(transport, peer->rank, &peer->link, &peer->own);
 }
 
@@ -95,7 +99,7 @@ static vb_status fall_back(struct peer *peer)
 {
     if (peer->fallback)
         return VB_ERR_MISMATCH;
-    TRY(peer->links->find_detour(peer->links, peer->rank, &peer->fallback));
+    TRY(peer->links->handler->find_fallback(peer->links->owner, peer->rank, &peer->fallback));
     peer->link = NULL;
     return VB_OK;
 }
@@ -111,7 +115,7 @@ static vb_status start_pause(struct peer *peer)
 }
 
 /* And sends the next message. */
-static vb_status connect(struct peer *peer)
+static vb_status connect_link(struct peer *peer)
 {
     vb_status status = peer->link->transport->ops->link_connect(peer->link, &peer->theirs);
     if (status == VB_PENDING)
@@ -135,7 +139,7 @@ static void on_pause_over(struct watch *watch, uint32_t events)
 {
     struct peer *peer = container_of(watch, struct peer, pause);
     end_pause(peer);
-    check(peer, connect(peer));
+    check(peer, connect_link(peer));
 }
 
 static vb_status take_info(struct peer *peer, const Verbena__Handshake *message,
@@ -145,7 +149,7 @@ static vb_status take_info(struct peer *peer, const Verbena__Handshake *message,
         return FAIL(VB_ERR_PEER, "something else answered at its address");
     memcpy(peer->theirs.bytes, message->endpoint_info.data, sizeof peer->theirs.bytes);
     peer->state = state;
-    return connect(peer);
+    return connect_link(peer);
 }
 
 static vb_status call(struct peer *peer);
@@ -177,7 +181,7 @@ static void on_reply(struct connection *connection, const void *message)
 static void on_broken(struct connection *connection)
 {
     struct peer *peer = connection->owner;
-    struct route route = peer->links->find_route(peer->links, peer->rank);
+    struct route route = find_route(peer->links, peer->rank);
     check(peer, FAIL_WITHIN(VB_ERR_PEER, "at %s", address_text(&route.address).text));
 }
 
@@ -187,7 +191,7 @@ static const struct connection_handler handshake_handler = {&verbena__handshake_
 static vb_status call(struct peer *peer)
 {
     struct links *links = peer->links;
-    struct route route = links->find_route(links, peer->rank);
+    struct route route = find_route(links, peer->rank);
     TRY(create(peer));
     TRY(connection_call(links->context->link_loop, &route.address, links->context->settings->token,
                         &handshake_handler, peer, &peer->connection));
@@ -215,7 +219,7 @@ static struct peer *find_peer(struct links *links, int rank)
     if (peer)
         *peer = (struct peer){.links = links, .rank = rank, .pause = {-1, on_pause_over}};
     else
-        links->context->fault(links->context, VB_ERR_NOMEM, -1);
+        links->context->fault(links->context->owner, VB_ERR_NOMEM, -1);
     return links->peers[rank] = peer;
 }
 
@@ -223,7 +227,7 @@ static struct peer *find_peer(struct links *links, int rank)
 static bool may_call(struct links *links, const struct connection *connection, int rank)
 {
     bool local = socket_own_address(connection->watch.fd).any.sa_family == AF_UNIX;
-    return local == (links->find_route(links, rank).address.any.sa_family == AF_UNIX);
+    return local == (find_route(links, rank).address.any.sa_family == AF_UNIX);
 }
 
 static void on_call(void *owner, struct connection *connection, const void *received)
@@ -271,13 +275,14 @@ vb_status links_listen(struct links *links, struct transport_context *context,
 }
 
 vb_status links_serve(struct links *links, uint64_t job, uint64_t generation, int rank, int size,
-                      struct route (*find_route)(struct links *links, int rank))
+                      const struct links_handler *handler, void *owner)
 {
     links->job = job;
     links->generation = generation;
     links->rank = rank;
     links->size = size;
-    links->find_route = find_route;
+    links->handler = handler;
+    links->owner = owner;
     links->peers = heap_calloc(links->size, sizeof(struct peer *));
     return links->peers ? VB_OK : VB_ERR_NOMEM;
 }

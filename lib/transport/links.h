@@ -1,5 +1,6 @@
-/* Links are made on first use, by either end. The service loop answers calls, so the other rank
- * need not be inside the library. */
+/* Makes the link to each peer on first use, by either end. The link thread (the one that runs the
+ * context's link_loop) does the handshake, so the other rank need not be inside the library. All
+ * calls need the engine lock. */
 #pragma once
 
 #include "base/listener.h"
@@ -13,17 +14,23 @@ struct route {
     struct address address;
 };
 
+/* What the links ask their owner. */
+struct links_handler {
+    struct route (*find_route)(void *owner, int rank);
+    /* Another transport at the same address, when the route's has no path to the rank. The last
+     * error says why, and stays if there is none. */
+    vb_status (*find_fallback)(void *owner, int rank, struct transport **transport);
+};
+
 struct links {
     struct transport_context *context;
     struct listener network, local;
-    /* Another transport at the same address, when the route's has no way to the rank. The last
-     * error says why, and stays if there is none. */
-    vb_status (*find_detour)(struct links *links, int rank, struct transport **transport);
 
     /* Set by links_serve. */
     uint64_t job, generation;
     int rank, size;
-    struct route (*find_route)(struct links *links, int rank);
+    const struct links_handler *handler;
+    void *owner;
     struct peer **peers; /* by rank; NULL until first use */
 };
 
@@ -32,16 +39,18 @@ vb_status links_listen(struct links *links, struct transport_context *context,
                        const struct address *network, const struct address *local);
 /* For each generation. */
 vb_status links_serve(struct links *links, uint64_t job, uint64_t generation, int rank, int size,
-                      struct route (*find_route)(struct links *links, int rank));
+                      const struct links_handler *handler, void *owner);
 
-/* The link, or NULL while it is being made. A failure to make it is a fault. */
+/* The link, or NULL while it is being made. A failure to make it is a fault. It never blocks. The
+ * link thread should wake the engine after each run of its loop, since a link may have come up. */
 struct link *links_get(struct links *links, int rank);
 
 /* The same, without making one. */
 struct link *links_peek(const struct links *links, int rank);
 
-/* Stops calling and answering until the next links_serve; the links themselves are their
- * transports'. Closing also stops listening. Both are safe on a zeroed struct, and more than once.
- */
+/* Stops all handshakes until the next links_serve; the links themselves are their transports'.
+ * If the link thread is in a slow device command, this waits for it with the lock released, so the
+ * fault callback must not call it. Closing also stops listening. Both are safe on a zeroed struct,
+ * and more than once. */
 void links_stop(struct links *links);
 void links_close(struct links *links);

@@ -1,8 +1,19 @@
-/* The interface of all transports.
+/* The interface of all transports: shared memory (shm/), RDMA (verbs/) and TCP (tcp/).
  *
- * A link joins two ranks. It carries channels, each an ordered stream of messages in both
- * directions with a budget of its own, so that a channel that nobody reads blocks no other. Nothing
- * here blocks, and everything runs under the session's lock. */
+ * A link joins two ranks; links.h makes it. It carries channels. Each channel is an ordered stream
+ * of messages in both directions with its own credits, so a channel that nobody reads blocks no
+ * other.
+ *
+ * One message goes like this:
+ *
+ *     sender                         receiver
+ *     send(channel, request)         receive(channel, request)
+ *     flush()  ------- wire ------>  poll(), until request->done
+ *     poll(), until request->done    read request->data, then release(channel, request)
+ *
+ * Every call needs the engine lock. None blocks, except the few that say so below. A transport
+ * hands its large copies to the executor, so whoever polls the transports must also poll the
+ * executor, and must drain it before `halt`. */
 #pragma once
 
 #include "base/list.h"
@@ -20,7 +31,7 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "headers and payloads 
 
 /* One send or receive. It must stay in place until it is done, or its transport is halted. */
 struct request {
-    /* A send's source. For a receive, memory where the message may land at any time, or NULL. */
+    /* A send's source. For a receive, memory that the message may be written to, or NULL. */
     void *buffer;
     size_t bytes;
     uint64_t call_hash;      /* both ends give the same, or the request is mismatched */
@@ -52,10 +63,11 @@ struct transport_context {
     vb_counters *counters;
     _Atomic uint64_t registrations; /* apart, since the pool registers outside the lock */
     struct loop *engine_loop;       /* where a thread sleeps that waits for requests */
-    struct loop *link_loop;         /* always running */
+    struct loop *link_loop;         /* the link thread always runs it, under `lock` */
     /* The last error says what went wrong; the peer is -1 if the fault is this rank's own. No
      * request is trusted after this, and `halt` follows. */
-    void (*fault)(struct transport_context *context, vb_status status, int peer);
+    void (*fault)(void *owner, vb_status status, int peer);
+    void *owner;
 };
 
 struct transport {
@@ -74,10 +86,15 @@ struct channel {
 };
 
 struct transport_ops {
-    /* Both ends create, swap greetings, meet, and start once the other has met. Starting takes the
-     * socket that they spoke over. A link lives until its transport is destroyed. While meeting
-     * gives VB_PENDING, try it again after a pause. VB_ERR_MISMATCH says that this transport has
-     * no way between the two. */
+    enum transport_kind kind;
+
+    /* For links.c. Both ends create the link, swap endpoint info and connect. Each starts it once
+     * the other has connected, and gives it the socket of the handshake. A link lives until its
+     * transport is destroyed or renewed.
+     *
+     * If connecting gives VB_PENDING, try it again after a pause. VB_ERR_MISMATCH says that this
+     * transport has no path between the two ranks. Creating and connecting may release the lock
+     * while a device runs slow commands, so only the link thread calls them. */
     vb_status (*link_create)(struct transport *transport, int peer, struct link **link,
                              struct endpoint_info *own);
     vb_status (*link_connect)(struct link *link, const struct endpoint_info *theirs);
@@ -103,7 +120,10 @@ struct transport_ops {
     void (*arm)(struct transport *transport, bool armed);
 
     /* Forgets all requests. When it returns, no peer writes this rank's memory, and one that reads
-     * it will not trust what it read. Only `destroy`, or `renew`, may follow. */
+     * it will not trust what it read. Only `destroy`, or `renew`, may follow. Stop the links first.
+     *
+     * `halt`, `destroy` and `renew` may release the lock while a device runs slow commands. No
+     * other call may be made on the transport meanwhile, but for a second `halt`, which waits. */
     void (*halt)(struct transport *transport);
     void (*destroy)(struct transport *transport);
 
@@ -124,5 +144,5 @@ struct transport_ops {
 static inline void link_fault(const struct link *link, vb_status status)
 {
     struct transport_context *context = link->transport->context;
-    context->fault(context, status, status == VB_ERR_PEER ? link->peer : -1);
+    context->fault(context->owner, status, status == VB_ERR_PEER ? link->peer : -1);
 }

@@ -52,7 +52,7 @@ const struct target_list *targets_share(vb_comm *comm)
     list_own(roster->members[roster->rank], &lists[roster->rank]);
     garble_forget();
     garble_learn_text("address", "127.0.0.1");
-    garble_learn("greeting", sizeof(struct greeting));
+    garble_learn("endpoint_info", sizeof(struct endpoint_info));
     for (int rank = 0; rank < roster->size; rank++) {
         const Verbena__MemberInfo *info = roster->members[rank];
         garble_learn("pid", info->pid);

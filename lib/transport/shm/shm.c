@@ -130,6 +130,7 @@ static void shm_destroy(struct transport *transport)
 }
 
 static const struct transport_ops shm_ops = {
+    .kind = TRANSPORT_SHM,
     .link_create = shm_link_create,
     .link_connect = shm_link_connect,
     .link_start = shm_link_start,

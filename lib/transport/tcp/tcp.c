@@ -318,6 +318,7 @@ static void tcp_destroy(struct transport *transport)
 }
 
 static const struct transport_ops tcp_ops = {
+    .kind = TRANSPORT_TCP,
     .link_create = tcp_link_create,
     .link_connect = tcp_link_connect,
     .link_start = tcp_link_start,

@@ -179,7 +179,7 @@ static inline unsigned qp_of_id(uint64_t id)
 
 static inline void verbs_fault(struct verbs *verbs, vb_status status)
 {
-    verbs->transport.context->fault(verbs->transport.context, status, -1);
+    verbs->transport.context->fault(verbs->transport.context->owner, status, -1);
 }
 
 /* device.c */

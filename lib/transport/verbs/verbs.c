@@ -151,6 +151,7 @@ static void verbs_destroy(struct transport *transport)
 }
 
 static const struct transport_ops verbs_ops = {
+    .kind = TRANSPORT_VERBS,
     .link_create = verbs_link_create,
     .link_connect = verbs_link_connect,
     .link_start = verbs_link_start,

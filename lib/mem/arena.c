@@ -1,5 +1,7 @@
 #include "mem/arena.h"
 
+#include <stdlib.h>
+
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/log.h"
@@ -39,19 +41,31 @@ void arena_init(struct arena *arena, struct arena_rules rules, const struct pool
     arena->bfc.tagged = ledger != NULL;
 }
 
+static void lock_growth(struct arena *arena)
+{
+    if (!arena->rules.keeps_regions)
+        pthread_mutex_lock(&arena->growth_lock);
+}
+
+static void unlock_growth(struct arena *arena)
+{
+    if (!arena->rules.keeps_regions)
+        pthread_mutex_unlock(&arena->growth_lock);
+}
+
 void arena_reset(struct arena *arena)
 {
-    pthread_mutex_lock(&arena->growth_lock);
+    lock_growth(arena);
     pthread_mutex_lock(&arena->lock);
-    struct bfc old = arena->bfc;
-    bfc_init(&arena->bfc, old.split_cap);
+    size_t count = arena->bfc.region_count;
+    struct bfc_region *regions = bfc_take_regions(&arena->bfc);
     pthread_mutex_unlock(&arena->lock);
 
-    for (size_t i = 0; i < old.region_count; i++)
-        spans_close_region(arena->spans, (void *)old.regions[i].address, false);
-    bfc_clear(&old);
+    for (size_t i = 0; i < count; i++)
+        spans_close_region(arena->spans, (void *)regions[i].address, false);
+    free(regions);
     arena->next_region_bytes = FIRST_REGION;
-    pthread_mutex_unlock(&arena->growth_lock);
+    unlock_growth(arena);
 }
 
 static struct arena_usage usage_locked(const struct arena *arena)
@@ -60,7 +74,8 @@ static struct arena_usage usage_locked(const struct arena *arena)
     return (struct arena_usage){
         .limit = arena->limit,
         .region_bytes = bfc->region_bytes,
-        .idle_bytes = bfc_idle_bytes(bfc),
+        /* Counting visits every region, and only an arena that keeps them can have many. */
+        .idle_bytes = arena->rules.keeps_regions ? 0 : bfc_idle_bytes(bfc),
         .largest_free = bfc_largest_free(bfc),
         .taken_bytes = bfc->bytes_in_use,
         .held_bytes = arena->ledger ? bfc->bytes_in_use - arena->ledger->bytes_in_use : 0,
@@ -159,7 +174,7 @@ static vb_status grow(struct arena *arena, size_t need, struct arena_request *re
     if (need > room)
         return FAIL(VB_ERR_NOMEM, "the pool is exhausted; raise VERBENA_POOL_LIMIT");
 
-    size_t doubled = arena->next_region_bytes;
+    size_t planned = arena->next_region_bytes, doubled = planned;
     while (doubled < need)
         doubled *= 2;
     size_t most = affordable(arena, need), bytes = MIN(doubled, MIN(most, room));
@@ -170,7 +185,7 @@ static vb_status grow(struct arena *arena, size_t need, struct arena_request *re
     }
     /* A request that forced the size up has done this round's doubling. */
     if (bytes == doubled)
-        arena->next_region_bytes = doubled > arena->next_region_bytes ? doubled : 2 * doubled;
+        arena->next_region_bytes = doubled > planned ? doubled : 2 * doubled;
     log_info("the pool has a new region of %s", text_bytes(bytes).text);
     return VB_OK;
 }
@@ -200,7 +215,7 @@ static vb_status make_room_and_take(struct arena *arena, struct arena_request *r
         vb_status status = grow(arena, need, request);
         if (status == VB_OK || arena_take(arena, request))
             return VB_OK;
-        if (arena->rules.keeps_regions || !idle_regions_make_room(arena_usage(arena), need) ||
+        if (!idle_regions_make_room(arena_usage(arena), need) ||
             need > host_memory_read(arena->options->host_root).total)
             return status;
         release_idle_regions(arena, 0);
@@ -210,10 +225,10 @@ static vb_status make_room_and_take(struct arena *arena, struct arena_request *r
 vb_status arena_alloc(struct arena *arena, struct arena_request *request)
 {
     struct kept_error kept = keep_error();
-    pthread_mutex_lock(&arena->growth_lock);
+    lock_growth(arena);
     request->openings = arena->openings;
     vb_status status = make_room_and_take(arena, request);
-    pthread_mutex_unlock(&arena->growth_lock);
+    unlock_growth(arena);
     if (status == VB_OK)
         restore_error(&kept);
     return status;
@@ -222,11 +237,11 @@ vb_status arena_alloc(struct arena *arena, struct arena_request *request)
 vb_status arena_fill(struct arena *arena)
 {
     struct kept_error kept = keep_error();
-    pthread_mutex_lock(&arena->growth_lock);
+    lock_growth(arena);
     struct arena_usage usage = arena_usage(arena);
     size_t room = room_beside(usage, usage.region_bytes);
     vb_status status = room ? add_region(arena, room, NULL) : VB_OK;
-    pthread_mutex_unlock(&arena->growth_lock);
+    unlock_growth(arena);
     if (status != VB_OK)
         return FAIL_WITHIN(status, "cannot take the pool's whole limit of %s at the start",
                            text_bytes(usage.limit).text);
@@ -236,13 +251,13 @@ vb_status arena_fill(struct arena *arena)
 
 static void collect_garbage(struct arena *arena, size_t kept_bytes)
 {
-    pthread_mutex_lock(&arena->growth_lock);
+    lock_growth(arena);
     release_idle_regions(arena, kept_bytes);
     /* Or each round of growth and collection would double the next region. */
     size_t left = arena_usage(arena).region_bytes;
     while (arena->next_region_bytes > MAX(FIRST_REGION, 2 * left))
         arena->next_region_bytes /= 2;
-    pthread_mutex_unlock(&arena->growth_lock);
+    unlock_growth(arena);
 }
 
 void arena_set_limit(struct arena *arena, size_t limit, size_t split_cap)

@@ -10,7 +10,7 @@ struct arena_rules {
     size_t split_cap;      /* see bfc_init */
     size_t doubling_end;   /* only a larger request gets a larger region than this */
     size_t retained_bytes; /* the most that idle regions may add up to; 0: no bound */
-    bool keeps_regions;    /* until arena_reset */
+    bool keeps_regions;    /* until arena_reset; such an arena has no limit */
 };
 
 struct arena {
@@ -18,9 +18,11 @@ struct arena {
     const struct pool_options *options;
     struct spans *spans;
 
-    /* One thread at a time adds or releases regions. It takes this before any other lock. */
+    /* Lets one thread at a time add or release regions, so that their sum stays within the limit.
+     * It is taken before any other lock. An arena that keeps its regions does not use it: there,
+     * each thread that needs a region makes one, and waits for nobody. */
     pthread_mutex_t growth_lock;
-    size_t next_region_bytes;
+    atomic_size_t next_region_bytes;
 
     pthread_mutex_t lock; /* on the allocator; not held while a region is made or released */
     size_t limit;         /* on the sum of its regions; 0: none */
@@ -32,7 +34,8 @@ struct arena {
 };
 
 struct arena_usage {
-    size_t limit, region_bytes, idle_bytes, largest_free;
+    size_t limit, region_bytes, largest_free;
+    size_t idle_bytes;  /* in wholly free regions that could be released */
     size_t taken_bytes; /* in use or held */
     size_t held_bytes;
 };

@@ -22,13 +22,14 @@ static void free_region(const struct bfc_region *region)
     free(region->tags);
 }
 
-void bfc_clear(struct bfc *bfc)
+struct bfc_region *bfc_take_regions(struct bfc *bfc)
 {
+    struct bfc_region *regions = bfc->regions;
     for (size_t i = 0; i < bfc->region_count; i++)
-        free_region(&bfc->regions[i]);
-    free(bfc->regions);
+        free_region(&regions[i]);
     records_clear(&bfc->records);
     bfc_init(bfc, bfc->split_cap);
+    return regions;
 }
 
 static bool is_marked(const struct bfc_region *region, uint64_t address)
@@ -215,10 +216,12 @@ struct bfc_extent bfc_chunk_at(const struct bfc *bfc, const struct bfc_region *r
 struct bfc_extent bfc_chunk_around(const struct bfc *bfc, uint64_t address)
 {
     const struct bfc_region *region = bfc_region_around(bfc, address);
-    struct bfc_extent chunk = bfc_chunk_at(bfc, region, region->address);
-    while (address - chunk.address >= chunk.bytes)
-        chunk = bfc_chunk_at(bfc, region, chunk.address + chunk.bytes);
-    return chunk;
+    size_t granule = bfc_granule(region, address), word = granule / 64;
+    uint64_t marks = region->starts[word] & ~(~UINT64_C(1) << (granule % 64));
+    while (!marks)
+        marks = region->starts[--word];
+    size_t first = word * 64 + 63 - __builtin_clzll(marks);
+    return bfc_chunk_at(bfc, region, region->address + first * CHUNK_GRANULE);
 }
 
 size_t bfc_largest_free(const struct bfc *bfc)

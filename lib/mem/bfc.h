@@ -58,8 +58,9 @@ static inline const struct bfc_region *bfc_region_around(const struct bfc *bfc, 
 
 /* A chunk is split if it is at least twice the request, or if the rest would reach split_cap. */
 void bfc_init(struct bfc *bfc, size_t split_cap);
-/* Leaves it as after bfc_init. */
-void bfc_clear(struct bfc *bfc);
+/* Leaves it as after bfc_init, and gives the list of its regions, of which only the addresses and
+ * sizes are still valid. The caller frees the list. */
+struct bfc_region *bfc_take_regions(struct bfc *bfc);
 
 /* Both numbers are multiples of CHUNK_GRANULE. The next bfc_alloc will need no heap. */
 vb_status bfc_add_region(struct bfc *bfc, uint64_t address, size_t bytes);
@@ -74,6 +75,6 @@ enum bfc_result bfc_free(struct bfc *bfc, uint64_t address);
 /* The chunk that starts at an address of the region. */
 struct bfc_extent bfc_chunk_at(const struct bfc *bfc, const struct bfc_region *region,
                                uint64_t address);
-/* The chunk that holds an address of a region. It walks the region, so it is for reports. */
+/* The chunk that holds an address of a region. */
 struct bfc_extent bfc_chunk_around(const struct bfc *bfc, uint64_t address);
 size_t bfc_largest_free(const struct bfc *bfc);

@@ -145,8 +145,10 @@ vb_status pool_register(vb_pool *pool, void *ptr, size_t bytes)
 {
     TRY(check_usable(pool));
     vb_status status = check_range(ptr, bytes);
+    struct pool_span range = {
+        .base = ptr, .bytes = bytes, .fd = -1, .memory = MEMORY_HOST, .origin = SPAN_REGISTERED};
     if (status == VB_OK)
-        status = spans_add(&pool->spans, (struct pool_span){.base = ptr, .bytes = bytes, .fd = -1});
+        status = spans_add(&pool->spans, range);
     if (status != VB_OK)
         return FAIL_WITHIN(status, "cannot register %zu bytes at %p", bytes, ptr);
     return VB_OK;

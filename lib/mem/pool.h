@@ -68,11 +68,11 @@ void pool_scratch_free(vb_pool *pool, void *ptr);
 
 /* Whether one span holds the whole range. */
 bool pool_find(vb_pool *pool, const void *ptr, size_t bytes, struct pool_span *span);
-/* The same for a region, which peers can map, unlike a registered range. */
+/* The same, but only for a region that peers can map. */
 static inline bool pool_find_region(vb_pool *pool, const void *ptr, size_t bytes,
                                     struct pool_span *span)
 {
-    return pool_find(pool, ptr, bytes, span) && span->fd >= 0;
+    return pool_find(pool, ptr, bytes, span) && span->mappable;
 }
 /* False once a region is released. Its pages are gone by then, even where a peer maps them. */
 bool pool_has_region(vb_pool *pool, uint32_t id);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/util.h"
+#include "mem/memory_kind.h"
 #include "verbena.h"
 
 /* How a transport pins memory. It is called for each region and registered range, from whichever
@@ -12,11 +13,18 @@ struct pool_registrar {
     void *context;
 };
 
-/* A region, or a registered range. */
+enum __attribute__((packed)) span_origin {
+    SPAN_REGISTERED, /* a range of the user's own memory, given to vb_register */
+    SPAN_REGION,     /* memory that the pool made, and allocates from */
+};
+
 struct pool_span {
     char *base;
     size_t bytes;
-    int fd;             /* a region's memfd, mapped from offset 0; -1 for a registered range */
-    uint32_t id;        /* a region's, from 1, never reused */
     void *registration; /* NULL without a registrar */
+    uint32_t id;        /* a region's, from 1, never reused */
+    int fd;             /* if `mappable`: the file that peers map, from offset 0 */
+    enum memory_kind memory;
+    enum span_origin origin;
+    bool mappable; /* by the other ranks of this host */
 };

@@ -151,7 +151,8 @@ static vb_status create_ordinary(const struct pool_options *options, struct pool
 
 vb_status region_create(const struct pool_options *options, size_t bytes, struct pool_span *region)
 {
-    struct pool_span made = {.bytes = bytes, .fd = -1};
+    struct pool_span made = {
+        .bytes = bytes, .fd = -1, .memory = MEMORY_HOST, .origin = SPAN_REGION, .mappable = true};
     vb_status status = VB_ERR_NOMEM;
     if (options->huge_pages && bytes % HUGE_PAGE == 0)
         status = create_hugetlb(options, &made);

@@ -6,7 +6,7 @@
 
 #define HUGE_PAGE (2 * MIB)
 
-/* Sets base, bytes and fd. VB_ERR_NOMEM means that a smaller one may succeed. */
+/* Sets all but the id and the registration. VB_ERR_NOMEM means that a smaller one may succeed. */
 vb_status region_create(const struct pool_options *options, size_t bytes, struct pool_span *region);
 /* Maps a region's memfd, this rank's or a peer's, so that its huge pages are used. */
 vb_status region_map(int fd, size_t bytes, int protection, char **mapped);

@@ -1,256 +1,289 @@
 #include "mem/spans.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/error.h"
 #include "base/heap.h"
 #include "mem/region.h"
 
-/* The index of the first span that ends above an address. */
-static size_t table_search(const struct span_table *table, const void *ptr)
-{
-    size_t low = 0, high = table->count;
-    while (low < high) {
-        size_t middle = (low + high) / 2;
-        if ((uintptr_t)table->items[middle].base + table->items[middle].bytes > (uintptr_t)ptr)
-            high = middle;
-        else
-            low = middle + 1;
-    }
-    return low;
-}
+struct entry {
+    struct span_node node;
+    struct hash_node by_id; /* of a region */
+    bool attached;
+};
 
-/* The lowest span that shares a byte with the range, or NULL. */
-static struct pool_span *table_overlap(const struct span_table *table, const void *ptr,
-                                       size_t bytes)
+static struct entry *entry_of(struct span_node *node)
 {
-    size_t index = table_search(table, ptr);
-    if (index == table->count || (uintptr_t)table->items[index].base >= (uintptr_t)ptr + bytes)
-        return NULL;
-    return &table->items[index];
-}
-
-static vb_status table_insert(struct span_table *table, const struct pool_span *span)
-{
-    if (table->count == table->capacity) {
-        size_t capacity = MAX(2 * table->capacity, 16);
-        struct pool_span *items = heap_resize(table->items, capacity, sizeof *items);
-        if (!items)
-            return VB_ERR_NOMEM;
-        table->items = items;
-        table->capacity = capacity;
-    }
-    size_t index = table_search(table, span->base);
-    memmove(&table->items[index + 1], &table->items[index], (table->count - index) * sizeof *span);
-    table->items[index] = *span;
-    table->count++;
-    return VB_OK;
-}
-
-static void table_remove(struct span_table *table, const void *base)
-{
-    size_t index = table_search(table, base);
-    table->count--;
-    memmove(&table->items[index], &table->items[index + 1],
-            (table->count - index) * sizeof *table->items);
-}
-
-static size_t span_count(const struct spans *spans)
-{
-    return spans->regions.count + spans->ranges.count;
-}
-
-/* Counts through the regions, and then the ranges. */
-static struct pool_span *span_at(const struct spans *spans, size_t index)
-{
-    size_t regions = spans->regions.count;
-    return index < regions ? &spans->regions.items[index] : &spans->ranges.items[index - regions];
-}
-
-static vb_status attach(const struct pool_registrar *registrar, const struct pool_span *span,
-                        void **registration)
-{
-    if (!registrar->attach)
-        return VB_OK;
-    return registrar->attach(registrar->context, span->base, span->bytes, registration);
-}
-
-static void detach(const struct pool_registrar *registrar, void *registration)
-{
-    if (registrar->detach)
-        registrar->detach(registrar->context, registration);
+    return node ? container_of(node, struct entry, node) : NULL;
 }
 
 void spans_init(struct spans *spans)
 {
-    *spans = (struct spans){.registrar_lock = PTHREAD_RWLOCK_INITIALIZER,
-                            .lock = PTHREAD_MUTEX_INITIALIZER};
+    *spans = (struct spans){.change_lock = PTHREAD_MUTEX_INITIALIZER,
+                            .lock = PTHREAD_MUTEX_INITIALIZER,
+                            .call_ended = PTHREAD_COND_INITIALIZER};
 }
 
 void spans_destroy(struct spans *spans)
 {
-    free(spans->regions.items);
-    free(spans->ranges.items);
+    hash_table_clear(&spans->regions_by_id, NULL);
 }
 
-static vb_status attach_all(struct spans *spans, const struct pool_registrar *registrar)
+/* ---- Calls of the registrar. The caller holds the lock, which these release meanwhile. ---- */
+
+static struct pool_registrar begin_call(struct spans *spans)
 {
-    size_t count = span_count(spans);
-    void **registrations = heap_calloc(count, sizeof *registrations);
-    if (!registrations)
-        return VB_ERR_NOMEM;
-    for (size_t i = 0; i < count; i++) {
-        vb_status status = attach(registrar, span_at(spans, i), &registrations[i]);
-        if (status != VB_OK) {
-            while (i--)
-                detach(registrar, registrations[i]);
-            free(registrations);
-            return status;
-        }
-    }
-    pthread_mutex_lock(&spans->lock);
-    for (size_t i = 0; i < count; i++)
-        span_at(spans, i)->registration = registrations[i];
+    struct pool_registrar registrar = spans->registrar;
+    spans->registrar_calls++;
     pthread_mutex_unlock(&spans->lock);
-    free(registrations);
-    spans->registrar = *registrar;
+    return registrar;
+}
+
+static void end_call(struct spans *spans)
+{
+    pthread_mutex_lock(&spans->lock);
+    spans->registrar_calls--;
+    pthread_cond_broadcast(&spans->call_ended);
+}
+
+static void await_calls(struct spans *spans)
+{
+    while (spans->registrar_calls)
+        pthread_cond_wait(&spans->call_ended, &spans->lock);
+}
+
+static vb_status attach(struct spans *spans, struct entry *entry)
+{
+    struct pool_span *span = &entry->node.span;
+    void *registration = NULL;
+    struct pool_registrar registrar = begin_call(spans);
+    vb_status status = registrar.attach(registrar.context, span->base, span->bytes, &registration);
+    end_call(spans);
+    entry->attached = status == VB_OK;
+    span->registration = entry->attached ? registration : NULL;
+    return status;
+}
+
+/* Another thread may free the entry meanwhile, if it is in a tree. */
+static void detach(struct spans *spans, struct entry *entry)
+{
+    if (!entry->attached)
+        return;
+    void *registration = entry->node.span.registration;
+    entry->attached = false;
+    entry->node.span.registration = NULL;
+    struct pool_registrar registrar = begin_call(spans);
+    registrar.detach(registrar.context, registration);
+    end_call(spans);
+}
+
+/* ---- Setting and dropping the registrar ---- */
+
+/* Walks a tree that may change between steps, by keeping an address rather than a node. */
+static struct entry *next_entry(const struct span_tree *tree, const char **cursor)
+{
+    struct span_node *node = span_tree_from(tree, *cursor);
+    if (node)
+        *cursor = node->span.base + node->span.bytes;
+    return entry_of(node);
+}
+
+static vb_status attach_tree(struct spans *spans, const struct span_tree *tree)
+{
+    const char *cursor = NULL;
+    for (struct entry *entry; (entry = next_entry(tree, &cursor));) {
+        if (entry->attached)
+            continue;
+        spans->attaching = &entry->node;
+        vb_status status = attach(spans, entry);
+        spans->attaching = NULL;
+        TRY(status);
+    }
     return VB_OK;
+}
+
+/* New spans are attached only once the present ones have been, so that a registrar which is about
+ * to be refused does not fail other threads' allocations. The second pass attaches the spans that
+ * were added during the first. */
+static vb_status attach_all(struct spans *spans)
+{
+    for (int pass = 0; pass < 2; pass++) {
+        TRY(attach_tree(spans, &spans->regions));
+        TRY(attach_tree(spans, &spans->ranges));
+        spans->attaches_new_spans = true;
+    }
+    return VB_OK;
+}
+
+static void detach_tree(struct spans *spans, const struct span_tree *tree)
+{
+    const char *cursor = NULL;
+    for (struct entry *entry; (entry = next_entry(tree, &cursor));)
+        detach(spans, entry);
+}
+
+static void detach_all(struct spans *spans)
+{
+    spans->attaches_new_spans = false;
+    await_calls(spans); /* for spans that are being added, and are in no tree yet */
+    detach_tree(spans, &spans->regions);
+    detach_tree(spans, &spans->ranges);
+    await_calls(spans); /* for spans that are being removed */
+    spans->registrar = (struct pool_registrar){0};
 }
 
 vb_status spans_set_registrar(struct spans *spans, const struct pool_registrar *registrar)
 {
-    pthread_rwlock_wrlock(&spans->registrar_lock);
-    vb_status status = spans->registrar.attach
-                           ? FAIL(VB_ERR_INVALID, "the pool has a registrar already")
-                           : attach_all(spans, registrar);
-    pthread_rwlock_unlock(&spans->registrar_lock);
+    vb_status status;
+    pthread_mutex_lock(&spans->change_lock);
+    pthread_mutex_lock(&spans->lock);
+    if (spans->registrar.attach) {
+        status = FAIL(VB_ERR_INVALID, "the pool has a registrar already");
+    } else {
+        spans->registrar = *registrar;
+        status = attach_all(spans);
+        if (status != VB_OK)
+            detach_all(spans);
+    }
+    pthread_mutex_unlock(&spans->lock);
+    pthread_mutex_unlock(&spans->change_lock);
     return status;
 }
 
 void spans_drop_registrar(struct spans *spans)
 {
-    pthread_rwlock_wrlock(&spans->registrar_lock);
-    for (size_t i = 0; i < span_count(spans); i++)
-        detach(&spans->registrar, span_at(spans, i)->registration);
-    spans->registrar = (struct pool_registrar){0};
-
+    pthread_mutex_lock(&spans->change_lock);
     pthread_mutex_lock(&spans->lock);
-    for (size_t i = 0; i < spans->regions.count; i++)
-        spans->regions.items[i].registration = NULL;
-    spans->ranges.count = 0;
+    detach_all(spans);
+    struct span_tree ranges = spans->ranges;
+    spans->ranges = (struct span_tree){0};
     pthread_mutex_unlock(&spans->lock);
-    pthread_rwlock_unlock(&spans->registrar_lock);
+    pthread_mutex_unlock(&spans->change_lock);
+
+    for (struct span_node *node; (node = span_tree_from(&ranges, NULL));) {
+        span_tree_remove(&ranges, node);
+        free(entry_of(node));
+    }
 }
+
+/* ---- Adding and removing ---- */
 
 static vb_status check_vacant(const struct spans *spans, const struct pool_span *span)
 {
-    if (table_overlap(&spans->regions, span->base, span->bytes))
+    if (span_tree_overlap(&spans->regions, span->base, span->bytes))
         return FAIL(VB_ERR_INVALID, "it overlaps the pool, whose memory needs no vb_register");
-    const struct pool_span *other = table_overlap(&spans->ranges, span->base, span->bytes);
+    const struct span_node *other = span_tree_overlap(&spans->ranges, span->base, span->bytes);
     if (other)
-        return FAIL(VB_ERR_INVALID, "it overlaps the %zu bytes registered at %p; %s", other->bytes,
-                    (void *)other->base,
-                    span->fd < 0 ? "deregister those first"
-                                 : "call vb_deregister before freeing or unmapping memory");
+        return FAIL(VB_ERR_INVALID, "it overlaps the %zu bytes registered at %p; %s",
+                    other->span.bytes, (void *)other->span.base,
+                    span->origin == SPAN_REGISTERED
+                        ? "deregister those first"
+                        : "call vb_deregister before freeing or unmapping memory");
     return VB_OK;
 }
 
-static vb_status insert(struct spans *spans, struct pool_span *span)
+static vb_status attach_and_insert(struct spans *spans, struct entry *entry)
 {
+    struct pool_span *span = &entry->node.span;
     TRY(check_vacant(spans, span));
-    if (span->fd < 0)
-        return table_insert(&spans->ranges, span);
-    span->id = ++spans->last_id;
-    return table_insert(&spans->regions, span);
-}
-
-static vb_status attach_and_insert(struct spans *spans, struct pool_span *span)
-{
-    pthread_mutex_lock(&spans->lock);
-    vb_status status = check_vacant(spans, span);
-    pthread_mutex_unlock(&spans->lock);
-    TRY(status);
-    TRY(attach(&spans->registrar, span, &span->registration));
-
-    /* Another thread may have taken the place meanwhile. */
-    pthread_mutex_lock(&spans->lock);
-    status = insert(spans, span);
-    pthread_mutex_unlock(&spans->lock);
-    if (status != VB_OK)
-        detach(&spans->registrar, span->registration);
-    return status;
+    if (spans->attaches_new_spans) {
+        TRY(attach(spans, entry));
+        /* Another thread may have taken the place meanwhile. */
+        TRY(check_vacant(spans, span));
+    }
+    if (span->origin == SPAN_REGION) {
+        span->id = ++spans->last_id;
+        hash_table_insert(&spans->regions_by_id, &entry->by_id, span->id);
+    }
+    span_tree_insert(span->origin == SPAN_REGION ? &spans->regions : &spans->ranges, &entry->node);
+    return VB_OK;
 }
 
 vb_status spans_add(struct spans *spans, struct pool_span span)
 {
-    pthread_rwlock_rdlock(&spans->registrar_lock);
-    vb_status status = attach_and_insert(spans, &span);
-    pthread_rwlock_unlock(&spans->registrar_lock);
+    struct entry *entry = heap_calloc(1, sizeof *entry);
+    if (!entry)
+        return VB_ERR_NOMEM;
+    entry->node.span = span;
+    pthread_mutex_lock(&spans->lock);
+    vb_status status = attach_and_insert(spans, entry);
+    if (status != VB_OK)
+        detach(spans, entry);
+    pthread_mutex_unlock(&spans->lock);
+    if (status != VB_OK)
+        free(entry);
     return status;
+}
+
+/* The span that holds the address, once it may be removed; or NULL. */
+static struct span_node *await_removable(struct spans *spans, const struct span_tree *tree,
+                                         const void *address)
+{
+    struct span_node *node;
+    while ((node = span_tree_overlap(tree, address, 1)) && node == spans->attaching)
+        pthread_cond_wait(&spans->call_ended, &spans->lock);
+    return node;
 }
 
 void spans_close_region(struct spans *spans, const void *base, bool discard)
 {
-    struct pool_span region;
-    pthread_rwlock_rdlock(&spans->registrar_lock);
-    if (spans_find(spans, base, 1, &region)) {
-        detach(&spans->registrar, region.registration);
-        if (discard) /* before spans_has_region says so */
-            region_discard(&region);
-        pthread_mutex_lock(&spans->lock);
-        table_remove(&spans->regions, base);
-        pthread_mutex_unlock(&spans->lock);
-        region_close(&region);
-    }
-    pthread_rwlock_unlock(&spans->registrar_lock);
+    pthread_mutex_lock(&spans->lock);
+    struct entry *entry = entry_of(await_removable(spans, &spans->regions, base));
+    span_tree_remove(&spans->regions, &entry->node);
+    detach(spans, entry);
+    pthread_mutex_unlock(&spans->lock);
+
+    /* The pages must be gone before spans_has_region says that the region is. */
+    if (discard)
+        region_discard(&entry->node.span);
+    pthread_mutex_lock(&spans->lock);
+    hash_table_remove(&spans->regions_by_id, &entry->by_id);
+    pthread_mutex_unlock(&spans->lock);
+    region_close(&entry->node.span);
+    free(entry);
 }
 
-static vb_status take_range(struct spans *spans, const void *base, void **registration)
+static vb_status remove_range(struct spans *spans, const void *base)
 {
-    const struct pool_span *range = table_overlap(&spans->ranges, base, 1);
-    if (!range)
+    struct span_node *node = await_removable(spans, &spans->ranges, base);
+    if (!node)
         return FAIL(VB_ERR_INVALID, "it was not given to vb_register, or is deregistered already");
-    if (range->base != base)
+    if (node->span.base != base)
         return FAIL(VB_ERR_INVALID, "it is inside the range registered at %p; pass that pointer",
-                    (void *)range->base);
-    *registration = range->registration;
-    table_remove(&spans->ranges, base);
+                    (void *)node->span.base);
+    span_tree_remove(&spans->ranges, node);
+    detach(spans, entry_of(node));
+    free(entry_of(node));
     return VB_OK;
 }
 
 vb_status spans_remove_range(struct spans *spans, const void *base)
 {
-    void *registration = NULL;
-    pthread_rwlock_rdlock(&spans->registrar_lock);
     pthread_mutex_lock(&spans->lock);
-    vb_status status = take_range(spans, base, &registration);
+    vb_status status = remove_range(spans, base);
     pthread_mutex_unlock(&spans->lock);
-    if (status == VB_OK)
-        detach(&spans->registrar, registration);
-    pthread_rwlock_unlock(&spans->registrar_lock);
     return status;
 }
+
+/* ---- Finding ---- */
 
 bool spans_find(struct spans *spans, const void *ptr, size_t bytes, struct pool_span *span)
 {
     pthread_mutex_lock(&spans->lock);
-    const struct pool_span *found = table_overlap(&spans->regions, ptr, 1);
-    if (!found)
-        found = table_overlap(&spans->ranges, ptr, 1);
-    bool holds = found && bytes <= found->bytes - (size_t)((const char *)ptr - found->base);
+    const struct span_node *node = span_tree_overlap(&spans->regions, ptr, 1);
+    if (!node)
+        node = span_tree_overlap(&spans->ranges, ptr, 1);
+    bool holds = node && bytes <= node->span.bytes - (size_t)((const char *)ptr - node->span.base);
     if (holds)
-        *span = *found;
+        *span = node->span;
     pthread_mutex_unlock(&spans->lock);
     return holds;
 }
 
 bool spans_has_region(struct spans *spans, uint32_t id)
 {
-    bool found = false;
     pthread_mutex_lock(&spans->lock);
-    for (size_t i = 0; i < spans->regions.count && !found; i++)
-        found = spans->regions.items[i].id == id;
+    bool found = hash_table_find(&spans->regions_by_id, id);
     pthread_mutex_unlock(&spans->lock);
     return found;
 }

@@ -1,24 +1,28 @@
-/* Which region or registered range holds an address, and its registration. Thread-safe. */
+/* Which region or registered range holds an address, and its registration. Thread-safe.
+ *
+ * Registering a large span can take seconds, so the registrar is always called with `lock`
+ * released. Finding or adding a span never waits for another thread's call of it. */
 #pragma once
 
 #include <pthread.h>
 
-#include "mem/pool_span.h"
-
-struct span_table {
-    struct pool_span *items; /* by address */
-    size_t count, capacity;
-};
+#include "base/hash_table.h"
+#include "mem/span_tree.h"
 
 struct spans {
-    /* Shared by all who add or remove a span, while they call the registrar; exclusive to change
-     * the registrar. So its exclusive holder may read the tables without `lock`. */
-    pthread_rwlock_t registrar_lock;
-    struct pool_registrar registrar;
+    pthread_mutex_t change_lock; /* held to set or drop the registrar; taken before `lock` */
 
-    pthread_mutex_t lock; /* on the rest; never held across the registrar or the kernel's paging */
-    struct span_table regions, ranges;
+    pthread_mutex_t lock;             /* on the rest */
+    struct span_tree regions, ranges; /* two trees, so many ranges do not slow finding a region */
+    struct hash_table regions_by_id;
     uint32_t last_id;
+
+    struct pool_registrar registrar;
+    bool attaches_new_spans;  /* false without a registrar, and while it is being set or dropped */
+    unsigned registrar_calls; /* that are running now */
+    /* The span that spans_set_registrar is attaching now. It cannot be removed until that ends. */
+    const struct span_node *attaching;
+    pthread_cond_t call_ended;
 };
 
 void spans_init(struct spans *spans);

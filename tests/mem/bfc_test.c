@@ -113,7 +113,7 @@ static void run_traffic(uint64_t seed, size_t split_cap, size_t region_bytes, un
         if (model.pieces[i].in_use)
             bfc_free(&bfc, model.pieces[i].address);
     cr_assert_eq(bfc_idle_bytes(&bfc), 5 * region_bytes);
-    bfc_clear(&bfc);
+    free(bfc_take_regions(&bfc));
 }
 
 Test(bfc, matches_the_model)
@@ -142,7 +142,7 @@ static size_t bytes_taken(size_t region_bytes, size_t request)
     assert_ok(bfc_add_region(&bfc, 0, region_bytes));
     bfc_alloc(&bfc, request, &address);
     size_t taken = bfc.bytes_in_use;
-    bfc_clear(&bfc);
+    free(bfc_take_regions(&bfc));
     return taken;
 }
 
@@ -170,5 +170,5 @@ Test(bfc, removes_only_idle_regions)
     cr_assert_eq(bfc_free(&bfc, 4 * MIB), BFC_FOREIGN);
     cr_assert_eq(bfc_free(&bfc, 9 * MIB), BFC_FOREIGN);
     cr_assert_eq(bfc_free(&bfc, kept), BFC_OK);
-    bfc_clear(&bfc);
+    free(bfc_take_regions(&bfc));
 }

@@ -32,11 +32,17 @@ static void fake_detach(void *context, void *registration)
     free(registration);
 }
 
-vb_status fake_device_install(struct fake_device *device, vb_pool *pool)
+struct pool_registrar fake_device_registrar(struct fake_device *device)
 {
     sem_init(&device->stalled, 0, 0);
     sem_init(&device->resume, 0, 0);
-    return pool_set_registrar(pool, &(struct pool_registrar){fake_attach, fake_detach, device});
+    return (struct pool_registrar){fake_attach, fake_detach, device};
+}
+
+vb_status fake_device_install(struct fake_device *device, vb_pool *pool)
+{
+    struct pool_registrar registrar = fake_device_registrar(device);
+    return pool_set_registrar(pool, &registrar);
 }
 
 vb_pool *make_pool(size_t limit)

@@ -25,6 +25,7 @@ struct fake_device {
     sem_t stalled, resume;
 };
 
+struct pool_registrar fake_device_registrar(struct fake_device *device);
 vb_status fake_device_install(struct fake_device *device, vb_pool *pool);
 
 vb_pool *make_pool(size_t limit);

@@ -2,6 +2,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "mem/parts.h"
 #include "tests/mem/helpers.h"
 
 TestSuite(registrar, .timeout = 120);
@@ -114,11 +115,79 @@ Test(ranges, thousands_may_touch_and_each_is_found_alone)
         char *base = memory + i * 101 % COUNT * BYTES;
         struct pool_span span;
         cr_assert(pool_find(pool, base + 1, BYTES - 1, &span));
-        cr_assert(span.base == base && span.bytes == BYTES && span.fd == -1);
+        cr_assert(span.base == base && span.bytes == BYTES && !span.mappable);
         cr_assert_not(pool_find(pool, base + 1, BYTES, &span));
         cr_assert_not(pool_find(pool, base + 1, SIZE_MAX, &span));
         assert_ok(pool_deregister(pool, base));
         cr_assert_not(pool_find(pool, base, 1, &span));
     }
     vb_pool_release(pool);
+}
+
+Test(ranges, a_span_says_where_it_lies_and_whether_peers_can_map_it)
+{
+    vb_pool *pool = make_pool(0);
+    char *user = must_alloc(pool, 1), own[100];
+    void *scratch;
+    assert_ok(pool_scratch_alloc(pool, 1, &scratch));
+    assert_ok(pool_register(pool, own, sizeof own));
+    const void *const places[] = {user, scratch, own};
+    for (size_t i = 0; i < COUNT_OF(places); i++) {
+        bool in_pool = places[i] != own;
+        struct pool_span span = must_find(pool, places[i]);
+        cr_assert_eq(span.memory, MEMORY_HOST);
+        cr_assert_eq(span.origin, in_pool ? SPAN_REGION : SPAN_REGISTERED);
+        cr_assert_eq(span.mappable, in_pool);
+        cr_assert_eq(pool_find_region(pool, places[i], 1, &span), in_pool);
+    }
+    vb_pool_release(pool);
+}
+
+/* The nodes from the root to the gap just below a range: the most that finding it visits, and
+ * about what inserting or removing it does. */
+static size_t path_length(const vb_pool *pool, const char *base)
+{
+    size_t length = 0;
+    for (const struct span_node *node = pool->spans.ranges.root; node; length++)
+        node = (uintptr_t)base <= (uintptr_t)node->span.base ? node->lower : node->higher;
+    return length;
+}
+
+/* Registers, finds and deregisters so many ranges. The i-th is at place (i * step) mod count. */
+static size_t count_visits(size_t count, size_t step, size_t bytes)
+{
+    vb_pool *pool = make_pool(0);
+    char *memory = map_anonymous(count * bytes);
+    size_t visits = 0;
+    for (int phase = 0; phase < 3; phase++) {
+        for (size_t i = 0; i < count; i++) {
+            char *base = memory + i * step % count * bytes;
+            struct pool_span span;
+            visits += path_length(pool, base);
+            bool worked = phase == 0   ? pool_register(pool, base, bytes) == VB_OK
+                          : phase == 1 ? pool_find(pool, base, bytes, &span) && span.base == base
+                                       : pool_deregister(pool, base) == VB_OK;
+            if (!worked)
+                cr_assert_fail("phase %d, range %zu: %s", phase, i, vb_last_error());
+        }
+    }
+    cr_assert_null(pool->spans.ranges.root);
+    vb_pool_release(pool);
+    munmap(memory, count * bytes);
+    return visits;
+}
+
+/* A logarithmic cost for each gives 10 * log(100,000) / log(10,000) = 12.5, and a linear one 100.
+ * The tree's shape depends on the addresses, so the bound leaves room for chance. */
+Test(ranges, ten_times_as_many_cost_about_ten_times_as_much)
+{
+    static const struct {
+        const char *order;
+        size_t step, bytes;
+    } cases[] = {{"upwards", 1, 4096}, {"downwards", 99999, 64}, {"scattered", 7919, 100}};
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        size_t few = count_visits(10000, cases[i].step, cases[i].bytes);
+        size_t many = count_visits(100000, cases[i].step, cases[i].bytes);
+        cr_assert_leq(many, 20 * few, "%s: %zu visits against %zu", cases[i].order, many, few);
+    }
 }

@@ -23,6 +23,12 @@ static void *allocate(void *unused)
     return vb_pool_alloc(pool, 8 * MIB, &ptr) == VB_OK ? NULL : "no allocation";
 }
 
+static void *allocate_scratch(void *unused)
+{
+    void *ptr;
+    return pool_scratch_alloc(pool, 8 * MIB, &ptr) == VB_OK ? NULL : "no scratch";
+}
+
 static void *register_contested(void *unused)
 {
     return pool_register(pool, contested, 64) == VB_ERR_INVALID ? NULL : "registered twice";
@@ -31,7 +37,7 @@ static void *register_contested(void *unused)
 /* A call that waited for the stalled thread would never return. */
 Test(threads, nothing_waits_for_another_threads_registration)
 {
-    void *(*const slow_calls[])(void *) = {allocate, register_contested};
+    void *(*const slow_calls[])(void *) = {allocate, allocate_scratch, register_contested};
     for (size_t i = 0; i < COUNT_OF(slow_calls); i++) {
         pool = make_pool(0);
         assert_ok(fake_device_install(&device, pool));
@@ -55,6 +61,37 @@ Test(threads, nothing_waits_for_another_threads_registration)
         vb_pool_release(pool);
         cr_assert_eq(device.pinned, 0);
     }
+}
+
+static void *set_registrar(void *registrar)
+{
+    return pool_set_registrar(pool, registrar) == VB_OK ? NULL : "no registrar";
+}
+
+Test(threads, memory_added_while_a_registrar_is_being_set_is_attached_too)
+{
+    pool = make_pool(0);
+    char *user = must_alloc(pool, 1), removed[64];
+    assert_ok(pool_register(pool, removed, sizeof removed));
+    struct pool_registrar registrar = fake_device_registrar(&device);
+    device.stall_next = true;
+    pthread_t thread;
+    pthread_create(&thread, NULL, set_registrar, &registrar);
+    sem_wait(&device.stalled);
+
+    void *scratch;
+    assert_ok(pool_scratch_alloc(pool, MIB, &scratch));
+    assert_ok(pool_register(pool, contested, sizeof contested));
+    assert_ok(pool_deregister(pool, removed));
+
+    sem_post(&device.resume);
+    assert_joins(thread);
+    cr_assert_eq(device.attempts, 3);
+    cr_assert_not_null(must_find(pool, user).registration);
+    cr_assert_not_null(must_find(pool, scratch).registration);
+    cr_assert_not_null(must_find(pool, contested).registration);
+    vb_pool_release(pool);
+    cr_assert_eq(device.pinned, 0);
 }
 
 /* Under a tight limit, so that regions come and go. */

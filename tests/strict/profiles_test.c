@@ -38,6 +38,12 @@ JOB(profiles, infiniband_goes_by_lid, .ranks = 3, ON_STRICT)
     CHECK(first.sq_psn != second.sq_psn || first.sq_psn != first.rq_psn);
 }
 
+/* The device would notice a write that is posted while its staging copy has yet to run. */
+JOB(profiles, staging_copies_may_finish_late, .ranks = 3, ON_STRICT, .settings = "LATE_EXECUTOR=3")
+{
+    sweep_on(rank, infiniband(rank, "fe80"), 9);
+}
+
 /* An empty entry shows as a bare prefix, and a later one has the router's floating LID. */
 static struct profile behind_router(int rank, int subnet)
 {

@@ -5,7 +5,6 @@
  * first. The receiver counts what it has taken in its own ring, which gives the sender back the
  * slot and the buffer. */
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/error.h"
 #include "base/heap.h"
@@ -26,7 +25,8 @@ struct slot {
     };
     char payload[SLOT_PAYLOAD];
 };
-_Static_assert(SLOT_PAYLOAD >= TRANSPORT_EAGER_BYTES, "eager messages must not be lent");
+_Static_assert(SLOT_PAYLOAD >= TRANSPORT_EAGER_BYTES, "an eager message fits in its slot");
+_Static_assert(SLOT_PAYLOAD < EXEC_SMALL_BYTES, "a slot is filled with no task");
 
 struct fifo {
     atomic_uint consumed; /* of the peer's messages */
@@ -47,6 +47,8 @@ struct shm_channel {
 
     size_t staged_bytes;
     void *staging[SLOTS];
+    bool copying; /* the executor is staging the first of `sends` */
+    struct exec_task copy;
 
     struct list link_node;
     uint64_t id;
@@ -108,19 +110,34 @@ static bool reclaim(struct shm_channel *channel)
     return true;
 }
 
-static vb_status stage(struct shm_channel *channel, const struct request *request,
-                       struct location *location)
+static vb_status start_staging(struct shm_channel *channel, const struct request *request,
+                               void **scratch)
 {
     if (channel->staged_bytes)
         reclaim(channel);
     if (channel->staged_bytes && channel->staged_bytes + request->bytes > STAGING_LIMIT)
         return VB_PENDING;
-    void **staging = &channel->staging[channel->sent % SLOTS];
-    TRY(pool_scratch_alloc(context_of(channel)->pool, request->bytes, staging));
+    TRY(pool_scratch_alloc(context_of(channel)->pool, request->bytes, scratch));
     channel->staged_bytes += request->bytes;
-    staging_copy(&channel->link->staging, context_of(channel)->executor->kernels, *staging,
-                 request->buffer, request->bytes);
-    return shm_export_scratch(channel->link, *staging, location);
+    channel->copying = true;
+    staging_start(&channel->link->staging, context_of(channel)->executor, &channel->copy, *scratch,
+                  request->buffer, request->bytes);
+    return VB_OK;
+}
+
+/* Copies the message to scratch, which the peer can map. It gives VB_PENDING until there is room
+ * and the executor has finished. */
+static vb_status stage(struct shm_channel *channel, const struct request *request,
+                       struct location *location)
+{
+    void **scratch = &channel->staging[channel->sent % SLOTS];
+    if (!channel->copying)
+        TRY(start_staging(channel, request, scratch));
+    if (!channel->copy.done)
+        return VB_PENDING;
+    channel->copying = false;
+    staging_finish(&channel->link->staging, &channel->copy);
+    return shm_export_scratch(channel->link, *scratch, location);
 }
 
 /* Whether the request has left this call's hands. */
@@ -136,7 +153,8 @@ static bool try_send(struct shm_channel *channel, struct request *request)
     if (bytes > SLOT_PAYLOAD) {
         struct pool_span span;
         struct location location;
-        zero_copy = pool_find_region(context->pool, request->buffer, bytes, &span);
+        zero_copy =
+            !channel->copying && pool_find_region(context->pool, request->buffer, bytes, &span);
         vb_status status = zero_copy ? shm_export(channel->link, &span, request->buffer, &location)
                                      : stage(channel, request, &location);
         if (status == VB_PENDING)
@@ -146,8 +164,8 @@ static bool try_send(struct shm_channel *channel, struct request *request)
             return true;
         }
         slot->location = location;
-    } else if (bytes) {
-        memcpy(slot_payload(slot, bytes), request->buffer, bytes);
+    } else {
+        exec_copy_small(slot_payload(slot, bytes), request->buffer, bytes);
     }
     slot->bytes = bytes;
     slot->call_hash = request->call_hash;
@@ -175,7 +193,7 @@ void shm_send(struct channel *base, struct request *request)
 
 static bool retry_sends(struct shm_channel *channel)
 {
-    bool moved = false;
+    bool moved = false, was_copying = channel->copying;
     list_for_each (request, &channel->sends, struct request, node) {
         list_remove(&request->node);
         if (!try_send(channel, request)) {
@@ -184,7 +202,7 @@ static bool retry_sends(struct shm_channel *channel)
         }
         moved = true;
     }
-    return moved;
+    return moved || channel->copying != was_copying;
 }
 
 /* ---- Receiving ---- */

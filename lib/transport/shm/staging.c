@@ -1,9 +1,5 @@
 #include "transport/shm/staging.h"
 
-#include <string.h>
-
-#include "base/clock.h"
-
 #define TIMED_BYTES_MIN (16 * KIB)
 #define COPIES_PER_TRIAL 64 /* of the way that is losing */
 
@@ -22,18 +18,20 @@ void staging_learn(struct staging *staging, bool streamed, uint64_t ps_per_byte)
     *known = MAX(*known ? MIN(ps_per_byte, *known + *known / 4 + 1) : ps_per_byte, 1);
 }
 
-void staging_copy(struct staging *staging, const struct reduce_kernels *kernels, void *to,
-                  const void *from, size_t bytes)
+void staging_start(struct staging *staging, struct executor *executor, struct exec_task *task,
+                   void *to, const void *from, size_t bytes)
 {
-    if (bytes < TIMED_BYTES_MIN) {
-        memcpy(to, from, bytes);
-        return;
-    }
-    bool streams = staging_streams(staging);
-    int64_t start = clock_now();
-    if (streams)
-        reduce_stream_copy(kernels, to, from, bytes);
-    else
-        memcpy(to, from, bytes);
-    staging_learn(staging, streams, (clock_now() - start) * 1000 / bytes);
+    task->kind = EXEC_COPY;
+    task->bytes = bytes;
+    task->timed = bytes >= TIMED_BYTES_MIN;
+    task->operands.out = to;
+    task->operands.in[0] = from;
+    task->operands.stream = task->timed && staging_streams(staging);
+    exec_submit(executor, task);
+}
+
+void staging_finish(struct staging *staging, const struct exec_task *task)
+{
+    if (task->timed)
+        staging_learn(staging, task->operands.stream, task->duration * 1000 / task->bytes);
 }

@@ -6,7 +6,7 @@
  * both ways are timed. */
 #pragma once
 
-#include "reduce/reduce.h"
+#include "exec/executor.h"
 
 /* For one peer. Zero it to start. */
 struct staging {
@@ -14,9 +14,11 @@ struct staging {
     unsigned copies;
 };
 
-void staging_copy(struct staging *staging, const struct reduce_kernels *kernels, void *to,
-                  const void *from, size_t bytes);
+/* Submits the copy. Once the task is done, call staging_finish. */
+void staging_start(struct staging *staging, struct executor *executor, struct exec_task *task,
+                   void *to, const void *from, size_t bytes);
+void staging_finish(struct staging *staging, const struct exec_task *task);
 
-/* The two halves of it: the way for the next copy, and what that took. */
+/* What those two use: the kind of store for the next copy, and what a copy cost. */
 bool staging_streams(struct staging *staging);
 void staging_learn(struct staging *staging, bool streamed, uint64_t ps_per_byte);

@@ -21,6 +21,8 @@
 /* With more busy links than this, asking epoll is cheaper than trying each. */
 #define LINKS_TRIED_MAX 4
 
+_Static_assert(INBOX_BYTES < EXEC_SMALL_BYTES, "the inbox is emptied with no task");
+
 struct tcp_transport {
     struct transport transport;
     struct list links, busy_links;
@@ -165,7 +167,8 @@ static vb_status empty_inbox(struct tcp_link *link)
         if (!destination)
             continue;
         size_t here = MIN(packet.bytes, (size_t)(end - next));
-        link->destination = memcpy(destination, next, here);
+        exec_copy_small(destination, next, here);
+        link->destination = destination;
         link->payload_left = packet.bytes;
         account_received(link, here);
         next += here;

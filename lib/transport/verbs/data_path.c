@@ -6,7 +6,6 @@
  * packet that only returns credits, so the two ends cannot both run dry. */
 #include <arpa/inet.h>
 #include <errno.h>
-#include <string.h>
 
 #include "base/error.h"
 #include "transport/verbs/device.h"
@@ -122,7 +121,8 @@ static vb_status begin_write(struct verbs_link *link, const struct outgoing *out
     if (!mrs) {
         TRY(pool_scratch_alloc(context_of(link)->pool, request->bytes, &request->scratch));
         TRY(find_scratch_mrs(link, request, &mrs));
-        memcpy(request->scratch, request->buffer, request->bytes);
+        exec_submit_copy(context_of(link)->executor, &link->staging, request->scratch,
+                         request->buffer, request->bytes);
         context_of(link)->counters->staged_bytes += request->bytes;
     }
     link->writing = *outgoing;
@@ -131,6 +131,12 @@ static vb_status begin_write(struct verbs_link *link, const struct outgoing *out
     link->receive_credits--;
     context_of(link)->counters->verbs_bytes += request->bytes;
     return VB_OK;
+}
+
+/* Whether the next write waits for the executor. */
+static bool is_staging(const struct verbs_link *link)
+{
+    return unlikely(link->writing.request) && link->writing.request->scratch && !link->staging.done;
 }
 
 /* The next piece of a write, as long as the device allows. The last is never too short to share. */
@@ -169,8 +175,7 @@ static vb_status add_packet(struct verbs_link *link, struct wr_list *list, struc
         payload_bytes = offsetof(struct target, keys) + link->qp_count * sizeof(uint32_t);
     } else if (outgoing->packet.kind == PACKET_EAGER) {
         payload_bytes = request->bytes;
-        if (payload_bytes)
-            memcpy(slot->payload, request->buffer, payload_bytes);
+        exec_copy_small(slot->payload, request->buffer, payload_bytes);
         context_of(link)->counters->verbs_bytes += payload_bytes;
         context_of(link)->counters->staged_bytes += payload_bytes;
         request->done = true;
@@ -187,6 +192,8 @@ static vb_status fill_list(struct verbs_link *link, struct wr_list *list)
         struct slot *slot = &link->slots[entry_of(link, link->posted)];
         struct outgoing outgoing;
         if (link->writing.request) {
+            if (is_staging(link))
+                break;
             TRY(add_write(link, list));
         } else if (link->receive_credits > 1 && protocol_next(&link->protocol, &outgoing)) {
             TRY(add_packet(link, list, slot, &outgoing));
@@ -214,22 +221,28 @@ static vb_status post_list(struct verbs_link *link, struct wr_list *list)
     return error ? verbs_refused(primary_device(link), "ibv_post_send", error) : VB_OK;
 }
 
+static bool post_packets(struct verbs_link *link)
+{
+    struct wr_list list;
+    list.length = 0;
+    vb_status status = fill_list(link, &list);
+    if (status == VB_OK && list.length)
+        status = post_list(link, &list);
+    if (status != VB_OK)
+        break_link(link, status);
+    return list.length > 0;
+}
+
 bool verbs_flush(struct transport *transport)
 {
     bool moved = false;
     list_for_each (link, &as_verbs(transport)->busy_links, struct verbs_link, protocol.busy_node) {
-        /* What stops a link is a full queue or a lack of credit, and a completion ends both. */
-        list_remove(&link->protocol.busy_node);
-        if (link->broken)
-            continue;
-        struct wr_list list;
-        list.length = 0;
-        vb_status status = fill_list(link, &list);
-        if (status == VB_OK && list.length)
-            status = post_list(link, &list);
-        if (status != VB_OK)
-            break_link(link, status);
-        moved |= list.length > 0;
+        if (likely(!link->broken))
+            moved |= post_packets(link);
+        /* A link that stopped for a full queue or a lack of credits returns with its next
+         * completion. Nothing announces the end of a staging copy, so that one stays listed. */
+        if (link->broken || !is_staging(link))
+            list_remove(&link->protocol.busy_node);
     }
     return moved;
 }
@@ -255,7 +268,7 @@ static inline vb_status unpack_slot(struct verbs_link *link, const struct slot *
     void *destination;
     TRY(protocol_arrive(&link->protocol, &slot->packet, &slot->target, &destination));
     if (destination) {
-        memcpy(destination, slot->payload, slot->packet.bytes);
+        exec_copy_small(destination, slot->payload, slot->packet.bytes);
         protocol_finish(&link->protocol);
     }
     return VB_OK;

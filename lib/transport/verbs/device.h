@@ -25,6 +25,7 @@
 #define ID_RECEIVE (UINT64_C(1) << 33)
 #define ID_WRITE (UINT64_C(1) << 32)
 
+_Static_assert(SLOT_PAYLOAD < EXEC_SMALL_BYTES, "a slot is filled and emptied with no task");
 _Static_assert(RAILS_MAX == 1 << (ID_LINK_SHIFT - ID_QP_SHIFT), "an id holds any strand");
 _Static_assert(RAILS_MAX <= TARGET_KEYS_MAX, "an offer has a key for each strand");
 
@@ -118,6 +119,7 @@ struct verbs_link {
     struct outgoing writing; /* a DATA packet that is partly posted, if it has a request */
     size_t written;
     struct ibv_mr *const *writing_mrs;
+    struct exec_task staging; /* copies that packet's payload, if its buffer is not registered */
 
     uint32_t arrived, reposted; /* receives */
     unsigned receive_credits;   /* receives that the peer has posted for us */

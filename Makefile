@@ -35,6 +35,9 @@ LIB_OBJECTS := $(call objects,$(call sources,lib)) $(PROTO_SOURCES:.c=.o)
 # The command and the tests also call what the libraries hide.
 INTERNAL := $(BUILD)/obj/internal.a
 
+# Every public call must work on a thread with a 32 KiB stack. A sanitizer pads each frame.
+$(LIB_OBJECTS): WARNINGS += -Wvla -Walloca $(if $(SANITIZE),,-Wframe-larger-than=8192)
+
 .PHONY: all clean headers print-flags
 .SECONDARY:
 .DELETE_ON_ERROR:

@@ -23,12 +23,15 @@ void error_set(const char *format, ...)
 
 void error_prefix(const char *format, ...)
 {
-    char context[ERROR_TEXT_MAX];
+    int saved_errno = errno;
+    char text[ERROR_TEXT_MAX];
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(context, sizeof context, format, arguments);
+    vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
-    error_set("%s: %s", context, last_error);
+    text_append(text, sizeof text, ": %s", last_error);
+    text_copy(last_error, sizeof last_error, text);
+    errno = saved_errno;
 }
 
 struct kept_error keep_error(void)

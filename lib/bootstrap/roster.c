@@ -30,10 +30,14 @@ static vb_status read_cards(struct roster *draft, const struct blob *blobs)
 vb_status roster_gather(struct rendezvous *rendezvous, const Verbena__MemberInfo *info, int size,
                         Verbena__Generation **generation)
 {
-    uint8_t packed[MEMBER_INFO_BYTES_MAX];
+    size_t bytes;
+    uint8_t *packed = message_pack(info, &bytes);
+    if (!packed)
+        return VB_ERR_NOMEM;
     const struct blob *blobs;
-    TRY(rendezvous_exchange(
-        rendezvous, (struct blob){packed, verbena__member_info__pack(info, packed)}, &blobs));
+    vb_status exchanged = rendezvous_exchange(rendezvous, (struct blob){packed, bytes}, &blobs);
+    free(packed);
+    TRY(exchanged);
     struct roster draft = {.size = size,
                            .members = heap_calloc(size, sizeof(Verbena__MemberInfo *))};
     if (!draft.members)

@@ -32,14 +32,12 @@ static vb_status read_address(const struct document *document, const struct entr
 {
     const struct node *value = node_find(entry->node, "value");
     const char *text = value ? value->text : "";
-    struct endpoint endpoints[ENDPOINTS_MAX];
-    if (endpoints_parse(text, endpoints) != 1)
+    if (endpoints_parse_first(text, address) != 1)
         return FAIL(
             VB_ERR_INVALID,
             "%s gives task %d of %s the address \"%s\", but it must be host:port or [IPv6]:port",
             document_place(document, entry->node).text, entry->index,
             span_show(span_of(entry->job)).text, span_show(span_of(text)).text);
-    *address = endpoints[0];
     return VB_OK;
 }
 

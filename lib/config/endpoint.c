@@ -34,13 +34,26 @@ static bool parse_endpoint(struct span text, struct endpoint *endpoint)
     return text.start[0] == '[' || !strchr(endpoint->host, ':');
 }
 
-size_t endpoints_parse(const char *list, struct endpoint endpoints[ENDPOINTS_MAX])
+/* Keeps the first `capacity` endpoints, and only checks the rest. */
+static size_t parse_list(const char *list, struct endpoint *endpoints, size_t capacity)
 {
     size_t count = 0;
+    struct endpoint dropped;
     for (struct span rest = span_of(list), item; span_next_item(&rest, &item); count++)
-        if (count == ENDPOINTS_MAX || !parse_endpoint(item, &endpoints[count]))
+        if (count == ENDPOINTS_MAX ||
+            !parse_endpoint(item, count < capacity ? &endpoints[count] : &dropped))
             return 0;
     return count;
+}
+
+size_t endpoints_parse(const char *list, struct endpoint endpoints[ENDPOINTS_MAX])
+{
+    return parse_list(list, endpoints, ENDPOINTS_MAX);
+}
+
+size_t endpoints_parse_first(const char *list, struct endpoint *first)
+{
+    return parse_list(list, first, 1);
 }
 
 void endpoint_format(const struct endpoint *endpoint, char *text, size_t capacity)

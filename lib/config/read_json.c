@@ -6,20 +6,10 @@
 #include <string.h>
 
 #include "base/error.h"
+#include "base/json_depth.h"
 #include "config/document.h"
 
-/* NOLINTBEGIN(misc-no-recursion): check_depth bounds it */
-
-static vb_status check_depth(json_t *value, int depth)
-{
-    if (json_is_object(value) || json_is_array(value))
-        TRY(document_check_depth(depth));
-    for (void *at = json_object_iter(value); at; at = json_object_iter_next(value, at))
-        TRY(check_depth(json_object_iter_value(at), depth + 1));
-    for (size_t i = 0; i < json_array_size(value); i++)
-        TRY(check_depth(json_array_get(value, i), depth + 1));
-    return VB_OK;
-}
+/* NOLINTBEGIN(misc-no-recursion): no message of ours holds itself */
 
 static bool is_camel_case_of(const char *key, const char *name)
 {
@@ -163,8 +153,6 @@ static vb_status refuse_syntax(struct document *document, const char *text,
                                const json_error_t *error)
 {
     document->line = MAX(error->line, 0);
-    if (json_error_code(error) == json_error_stack_overflow)
-        return document_check_depth(DOCUMENT_DEPTH_MAX + 1);
     return FAIL(VB_ERR_INVALID, "it is not valid JSON: %s%s", span_show(span_of(error->text)).text,
                 advice_on(span_between(text, text + error->position)));
 }
@@ -172,6 +160,7 @@ static vb_status refuse_syntax(struct document *document, const char *text,
 vb_status document_read_json(struct document *document, const char *text, size_t bytes)
 {
     const size_t flags = JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL | JSON_DECODE_ANY;
+    TRY(document_check_depth(json_text_depth(text, bytes)));
     json_error_t error;
     json_t *root = json_loadb(text, bytes, flags, &error);
     /* A field that we skip may hold a uint64, which is beyond jansson's integers. */
@@ -179,10 +168,9 @@ vb_status document_read_json(struct document *document, const char *text, size_t
         root = json_loadb(text, bytes, flags | JSON_DECODE_INT_AS_REAL, &error);
     if (!root)
         return refuse_syntax(document, text, &error);
-    vb_status status = check_depth(root, 1);
-    if (status == VB_OK)
-        status = json_is_object(root) ? read_message(document, document->root, root)
-                                      : FAIL(VB_ERR_INVALID, "it must be a JSON object, in { }");
+    vb_status status = json_is_object(root)
+                           ? read_message(document, document->root, root)
+                           : FAIL(VB_ERR_INVALID, "it must be a JSON object, in { }");
     json_decref(root);
     return status;
 }

@@ -12,6 +12,10 @@
 #include "config/document.h"
 #include "config/tokens.h"
 
+/* The reader recurses up to DOCUMENT_DEPTH_MAX times. A function with a text buffer is kept out of
+ * line, so that the recursive frames stay small enough for a 32 KiB stack. */
+#define OUT_OF_LINE __attribute__((noinline))
+
 struct reader {
     struct document *document;
     struct tokens tokens;
@@ -29,7 +33,7 @@ static vb_status advance(struct reader *reader)
     return status;
 }
 
-static vb_status expected(struct reader *reader, const char *wanted)
+OUT_OF_LINE static vb_status expected(struct reader *reader, const char *wanted)
 {
     if (reader->tokens.kind == TOKEN_END)
         return FAIL(VB_ERR_INVALID, "the text ends where %s should be", wanted);
@@ -46,7 +50,7 @@ static vb_status check_first(const struct node *node)
     return VB_OK;
 }
 
-static vb_status read_string(struct reader *reader, struct node *node)
+OUT_OF_LINE static vb_status read_string(struct reader *reader, struct node *node)
 {
     struct span first = reader->tokens.text;
     size_t bytes = 0;
@@ -74,7 +78,7 @@ static bool take_word(struct node *node, struct span word, bool negative)
     return !negative && node_take_name(node, word);
 }
 
-static vb_status read_word(struct reader *reader, struct node *node)
+OUT_OF_LINE static vb_status read_word(struct reader *reader, struct node *node)
 {
     const char *start = reader->tokens.text.start;
     bool negative = tokens_at(&reader->tokens, '-');
@@ -90,6 +94,37 @@ static vb_status read_word(struct reader *reader, struct node *node)
     if (!take_word(node, word, negative))
         return node_refuse(node, span_between(start, span_end(word)));
     return VB_OK;
+}
+
+/* An extension's name, or the type of an Any, stands in square brackets. */
+static vb_status read_name(struct reader *reader, struct span *name)
+{
+    struct tokens *tokens = &reader->tokens;
+    const char *start = tokens->text.start;
+    if (tokens_at(tokens, '[')) {
+        do
+            TRY(advance(reader));
+        while (tokens->kind == TOKEN_WORD || tokens_at(tokens, '/') || tokens_at(tokens, '-'));
+        if (!tokens_at(tokens, ']'))
+            return expected(reader, "`]`");
+    } else if (tokens->kind != TOKEN_WORD || strchr("0123456789.", *start)) {
+        return expected(reader, "a field's name");
+    }
+    *name = span_between(start, span_end(tokens->text));
+    return advance(reader);
+}
+
+/* The field is NULL if it is to be skipped. */
+OUT_OF_LINE static vb_status find_field(struct reader *reader, const struct node *message,
+                                        const ProtobufCFieldDescriptor **field)
+{
+    struct span name;
+    TRY(read_name(reader, &name));
+    *field = NULL;
+    if (!message)
+        return VB_OK;
+    *field = protobuf_c_message_descriptor_get_field_by_name(message->type, span_show(name).text);
+    return *field ? VB_OK : document_ignore(reader->document, message, name);
 }
 
 /* NOLINTBEGIN(misc-no-recursion): document_check_depth bounds it */
@@ -145,35 +180,10 @@ static vb_status read_list(struct reader *reader, struct node *message,
     return advance(reader);
 }
 
-/* An extension's name, or the type of an Any, stands in square brackets. */
-static vb_status read_name(struct reader *reader, struct span *name)
-{
-    struct tokens *tokens = &reader->tokens;
-    const char *start = tokens->text.start;
-    if (tokens_at(tokens, '[')) {
-        do
-            TRY(advance(reader));
-        while (tokens->kind == TOKEN_WORD || tokens_at(tokens, '/') || tokens_at(tokens, '-'));
-        if (!tokens_at(tokens, ']'))
-            return expected(reader, "`]`");
-    } else if (tokens->kind != TOKEN_WORD || strchr("0123456789.", *start)) {
-        return expected(reader, "a field's name");
-    }
-    *name = span_between(start, span_end(tokens->text));
-    return advance(reader);
-}
-
 static vb_status read_field(struct reader *reader, struct node *message)
 {
-    struct span name;
-    TRY(read_name(reader, &name));
-    const ProtobufCFieldDescriptor *field = NULL;
-    if (message) {
-        field =
-            protobuf_c_message_descriptor_get_field_by_name(message->type, span_show(name).text);
-        if (!field)
-            TRY(document_ignore(reader->document, message, name));
-    }
+    const ProtobufCFieldDescriptor *field;
+    TRY(find_field(reader, message, &field));
     bool has_colon = tokens_at(&reader->tokens, ':');
     if (has_colon)
         TRY(advance(reader));

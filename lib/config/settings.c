@@ -3,10 +3,12 @@
 #include <inttypes.h>
 #include <stdatomic.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "base/error.h"
+#include "base/heap.h"
 #include "base/log.h"
 #include "base/names.h"
 #include "base/printable.h"
@@ -161,14 +163,21 @@ static vb_status load(const vb_config *config, vb_status (*count_cores)(int *cor
 {
     vb_config *layers;
     TRY(vb_config_create(&layers));
-    struct settings loaded = {.rank = -1, .node_rank = -1, .debug = LOG_WARN};
-    vb_status status = lay_and_fill(layers, config, count_cores, &loaded);
+    struct settings *loaded = heap_calloc(1, sizeof *loaded);
+    if (!loaded) {
+        vb_config_destroy(layers);
+        return VB_ERR_NOMEM;
+    }
+    loaded->rank = loaded->node_rank = -1;
+    loaded->debug = LOG_WARN;
+    vb_status status = lay_and_fill(layers, config, count_cores, loaded);
     /* After a failure too, since a mistyped name may be its cause. */
-    log_configure(loaded.debug, (int)loaded.rank);
+    log_configure(loaded->debug, (int)loaded->rank);
     warn_of_unknown_variables();
     ignored_warn(&layers->ignored);
     if (status == VB_OK)
-        *settings = loaded;
+        *settings = *loaded;
+    free(loaded);
     if (status == VB_OK && kept_layers)
         *kept_layers = layers;
     else

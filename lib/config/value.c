@@ -104,14 +104,14 @@ static bool parse_number(const struct setting *setting, struct span text, int64_
 
 static bool check_text(const struct setting *setting, char *text)
 {
-    struct endpoint endpoints[ENDPOINTS_MAX];
+    struct endpoint endpoint;
     switch (setting->type) {
     case SETTING_FILTER:
         return name_filter_is_valid(text);
     case SETTING_HOST:
-        return endpoint_parse_host(span_of(text), endpoints);
+        return endpoint_parse_host(span_of(text), &endpoint);
     case SETTING_ENDPOINTS:
-        return endpoints_parse(text, endpoints) > 0;
+        return endpoints_parse_first(text, &endpoint) > 0;
     case SETTING_ORDER:
         return ring_order_normalize(text);
     default:

@@ -9,6 +9,8 @@
  * questions of an inquiry, and rank 0's time. */
 #include "control/control.h"
 
+#include <stdlib.h>
+
 #include "base/error.h"
 #include "bootstrap/failure.h"
 #include "control/heartbeat.h"
@@ -182,22 +184,26 @@ void control_inquire(struct control *control, uint64_t group, uint64_t sequence,
 
 static void on_question(struct control *control, const Verbena__Question *question)
 {
-    struct recollection recollection = {0};
+    /* Too large for the stack. Not through heap.h: a slow step is still a steady one. */
+    struct recollection *recollection = calloc(1, sizeof *recollection);
+    if (!recollection)
+        return;
     Verbena__Call calls[INQUIRY_CALLS], *pointers[INQUIRY_CALLS];
     Verbena__Answer answer = VERBENA__ANSWER__INIT;
     answer.question = question->id;
     answer.knows_group =
-        control->handler->recall(control, question->group, question->sequence, &recollection);
-    answer.latest = recollection.latest;
+        control->handler->recall(control, question->group, question->sequence, recollection);
+    answer.latest = recollection->latest;
     answer.calls = pointers;
-    answer.n_calls = recollection.count;
-    for (size_t i = 0; i < recollection.count; i++) {
+    answer.n_calls = recollection->count;
+    for (size_t i = 0; i < recollection->count; i++) {
         verbena__call__init(pointers[i] = &calls[i]);
-        calls[i].sequence = recollection.calls[i].sequence;
-        calls[i].call_hash = recollection.calls[i].call_hash;
-        calls[i].text = recollection.calls[i].text;
+        calls[i].sequence = recollection->calls[i].sequence;
+        calls[i].call_hash = recollection->calls[i].call_hash;
+        calls[i].text = recollection->calls[i].text;
     }
     send_to_hub(control, VERBENA__TO_HUB__BODY_ANSWER, &answer);
+    free(recollection);
 }
 
 /* ---- The connection ---- */
@@ -262,7 +268,8 @@ static void on_broken(struct connection *connection)
 static const struct connection_handler hub_handler = {&verbena__from_hub__descriptor, MESSAGE_MAX,
                                                       on_message, on_broken};
 
-static vb_status call_hub(struct control *control, vb_status readiness)
+/* Out of line, since its frame and control_join's each hold an error text. */
+__attribute__((noinline)) static vb_status call_hub(struct control *control, vb_status readiness)
 {
     const struct roster *roster = control->roster;
     struct kept_error problem = keep_error();

@@ -10,7 +10,9 @@
 
 #include "base/fd.h"
 
-#define FILE_MAX (8 * KIB)
+/* Kubernetes' cgroup paths have some 300 bytes. Of a longer one, only the ancestors count. */
+#define CGROUP_PATH_MAX 1536
+#define SHORT_LINE_MAX 64 /* a number with its key, or a thread's name */
 #define LIBRARY_THREAD_PREFIX "vb-"
 #ifdef __SANITIZE_THREAD__
 #define RUNTIME_THREADS 1 /* the sanitizer's own */
@@ -38,39 +40,67 @@ static const struct cgroup_version cgroup_versions[] = {
      {"inactive_file ", "active_file "}},
 };
 
-/* A file that cannot be read is empty. */
-static void read_file(const char *folder, const char *name, char text[FILE_MAX])
+/* Any call that grows the pool reads these files, perhaps on a small stack and with the heap
+ * exhausted. So they are read by lines, through a small buffer. */
+struct line_reader {
+    int fd;
+    char *next, *end;
+    char buffer[512];
+};
+
+/* A file that cannot be opened has no lines. */
+static void open_lines(struct line_reader *reader, const char *folder, const char *name)
 {
-    char path[PATH_MAX];
-    size_t used = 0;
-    if (snprintf(path, sizeof path, "%s/%s", folder, name) < (int)sizeof path) {
-        int fd = fd_own(open(path, O_RDONLY | O_CLOEXEC));
-        for (ssize_t got; fd >= 0 && (got = read(fd, text + used, FILE_MAX - 1 - used)) > 0;)
-            used += got;
-        fd_close(&fd);
-    }
-    text[used] = '\0';
+    char path[CGROUP_PATH_MAX + SHORT_LINE_MAX];
+    bool fits = snprintf(path, sizeof path, "%s/%s", folder, name) < (int)sizeof path;
+    reader->fd = fits ? fd_own(open(path, O_RDONLY | O_CLOEXEC)) : -1;
+    reader->next = reader->end = reader->buffer;
 }
 
-/* The number after `key` at the start of a line. */
-static size_t number_after(const char *text, const char *key, size_t unit, size_t otherwise)
+static int read_byte(struct line_reader *reader)
 {
-    const char *line = text;
-    while (strncmp(line, key, strlen(key)) != 0) {
-        line = strchr(line, '\n');
-        if (!line++)
-            return otherwise;
+    if (reader->next == reader->end) {
+        ssize_t got = reader->fd < 0 ? 0 : read(reader->fd, reader->buffer, sizeof reader->buffer);
+        if (got <= 0)
+            return EOF;
+        reader->next = reader->buffer;
+        reader->end = reader->buffer + got;
     }
-    char *end;
-    size_t number = strtoull(line + strlen(key), &end, 10);
-    return end == line + strlen(key) ? otherwise : number * unit;
+    return (unsigned char)*reader->next++;
 }
 
-static size_t read_number(const char *folder, const char *name, size_t otherwise)
+/* Drops what does not fit. False, with an empty line, at the end of the file. */
+static bool read_line(struct line_reader *reader, char *line, size_t capacity)
 {
-    char text[FILE_MAX];
-    read_file(folder, name, text);
-    return number_after(text, "", 1, otherwise);
+    size_t length = 0;
+    int byte;
+    while ((byte = read_byte(reader)) != EOF && byte != '\n')
+        if (length + 1 < capacity)
+            line[length++] = (char)byte;
+    line[length] = '\0';
+    return byte != EOF || length;
+}
+
+/* The file's first line that starts with `key`, or an empty one. */
+static void find_line(const char *folder, const char *name, const char *key,
+                      char line[SHORT_LINE_MAX])
+{
+    struct line_reader reader;
+    open_lines(&reader, folder, name);
+    while (read_line(&reader, line, SHORT_LINE_MAX) && strncmp(line, key, strlen(key)) != 0)
+        continue;
+    fd_close(&reader.fd);
+}
+
+/* The number after `key` at the start of a line, times the unit. */
+static size_t read_number(const char *folder, const char *name, const char *key, size_t unit,
+                          size_t otherwise)
+{
+    char line[SHORT_LINE_MAX], *end;
+    find_line(folder, name, key, line);
+    const char *digits = line + strnlen(line, strlen(key));
+    size_t number = strtoull(digits, &end, 10);
+    return end == digits ? otherwise : number * unit;
 }
 
 static void apply_cgroup(const struct cgroup_version *version, const char *folder,
@@ -78,17 +108,15 @@ static void apply_cgroup(const struct cgroup_version *version, const char *folde
 {
     size_t limit = SIZE_MAX;
     for (size_t i = 0; i < COUNT_OF(version->limits) && version->limits[i]; i++) {
-        size_t value = read_number(folder, version->limits[i], SIZE_MAX);
+        size_t value = read_number(folder, version->limits[i], "", 1, SIZE_MAX);
         limit = MIN(limit, value);
     }
     if (limit > SIZE_MAX / 4) /* version 1 spells "none" as about 2^63 */
         return;
 
-    char stat[FILE_MAX];
-    read_file(folder, "memory.stat", stat);
-    size_t held = read_number(folder, version->usage, 0);
+    size_t held = read_number(folder, version->usage, "", 1, 0);
     for (size_t i = 0; i < COUNT_OF(version->cache); i++) {
-        size_t cache = number_after(stat, version->cache[i], 1, 0);
+        size_t cache = read_number(folder, "memory.stat", version->cache[i], 1, 0);
         held -= MIN(held, cache);
     }
     size_t available = limit - MIN(limit, held);
@@ -106,28 +134,43 @@ static void apply_ancestry(const struct cgroup_version *version, const char *roo
 {
     for (char *cut = path + strlen(path); cut; cut = strrchr(path, '/')) {
         *cut = '\0';
-        char folder[PATH_MAX];
-        if (snprintf(folder, sizeof folder, "%s%s%s", root, version->mount, path) < PATH_MAX)
+        char folder[CGROUP_PATH_MAX];
+        if (snprintf(folder, sizeof folder, "%s%s%s", root, version->mount, path) <
+            (int)sizeof folder)
             apply_cgroup(version, folder, memory);
     }
 }
 
+/* This process's path in that version's hierarchy, within `line`; or NULL. */
+static char *find_cgroup(const struct cgroup_version *version, const char *root,
+                         char line[CGROUP_PATH_MAX])
+{
+    struct line_reader reader;
+    open_lines(&reader, root, "proc/self/cgroup");
+    char *path = NULL;
+    while (!path && read_line(&reader, line, CGROUP_PATH_MAX)) {
+        char *colon = strchr(line, ':'); /* number:controller:path */
+        size_t length = strlen(version->controller);
+        if (colon && strncmp(colon + 1, version->controller, length) == 0 &&
+            colon[length + 1] == ':')
+            path = colon + length + 2;
+    }
+    fd_close(&reader.fd);
+    return path;
+}
+
 struct host_memory host_memory_read(const char *root)
 {
-    char text[FILE_MAX];
     root = root ? root : "";
-    read_file(root, "proc/meminfo", text);
-    struct host_memory memory = {.total = number_after(text, "MemTotal:", KIB, SIZE_MAX),
-                                 .available = number_after(text, "MemAvailable:", KIB, SIZE_MAX)};
+    struct host_memory memory = {
+        .total = read_number(root, "proc/meminfo", "MemTotal:", KIB, SIZE_MAX),
+        .available = read_number(root, "proc/meminfo", "MemAvailable:", KIB, SIZE_MAX)};
     memory.physical = memory.total;
 
-    read_file(root, "proc/self/cgroup", text);
-    for (char *rest = text, *line; (line = strsep(&rest, "\n"));) {
-        strsep(&line, ":"); /* number:controller:path */
-        const char *controller = strsep(&line, ":");
-        for (size_t i = 0; line && i < COUNT_OF(cgroup_versions); i++)
-            if (strcmp(controller, cgroup_versions[i].controller) == 0)
-                apply_ancestry(&cgroup_versions[i], root, line, &memory);
+    for (size_t i = 0; i < COUNT_OF(cgroup_versions); i++) {
+        char line[CGROUP_PATH_MAX], *path = find_cgroup(&cgroup_versions[i], root, line);
+        if (path)
+            apply_ancestry(&cgroup_versions[i], root, path, &memory);
     }
     return memory;
 }
@@ -138,14 +181,14 @@ bool host_has_other_threads(void)
     if (!tasks)
         return true;
     /* A thread inherits the program's name, which may look like one of the library's. */
-    char program[FILE_MAX], name[FILE_MAX], folder[PATH_MAX];
-    read_file("/proc/self", "comm", program);
+    char program[SHORT_LINE_MAX], name[SHORT_LINE_MAX], folder[NAME_MAX + SHORT_LINE_MAX];
+    find_line("/proc/self", "comm", "", program);
     int others = -RUNTIME_THREADS;
     for (const struct dirent *task; others <= 0 && (task = readdir(tasks));) {
         if (task->d_name[0] == '.' || strtol(task->d_name, NULL, 10) == gettid())
             continue;
         snprintf(folder, sizeof folder, "/proc/self/task/%s", task->d_name);
-        read_file(folder, "comm", name);
+        find_line(folder, "comm", "", name);
         others += strncmp(name, LIBRARY_THREAD_PREFIX, strlen(LIBRARY_THREAD_PREFIX)) != 0 ||
                   strcmp(name, program) == 0;
     }

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "base/error.h"
+#include "base/heap.h"
 #include "base/text.h"
 #include "config/file.h"
 #include "config/span.h"
@@ -238,17 +239,26 @@ static vb_status read_lines(const char *path, const char *text, struct tuning *t
 
 /* ---- The file ---- */
 
+static vb_status read_text(const char *path, const char *text, size_t bytes, struct tuning *tuning)
+{
+    if (strlen(text) != bytes)
+        return FAIL(VB_ERR_INVALID, "%s is not plain text; save it as UTF-8", path);
+    struct tuning *loaded = heap_calloc(1, sizeof *loaded);
+    if (!loaded)
+        return VB_ERR_NOMEM;
+    vb_status status = read_lines(path, text, loaded);
+    if (status == VB_OK)
+        *tuning = *loaded;
+    free(loaded);
+    return status;
+}
+
 vb_status tuning_load(const char *path, struct tuning *tuning)
 {
     char *text;
     size_t bytes;
     TRY(file_read(path, "a tuning file", TUNING_FILE_BYTES_MAX, &text, &bytes));
-    struct tuning loaded = {0};
-    vb_status status = strlen(text) == bytes
-                           ? read_lines(path, text, &loaded)
-                           : FAIL(VB_ERR_INVALID, "%s is not plain text; save it as UTF-8", path);
-    if (status == VB_OK)
-        *tuning = loaded;
+    vb_status status = read_text(path, text, bytes, tuning);
     free(text);
     return status;
 }

@@ -1,5 +1,7 @@
 #include "session/status_report.h"
 
+#include <stdlib.h>
+
 #include "membership/rendezvous_client.h"
 #include "session/communicator.h"
 
@@ -70,7 +72,9 @@ static void describe(vb_comm *comm, struct activity *activity)
 void report_send(struct membership *membership, struct connection *asker)
 {
     struct session *session = container_of(membership, struct session, membership);
-    struct activity activities[GROUPS_MAX];
+    struct activity *activities = calloc(GROUPS_MAX, sizeof *activities);
+    if (!activities)
+        return;
     Verbena__Activity *pointers[GROUPS_MAX];
     Verbena__Report report = VERBENA__REPORT__INIT;
     report.state = state_of(session);
@@ -89,4 +93,5 @@ void report_send(struct membership *membership, struct connection *asker)
         report.n_activities++;
     }
     connection_send(asker, &report.base);
+    free(activities);
 }

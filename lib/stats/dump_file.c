@@ -2,7 +2,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
-#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -12,8 +11,12 @@
 #include "base/folder.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "config/resolved.h"
 #include "stats/dump.h"
 #include "stats/file.h"
+
+/* The folder is a setting, and the name of a file in it is short. */
+#define DUMP_PATH_MAX (SETTING_TEXT_MAX + 128)
 
 static vb_status write_all(int fd, void *data, size_t bytes)
 {
@@ -38,12 +41,12 @@ vb_status dump_write(vb_pool *pool, const char *path)
 
 /* Without a number if that is 0. */
 static void name_file(const struct dump_folder *folder, const char *reason, uint64_t number,
-                      char path[PATH_MAX])
+                      char path[DUMP_PATH_MAX])
 {
-    snprintf(path, PATH_MAX, "%s/%016" PRIx64 "-%s", folder->path, *folder->member_id, reason);
+    snprintf(path, DUMP_PATH_MAX, "%s/%016" PRIx64 "-%s", folder->path, *folder->member_id, reason);
     if (number)
-        text_append(path, PATH_MAX, "-%" PRIu64, number);
-    text_append(path, PATH_MAX, ".memory_dump.pb");
+        text_append(path, DUMP_PATH_MAX, "-%" PRIu64, number);
+    text_append(path, DUMP_PATH_MAX, ".memory_dump.pb");
 }
 
 static vb_status write_in_folder(const struct dump_folder *folder, vb_pool *pool, const char *path)
@@ -60,7 +63,7 @@ vb_status dump_on_request(struct dump_folder *folder, vb_pool *pool)
 {
     if (!*folder->path)
         return FAIL(VB_ERR_INVALID, "pass a path, or set VERBENA_MEMORY_DUMP to a folder");
-    char path[PATH_MAX];
+    char path[DUMP_PATH_MAX];
     uint64_t number = ++folder->requests;
     if (number > DUMPS_ON_REQUEST) {
         name_file(folder, "requested", number - DUMPS_ON_REQUEST, path);
@@ -86,7 +89,7 @@ void dump_on_exhaustion(struct dump_folder *folder, vb_pool *pool)
     uint64_t number = ++folder->exhaustions;
     if (!*folder->path || number > DUMPS_ON_EXHAUSTION)
         return;
-    char path[PATH_MAX];
+    char path[DUMP_PATH_MAX];
     name_file(folder, "exhausted", number, path);
     if (write_or_warn(folder, pool, path))
         error_set("%s; see `verbena mem %s`", vb_last_error(), path);
@@ -96,7 +99,7 @@ void dump_at_finalize(struct dump_folder *folder, vb_pool *pool)
 {
     if (!*folder->path)
         return;
-    char path[PATH_MAX];
+    char path[DUMP_PATH_MAX];
     name_file(folder, "final", 0, path);
     write_or_warn(folder, pool, path);
 }

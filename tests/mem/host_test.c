@@ -7,6 +7,7 @@
 #include <stdlib.h>
 
 #include "base/folder.h"
+#include "base/text.h"
 #include "tests/mem/helpers.h"
 
 static char root[] = "/tmp/verbena-host-XXXXXX";
@@ -70,6 +71,20 @@ Test(host, version_2_takes_the_tightest_ancestor_and_counts_cache)
     assert_memory(900000, 250000, true);
     put("sys/fs/cgroup/job/memory.high", "700000\n");
     assert_memory(700000, 0, true);
+}
+
+Test(host, long_files_and_lines_are_read_to_their_end)
+{
+    char text[20000] = "0::/job";
+    for (int level = 0; level < 500; level++)
+        text_append(text, sizeof text, "/level");
+    put("proc/self/cgroup", text);
+    memset(text, 'x', sizeof text);
+    text_copy(text + sizeof text - 30, 30, "\ninactive_file 30000");
+    put("sys/fs/cgroup/job/memory.stat", text);
+    put("sys/fs/cgroup/job/memory.max", "1000000");
+    put("sys/fs/cgroup/job/memory.current", "800000");
+    assert_memory(1000000, 230000, true);
 }
 
 Test(host, version_1_in_a_container_that_sees_only_its_own_cgroup)

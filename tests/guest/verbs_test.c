@@ -2,6 +2,7 @@
  * of guests. A guest moves some 10 MB/s, so the budgets are small. */
 #include <signal.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -80,6 +81,14 @@ JOB_OF(two_guests, pass_the_sweep, short_sweep, .ranks = 2, .nodes = "01", .netw
        SLOW)
 JOB_OF(two_guests, pass_the_sweep_with_two_ranks_each, short_sweep, .ranks = 4, .nodes = "0101",
        .networks = ON_SHM_AND_VERBS, SLOW)
+
+JOB(one_guest, registering_read_only_memory_blames_the_buffer, .ranks = 2, .networks = ON_VERBS)
+{
+    void *buffer = mmap(NULL, MIB, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    CHECK(buffer != MAP_FAILED);
+    MUST_FAIL(VB_ERR_SYSTEM, vb_register(comm, buffer, MIB), "must all be mapped and writable");
+    MUST(vb_barrier(comm, NULL, NULL));
+}
 
 JOB(two_guests, send_a_message_above_the_device_limit, .ranks = 2, .nodes = "01",
     .networks = ON_VERBS, .settings = "VERBENA_CHUNK_BYTES=16M")

@@ -5,7 +5,9 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 #include "base/error.h"
 #include "base/fd.h"
@@ -114,6 +116,30 @@ static void account_sent(struct tcp_link *link, size_t bytes)
     }
 }
 
+static bool is_mapped(const void *start, size_t bytes)
+{
+    size_t offset = (uintptr_t)start % getpagesize();
+    /* With MS_ASYNC, msync only looks for gaps. */
+    return msync((char *)start - offset, offset + bytes, MS_ASYNC) == 0;
+}
+
+/* EFAULT is this rank's own mistake. Its status is not VB_ERR_INVALID, which would promise that the
+ * group is still usable. The kernel does not say which buffer of the batch it means. */
+static vb_status explain_send_error(const struct tcp_link *link)
+{
+    if (errno != EFAULT)
+        return FAIL(VB_ERR_PEER, "cannot send over TCP: %m");
+    for (size_t i = link->batch_start; i < link->batch_end; i++) {
+        size_t bytes = payload_bytes(&link->batch[i].packet);
+        if (bytes && !is_mapped(link->batch[i].request->buffer, bytes))
+            return FAIL(VB_ERR_SYSTEM,
+                        "its send buffer is not all mapped, in the %zu bytes at %p; check the "
+                        "pointer and the count",
+                        bytes, link->batch[i].request->buffer);
+    }
+    return FAIL(VB_ERR_SYSTEM, "its send buffer is not readable; check the pointer and the count");
+}
+
 static bool send_packets(struct tcp_link *link)
 {
     bool moved = false;
@@ -123,7 +149,7 @@ static bool send_packets(struct tcp_link *link)
         ssize_t sent = sendmsg(link->watch.fd, &message, MSG_NOSIGNAL);
         if (sent < 0) {
             if (errno != EAGAIN)
-                fail_link(link, FAIL(VB_ERR_PEER, "cannot send over TCP: %m"));
+                fail_link(link, explain_send_error(link));
             break;
         }
         moved = true;
@@ -155,6 +181,32 @@ static void account_received(struct tcp_link *link, size_t bytes)
     }
 }
 
+static vb_status fail_unwritable(const void *destination, size_t bytes)
+{
+    return FAIL(VB_ERR_SYSTEM,
+                "its receive buffer is not all %s, in the %zu bytes at %p; check the pointer and "
+                "the count",
+                is_mapped(destination, bytes) ? "writable" : "mapped", bytes, destination);
+}
+
+/* Has the kernel write one byte there, by way of a socket option that costs nothing to read. */
+static bool probe_byte(const struct tcp_link *link, char *byte)
+{
+    return getsockopt(link->watch.fd, SOL_SOCKET, SO_TYPE, byte, &(socklen_t){1}) == 0 ||
+           errno != EFAULT;
+}
+
+/* The kernel writes most of a large message, and reports a bad buffer. But the message's start
+ * comes through the inbox, and copying that would crash. It spans at most two pages. */
+static vb_status check_writable(const struct tcp_link *link, char *destination, size_t bytes)
+{
+    char *last = destination + bytes - 1;
+    bool one_page = (uintptr_t)destination / INBOX_BYTES == (uintptr_t)last / INBOX_BYTES;
+    if (probe_byte(link, destination) && (one_page || probe_byte(link, last)))
+        return VB_OK;
+    return fail_unwritable(destination, bytes);
+}
+
 static vb_status empty_inbox(struct tcp_link *link)
 {
     const char *next = link->inbox, *end = next + link->inbox_used;
@@ -167,6 +219,8 @@ static vb_status empty_inbox(struct tcp_link *link)
         if (!destination)
             continue;
         size_t here = MIN(packet.bytes, (size_t)(end - next));
+        if (packet.kind == PACKET_DATA && here)
+            TRY(check_writable(link, destination, here));
         exec_copy_small(destination, next, here);
         link->destination = destination;
         link->payload_left = packet.bytes;
@@ -192,6 +246,8 @@ static vb_status receive_once(struct tcp_link *link)
             : recv(link->watch.fd, parts[1].iov_base, parts[1].iov_len, 0);
     if (got == 0)
         return FAIL(VB_ERR_PEER, "its TCP connection closed");
+    if (got < 0 && errno == EFAULT)
+        return fail_unwritable(link->destination, link->payload_left);
     if (got < 0)
         return errno == EAGAIN ? VB_PENDING : FAIL(VB_ERR_PEER, "cannot receive over TCP: %m");
 

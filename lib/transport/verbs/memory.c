@@ -46,6 +46,11 @@ vb_status verbs_register(struct verbs_device *device, void *base, size_t bytes, 
                          struct ibv_mr **mr)
 {
     *mr = ibv_reg_mr(device->pd, base, bytes, access);
+    if (!*mr && errno == EFAULT) {
+        verbs_refused(device, "ibv_reg_mr", EFAULT);
+        return FAIL(VB_ERR_SYSTEM, "%s; the %zu bytes at %p must all be mapped and writable",
+                    vb_last_error(), bytes, base);
+    }
     if (!*mr)
         return verbs_memlock_error(device, "ibv_reg_mr", bytes, errno);
     device->verbs->transport.context->registrations++;

@@ -28,9 +28,8 @@ struct cts {
 struct protocol_channel {
     struct channel channel;
     struct protocol_link *link;
-    struct list link_node, sending_node;
-    uint64_t id;
-    uint32_t token;
+    struct hash_node by_id, by_token;
+    struct list sending_node;
     bool closed, close_sent, peer_closed;
 
     struct list eager_sends, large_sends;
@@ -88,23 +87,24 @@ void protocol_link_init(struct protocol_link *link, struct transport *transport,
                         struct list *busy_links)
 {
     *link = (struct protocol_link){.link = {transport, peer}, .busy_links = busy_links};
-    list_init(&link->channels);
     list_init(&link->sending_channels);
     list_init(&link->busy_node);
 }
 
-static struct protocol_channel *find_channel(struct protocol_link *link, uint64_t id)
+static inline struct protocol_channel *find_channel(struct protocol_link *link, uint64_t id)
 {
-    list_for_each (channel, &link->channels, struct protocol_channel, link_node) {
-        if (channel->id != id)
-            continue;
-        if (link->channels.next != &channel->link_node) {
-            list_remove(&channel->link_node);
-            list_prepend(&link->channels, &channel->link_node);
-        }
-        return channel;
-    }
-    return NULL;
+    if (unlikely(!link->recent || link->recent->by_id.key != id))
+        link->recent = hash_table_get(&link->channels_by_id, id, struct protocol_channel, by_id);
+    return link->recent;
+}
+
+/* The counter may wrap around while old channels live. */
+static uint32_t choose_token(struct protocol_link *link)
+{
+    do
+        link->last_token = (link->last_token + 1) & PROTOCOL_TOKEN_MAX;
+    while (hash_table_find(&link->channels_by_token, link->last_token));
+    return link->last_token;
 }
 
 /* The peer's first packet may come before this rank opens the channel. */
@@ -115,8 +115,6 @@ static struct protocol_channel *find_or_add_channel(struct protocol_link *link, 
         return channel;
     channel->channel = (struct channel){.ops = link->link.transport->ops, .writes_buffer = true};
     channel->link = link;
-    channel->id = id;
-    channel->token = ++link->last_token & PROTOCOL_TOKEN_MAX;
     list_init(&channel->sending_node);
     list_init(&channel->eager_sends);
     list_init(&channel->large_sends);
@@ -124,7 +122,8 @@ static struct protocol_channel *find_or_add_channel(struct protocol_link *link, 
     list_init(&channel->unexpected_messages);
     list_init(&channel->awaiting_cts);
     list_init(&channel->awaiting_data);
-    list_prepend(&link->channels, &channel->link_node);
+    hash_table_insert(&link->channels_by_id, &channel->by_id, id);
+    hash_table_insert(&link->channels_by_token, &channel->by_token, choose_token(link));
     return channel;
 }
 
@@ -159,17 +158,25 @@ static void free_if_both_closed(struct protocol_channel *channel)
 {
     if (!channel->close_sent || !channel->peer_closed)
         return;
-    channel->link->waiting--;
+    struct protocol_link *link = channel->link;
+    link->waiting--;
+    link->recent = NULL;
     list_remove(&channel->sending_node);
-    list_remove(&channel->link_node);
+    hash_table_remove(&link->channels_by_id, &channel->by_id);
+    hash_table_remove(&link->channels_by_token, &channel->by_token);
     free(channel);
 }
 
-/* Parcels go with the pool's scratch. */
+static void free_channel(struct hash_node *node)
+{
+    free(container_of(node, struct protocol_channel, by_id));
+}
+
+/* Their unexpected messages lie in scratch, which the pool drops as a whole. */
 void protocol_link_free_channels(struct protocol_link *link)
 {
-    list_for_each (channel, &link->channels, struct protocol_channel, link_node)
-        free(channel);
+    hash_table_clear(&link->channels_by_token, NULL);
+    hash_table_clear(&link->channels_by_id, free_channel);
 }
 
 /* ---- Requests ---- */
@@ -276,7 +283,7 @@ static bool next_cts(struct protocol_channel *channel, struct outgoing *outgoing
     list_append(&channel->awaiting_data, &request->node);
     channel->cts_outstanding++;
     describe(outgoing, PACKET_CTS, request);
-    outgoing->packet.token = channel->token;
+    outgoing->packet.token = channel->by_token.key;
     return true;
 }
 
@@ -322,7 +329,7 @@ static bool next_credits(struct protocol_channel *channel, struct outgoing *outg
 static bool next_close(struct protocol_channel *channel, struct outgoing *outgoing)
 {
     list_remove(&channel->sending_node);
-    *outgoing = (struct outgoing){.packet = {.channel = channel->id, .kind = PACKET_CLOSE}};
+    *outgoing = (struct outgoing){.packet = {.channel = channel->by_id.key, .kind = PACKET_CLOSE}};
     channel->close_sent = true;
     free_if_both_closed(channel);
     return true;
@@ -339,7 +346,7 @@ bool protocol_next(struct protocol_link *link, struct outgoing *outgoing)
             list_remove(&channel->sending_node);
             continue;
         }
-        outgoing->packet.channel = channel->id;
+        outgoing->packet.channel = channel->by_id.key;
         if (outgoing->packet.kind != PACKET_DATA) { /* whose header a wire may leave out */
             outgoing->packet.eager_credits = channel->credits_owed;
             channel->credits_owed = 0;
@@ -395,16 +402,15 @@ static vb_status arrive_cts(struct protocol_channel *channel, const struct packe
 
 static vb_status arrive_data(struct protocol_link *link, uint32_t token)
 {
-    list_for_each (channel, &link->channels, struct protocol_channel, link_node) {
-        if (channel->token != token || list_empty(&channel->awaiting_data))
-            continue;
-        link->receiving = dequeue(link, first_request(&channel->awaiting_data));
-        channel->cts_outstanding--;
-        if (!list_empty(&channel->awaiting_cts))
-            schedule_sending(channel);
-        return VB_OK;
-    }
-    return fail_protocol("data that was not asked for");
+    struct protocol_channel *channel =
+        hash_table_get(&link->channels_by_token, token, struct protocol_channel, by_token);
+    if (!channel || list_empty(&channel->awaiting_data))
+        return fail_protocol("data that was not asked for");
+    link->receiving = dequeue(link, first_request(&channel->awaiting_data));
+    channel->cts_outstanding--;
+    if (!list_empty(&channel->awaiting_cts))
+        schedule_sending(channel);
+    return VB_OK;
 }
 
 vb_status protocol_arrive(struct protocol_link *link, const struct packet *packet,

@@ -8,6 +8,7 @@
  * This file decides what is sent and matches what arrives. The wire moves the packets. */
 #pragma once
 
+#include "base/hash_table.h"
 #include "transport/transport.h"
 
 #define PROTOCOL_TOKEN_MAX INT32_MAX /* the top bit is the wire's own */
@@ -40,8 +41,9 @@ struct outgoing {
 struct protocol_link {
     struct link link;
     size_t eager_limit; /* the same at both ends */
-    struct list channels;
-    struct list sending_channels; /* channels that may have a packet to send */
+    struct hash_table channels_by_id, channels_by_token;
+    struct protocol_channel *recent; /* the last one found by id, or NULL */
+    struct list sending_channels;    /* channels that may have a packet to send */
     uint32_t last_token;
     size_t waiting;          /* requests and closed channels that wait for a packet */
     struct list *busy_links; /* the wire's; a link joins it when there is something to do */

@@ -14,6 +14,9 @@
 #define SLOT_PAYLOAD (2 * KIB)
 /* Enough staged chunks to keep the receiver busy, and few enough to stay in the cache. */
 #define STAGING_LIMIT MIB
+/* So many channels of a link stay out of its change log, which would add a cache miss to each of
+ * their messages. */
+#define UNLOGGED_CHANNELS_MAX 4
 
 struct slot {
     _Alignas(CACHE_LINE) atomic_uint sequence; /* the message's number, from 1; stored last */
@@ -30,6 +33,8 @@ _Static_assert(SLOT_PAYLOAD < EXEC_SMALL_BYTES, "a slot is filled with no task")
 
 struct fifo {
     atomic_uint consumed; /* of the peer's messages */
+    bool logged;          /* its owner adds each change to the log at `log` */
+    struct location log;
     _Alignas(2 * CACHE_LINE) struct slot slots[SLOTS];
 };
 
@@ -43,15 +48,16 @@ struct shm_channel {
     struct list sends;         /* waiting for a slot or for staging */
     struct list zero_copy;     /* published, and still being read */
     struct list receives;
-    struct list busy_node;
+    struct list busy_node, parked_node;
+    bool logs;     /* own->logged, but on a cache line that the peer does not read */
+    bool may_park; /* theirs->logged, or the peer has yet to open the channel */
 
     size_t staged_bytes;
     void *staging[SLOTS];
     bool copying; /* the executor is staging the first of `sends` */
     struct exec_task copy;
 
-    struct list link_node;
-    uint64_t id;
+    struct hash_node by_id;
     bool closed, peer_closed;
 };
 
@@ -65,8 +71,12 @@ static struct transport_context *context_of(const struct shm_channel *channel)
     return channel->link->link.transport->context;
 }
 
-static void schedule_wake_up(struct shm_link *link)
+/* The next flush wakes the peer, if it sleeps. */
+static inline void announce_change(struct shm_channel *channel)
 {
+    struct shm_link *link = channel->link;
+    if (unlikely(channel->logs))
+        change_log_add(link->own_log, channel->by_id.key);
     list_enlist(&shm_of(link)->links_to_wake, &link->wake_node);
 }
 
@@ -170,7 +180,7 @@ static bool try_send(struct shm_channel *channel, struct request *request)
     slot->bytes = bytes;
     slot->call_hash = request->call_hash;
     atomic_store_explicit(&slot->sequence, ++channel->sent, memory_order_release);
-    schedule_wake_up(channel->link);
+    announce_change(channel);
 
     context->counters->shm_bytes += bytes;
     if (zero_copy) {
@@ -207,12 +217,20 @@ static bool retry_sends(struct shm_channel *channel)
 
 /* ---- Receiving ---- */
 
-static bool try_receive(struct shm_channel *channel, struct request *request)
+/* The slot of the peer's next message, or NULL if that has not come. */
+static inline const struct slot *arrived_slot(const struct shm_channel *channel)
 {
     if (unlikely(!channel->theirs))
-        return false;
+        return NULL;
     const struct slot *slot = &channel->theirs->slots[channel->seen % SLOTS];
-    if (atomic_load_explicit(&slot->sequence, memory_order_acquire) != channel->seen + 1)
+    bool arrived = atomic_load_explicit(&slot->sequence, memory_order_acquire) == channel->seen + 1;
+    return arrived ? slot : NULL;
+}
+
+static bool try_receive(struct shm_channel *channel, struct request *request)
+{
+    const struct slot *slot = arrived_slot(channel);
+    if (!slot)
         return false;
     size_t bytes = slot->bytes;
     if (request->any_length && bytes <= TRANSPORT_EAGER_BYTES)
@@ -247,12 +265,63 @@ void shm_release(struct channel *base, struct request *request)
     if (request->bytes > SLOT_PAYLOAD && shm_reads_are_void(channel->link))
         link_fault(&channel->link->link, FAIL(VB_ERR_PEER, "it gave the operation up"));
     atomic_store_explicit(&channel->own->consumed, ++channel->consumed, memory_order_release);
-    schedule_wake_up(channel->link);
+    announce_change(channel);
 }
+
+/* ---- Parking ----
+ *
+ * A channel that only waits for its peer is parked: polls skip it until the peer's change log names
+ * it, or a control message concerns it. So a poll's cost does not grow with the waiting channels.
+ */
+
+static struct shm_channel *find_channel(struct shm_link *link, uint64_t id)
+{
+    return hash_table_get(&link->channels, id, struct shm_channel, by_id);
+}
+
+static void park_unless_busy(struct shm_channel *channel)
+{
+    /* The log does not tell when a copy ends, or when a message's region has been mapped. */
+    if (channel->copying || (!list_empty(&channel->receives) && arrived_slot(channel)))
+        return;
+    struct shm_link *link = channel->link;
+    list_remove(&channel->busy_node);
+    list_enlist(&link->parked_channels, &channel->parked_node);
+    if (channel->theirs)
+        list_enlist(&shm_of(link)->links_with_parked, &link->parked_node);
+}
+
+static void unpark(struct shm_channel *channel)
+{
+    if (!channel || list_empty(&channel->parked_node))
+        return;
+    list_remove(&channel->parked_node);
+    list_enlist(&shm_of(channel->link)->busy_channels, &channel->busy_node);
+}
+
+__attribute__((noinline)) static void unpark_changed_channels(struct shm_transport *shm)
+{
+    list_for_each (link, &shm->links_with_parked, struct shm_link, parked_node) {
+        uint64_t id;
+        enum change_log_result result;
+        while ((result = change_log_read(link->their_log, &link->log_position, &id)) ==
+               CHANGE_LOG_ENTRY)
+            unpark(find_channel(link, id));
+        if (result == CHANGE_LOG_OVERRUN)
+            list_for_each (channel, &link->parked_channels, struct shm_channel, parked_node)
+                unpark(channel);
+        if (list_empty(&link->parked_channels))
+            list_remove(&link->parked_node);
+    }
+}
+
+/* ---- Polling ---- */
 
 bool shm_poll(struct transport *transport)
 {
     bool moved = false;
+    if (unlikely(!list_empty(&as_shm(transport)->links_with_parked)))
+        unpark_changed_channels(as_shm(transport));
     list_for_each (channel, &as_shm(transport)->busy_channels, struct shm_channel, busy_node) {
         list_for_each (request, &channel->receives, struct request, node) {
             if (!try_receive(channel, request))
@@ -267,19 +336,13 @@ bool shm_poll(struct transport *transport)
         if (list_empty(&channel->receives) && list_empty(&channel->zero_copy) &&
             list_empty(&channel->sends))
             list_remove(&channel->busy_node);
+        else if (unlikely(channel->may_park))
+            park_unless_busy(channel);
     }
     return moved;
 }
 
 /* ---- Opening and closing ---- */
-
-static struct shm_channel *find_channel(struct shm_link *link, uint64_t id)
-{
-    list_for_each (channel, &link->channels, struct shm_channel, link_node)
-        if (channel->id == id)
-            return channel;
-    return NULL;
-}
 
 static struct shm_channel *find_or_add_channel(struct shm_link *link, uint64_t id)
 {
@@ -288,13 +351,30 @@ static struct shm_channel *find_or_add_channel(struct shm_link *link, uint64_t i
         return channel;
     channel->channel.ops = link->link.transport->ops;
     channel->link = link;
-    channel->id = id;
+    channel->may_park = true;
     list_init(&channel->sends);
     list_init(&channel->zero_copy);
     list_init(&channel->receives);
     list_init(&channel->busy_node);
-    list_prepend(&link->channels, &channel->link_node);
+    list_init(&channel->parked_node);
+    hash_table_insert(&link->channels, &channel->by_id, id);
     return channel;
+}
+
+static vb_status choose_logging(struct shm_channel *channel)
+{
+    struct shm_link *link = channel->link;
+    channel->logs = channel->own->logged = link->unlogged_channels == UNLOGGED_CHANNELS_MAX;
+    if (!channel->logs) {
+        link->unlogged_channels++;
+        return VB_OK;
+    }
+    if (!link->own_log) {
+        TRY(pool_scratch_alloc(context_of(channel)->pool, sizeof *link->own_log,
+                               (void **)&link->own_log));
+        atomic_init(&link->own_log->count, 0);
+    }
+    return shm_export_scratch(link, link->own_log, &channel->own->log);
 }
 
 vb_status shm_channel_open(struct link *base, uint64_t id, struct channel **opened)
@@ -308,6 +388,7 @@ vb_status shm_channel_open(struct link *base, uint64_t id, struct channel **open
     atomic_init(&channel->own->consumed, 0);
     for (int i = 0; i < SLOTS; i++)
         atomic_init(&channel->own->slots[i].sequence, 0);
+    TRY(choose_logging(channel));
 
     struct control_message control = {.kind = CONTROL_OPEN, .value = id};
     TRY(shm_export_scratch(link, channel->own, &control.location));
@@ -321,7 +402,15 @@ vb_status shm_peer_opened(struct shm_link *link, uint64_t id, struct location fi
     struct shm_channel *channel = find_or_add_channel(link, id);
     if (!channel)
         return VB_ERR_NOMEM;
-    return shm_resolve(link, fifo, sizeof(struct fifo), (const void **)&channel->theirs);
+    const struct fifo *theirs;
+    TRY(shm_resolve(link, fifo, sizeof *theirs, (const void **)&theirs));
+    if (theirs->logged)
+        TRY(shm_resolve(link, theirs->log, sizeof *link->their_log,
+                        (const void **)&link->their_log));
+    channel->theirs = theirs;
+    channel->may_park = theirs->logged;
+    unpark(channel);
+    return VB_OK;
 }
 
 /* A ring outlives its owner's closing, since the peer may not have read it yet. */
@@ -332,7 +421,7 @@ static void free_if_both_closed(struct shm_channel *channel)
     for (int i = 0; i < SLOTS; i++)
         pool_scratch_free(context_of(channel)->pool, channel->staging[i]);
     pool_scratch_free(context_of(channel)->pool, channel->own);
-    list_remove(&channel->link_node);
+    hash_table_remove(&channel->link->channels, &channel->by_id);
     free(channel);
 }
 
@@ -343,6 +432,8 @@ void shm_channel_close(struct link *base, uint64_t id)
     if (!channel)
         return;
     list_remove(&channel->busy_node);
+    list_remove(&channel->parked_node);
+    link->unlogged_channels -= channel->own && !channel->logs;
     channel->closed = true;
     /* If this fails, the peer is gone, which the socket shows. */
     shm_send_control(link, (struct control_message){.kind = CONTROL_CLOSE, .value = id}, -1);
@@ -355,13 +446,18 @@ vb_status shm_peer_closed(struct shm_link *link, uint64_t id)
     if (!channel)
         return VB_ERR_NOMEM;
     channel->peer_closed = true;
+    unpark(channel);
     free_if_both_closed(channel);
     return VB_OK;
 }
 
-/* Rings and staging go with the pool's scratch. */
+static void free_channel(struct hash_node *node)
+{
+    free(container_of(node, struct shm_channel, by_id));
+}
+
+/* Their FIFOs and staged messages lie in scratch, which the pool drops as a whole. */
 void shm_free_channels(struct shm_link *link)
 {
-    list_for_each (channel, &link->channels, struct shm_channel, link_node)
-        free(channel);
+    hash_table_clear(&link->channels, free_channel);
 }

@@ -28,21 +28,21 @@ static struct transport_context *context_of(const struct shm_link *link)
     return link->link.transport->context;
 }
 
-static struct mapping *find_mapping(const struct mappings *mappings, uint32_t region)
+static struct mapping *find_mapping(struct mappings *mappings, uint32_t region)
 {
-    for (size_t i = 0; i < mappings->count; i++)
-        if (mappings->items[i].region == region)
-            return &mappings->items[i];
-    return NULL;
+    return hash_table_get(&mappings->by_region, region, struct mapping, by_region);
 }
 
-static vb_status add_mapping(struct mappings *mappings, struct mapping mapping)
+static vb_status add_mapping(struct mappings *mappings, uint32_t region, const char *base,
+                             size_t bytes)
 {
-    struct mapping *items = heap_resize(mappings->items, mappings->count + 1, sizeof *items);
-    if (!items)
+    struct mapping *mapping = heap_calloc(1, sizeof *mapping);
+    if (!mapping)
         return VB_ERR_NOMEM;
-    items[mappings->count++] = mapping;
-    mappings->items = items;
+    mapping->base = base;
+    mapping->bytes = bytes;
+    hash_table_insert(&mappings->by_region, &mapping->by_region, region);
+    list_append(&mappings->all, &mapping->node);
     return VB_OK;
 }
 
@@ -50,7 +50,16 @@ static void remove_mapping(struct mappings *mappings, struct mapping *mapping)
 {
     if (mapping->base)
         munmap((void *)mapping->base, mapping->bytes);
-    *mapping = mappings->items[--mappings->count];
+    hash_table_remove(&mappings->by_region, &mapping->by_region);
+    list_remove(&mapping->node);
+    free(mapping);
+}
+
+static void free_mappings(struct mappings *mappings)
+{
+    list_for_each (mapping, &mappings->all, struct mapping, node)
+        remove_mapping(mappings, mapping);
+    hash_table_clear(&mappings->by_region, NULL);
 }
 
 /* ---- This rank's regions ---- */
@@ -116,7 +125,7 @@ vb_status shm_export(struct shm_link *link, const struct pool_span *span, const 
         return VB_OK;
     TRY(shm_send_control(link, (struct control_message){CONTROL_MAP, *location, span->bytes},
                          span->fd));
-    return add_mapping(&link->exported, (struct mapping){.region = span->id});
+    return add_mapping(&link->exported, span->id, NULL, 0);
 }
 
 vb_status shm_export_scratch(struct shm_link *link, const void *pointer, struct location *location)
@@ -129,12 +138,12 @@ vb_status shm_export_scratch(struct shm_link *link, const void *pointer, struct 
 void shm_unmap_released(struct transport *transport)
 {
     list_for_each (link, &as_shm(transport)->links, struct shm_link, node) {
-        for (size_t i = link->exported.count; link->watched && i-- > 0;) {
-            struct mapping *mapping = &link->exported.items[i];
-            if (pool_has_region(transport->context->pool, mapping->region))
+        list_for_each (mapping, &link->exported.all, struct mapping, node) {
+            uint32_t region = mapping->by_region.key;
+            if (!link->watched || pool_has_region(transport->context->pool, region))
                 continue;
             /* If this fails, the peer is gone, which the socket shows. */
-            shm_send_control(link, (struct control_message){CONTROL_UNMAP, {mapping->region}}, -1);
+            shm_send_control(link, (struct control_message){CONTROL_UNMAP, {region}}, -1);
             remove_mapping(&link->exported, mapping);
         }
     }
@@ -148,7 +157,7 @@ static vb_status map_region(struct shm_link *link, uint32_t region, size_t bytes
     vb_status status = region_map(fd, bytes, PROT_READ, &base);
     if (status != VB_OK)
         return FAIL_WITHIN(status, "for the pool of rank %d", link->link.peer);
-    status = add_mapping(&link->mapped, (struct mapping){region, base, bytes});
+    status = add_mapping(&link->mapped, region, base, bytes);
     if (status != VB_OK)
         munmap(base, bytes);
     return status;
@@ -173,10 +182,8 @@ void shm_free_control(struct shm_link *link)
 {
     list_for_each (queued, &link->backlog, struct queued_control, node)
         drop_queued(queued);
-    while (link->mapped.count)
-        remove_mapping(&link->mapped, link->mapped.items);
-    free(link->mapped.items);
-    free(link->exported.items);
+    free_mappings(&link->mapped);
+    free_mappings(&link->exported);
 }
 
 /* Sets *fd to -1 if it keeps the descriptor. */

@@ -3,6 +3,8 @@
 
 #include <stdatomic.h>
 
+#include "base/hash_table.h"
+#include "transport/shm/change_log.h"
 #include "transport/shm/shm.h"
 #include "transport/shm/staging.h"
 
@@ -32,14 +34,15 @@ struct control_message {
 };
 
 struct mapping {
-    uint32_t region;
+    struct hash_node by_region;
+    struct list node;
     const char *base; /* NULL in the list of what the peer maps */
     size_t bytes;
 };
 
 struct mappings {
-    struct mapping *items;
-    size_t count;
+    struct hash_table by_region;
+    struct list all;
 };
 
 struct shm_transport {
@@ -49,8 +52,9 @@ struct shm_transport {
     unsigned last_epoch;
     bool control_arrived; /* a note has come since the last flush, and may have opened a ring */
     struct list links;
-    struct list busy_channels;
-    struct list links_to_wake; /* whose peer may be asleep on something just published */
+    struct list busy_channels;     /* that each poll looks at */
+    struct list links_with_parked; /* whose peer's change log each poll reads */
+    struct list links_to_wake;     /* whose peer may be asleep on something just published */
 };
 
 struct shm_link {
@@ -63,8 +67,15 @@ struct shm_link {
     unsigned woken_epoch;
     struct mappings mapped, exported;
     struct staging staging;
-    struct list channels;
-    struct list backlog; /* notes that the socket had no room for */
+    struct hash_table channels;
+    struct list backlog; /* control messages that the socket had no room for */
+
+    /* For links with many channels: see "Parking" in channel.c. The logs are NULL until needed. */
+    unsigned unlogged_channels;
+    struct change_log *own_log;
+    const struct change_log *their_log;
+    uint64_t log_position; /* in theirs */
+    struct list parked_channels, parked_node;
 };
 
 static inline struct shm_transport *as_shm(struct transport *transport)

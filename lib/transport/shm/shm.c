@@ -74,7 +74,10 @@ static vb_status shm_link_create(struct transport *transport, int peer, struct l
     *link =
         (struct shm_link){.link = {transport, peer}, .watch = {-1, on_socket_ready}, .wake_fd = -1};
     list_init(&link->wake_node);
-    list_init(&link->channels);
+    list_init(&link->mapped.all);
+    list_init(&link->exported.all);
+    list_init(&link->parked_channels);
+    list_init(&link->parked_node);
     list_init(&link->backlog);
     list_append(&as_shm(transport)->links, &link->node);
     *made = &link->link;
@@ -162,6 +165,7 @@ vb_status shm_transport_create(struct transport_context *context, struct transpo
     loop_set_timer(context->link_loop, &shm->trim_timer, clock_now() + TRIM_INTERVAL);
     list_init(&shm->links);
     list_init(&shm->busy_channels);
+    list_init(&shm->links_with_parked);
     list_init(&shm->links_to_wake);
     *transport = &shm->transport;
     return VB_OK;

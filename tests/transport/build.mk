@@ -1,0 +1,1 @@
+$(BUILD)/tests/transport: $(call objects,perf/raw_context.c)

@@ -25,7 +25,7 @@ static vb_status reform(struct session *session)
     session->reformed_early = false;
     if (done_already)
         return VB_OK;
-    if (session->membership.witness.own->fate == FATE_LEFT)
+    if (session->membership.detector.own->fate == FATE_LEFT)
         return FAIL(VB_ERR_INVALID, "this rank has left the job");
     error_set("%s called vb_reform", roster_name(&session->roster, session->roster.rank).text);
     control_report(&session->control, VB_ERR_ABORTED);
@@ -47,7 +47,7 @@ static vb_status agree_on_change(vb_comm *comm, bool leaving, bool *changes)
     struct session *session = comm->session;
     lock_acquire(&session->lock);
     session->reformed_early = false;
-    *changes = leaving || membership_next_applicant(&session->membership);
+    *changes = leaving || membership_next_joiner(&session->membership);
     lock_release(&session->lock);
     vb_opts opts = VB_OPTS_INIT;
     opts.name = "vb_admit";

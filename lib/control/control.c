@@ -14,9 +14,9 @@
 #include "base/error.h"
 #include "bootstrap/failure.h"
 #include "control/heartbeat.h"
-#include "proto/door.pb-c.h"
+#include "proto/membership.pb-c.h"
 
-#define VERDICT_PATIENCE (500 * MILLISECOND)
+#define ROOT_CAUSE_PATIENCE (500 * MILLISECOND)
 #define MESSAGE_MAX (64 * KIB)
 #define FIRST_CLOCK_SAMPLES 8
 
@@ -35,9 +35,10 @@ static void settle(struct control *control, vb_status status, const char *cause)
     set_state(control, CONTROL_FAILED);
 }
 
-static void send_to_hub(struct control *control, Verbena__ToHub__BodyCase kind, void *body)
+static void send_to_coordinator(struct control *control, Verbena__ToCoordinator__BodyCase kind,
+                                void *body)
 {
-    Verbena__ToHub message = VERBENA__TO_HUB__INIT;
+    Verbena__ToCoordinator message = VERBENA__TO_COORDINATOR__INIT;
     message.body_case = kind;
     message.failure = body; /* every case is a pointer in one union */
     if (control->connection)
@@ -47,7 +48,7 @@ static void send_to_hub(struct control *control, Verbena__ToHub__BodyCase kind, 
 /* ---- Failure ---- */
 
 /* What went wrong on this host is a lost rank to the others. */
-Verbena__Failure control_verdict(struct control *control)
+Verbena__Failure control_root_cause(struct control *control)
 {
     vb_status status = control->status;
     bool is_local = status == VB_ERR_NOMEM || status == VB_ERR_SYSTEM || status == VB_ERR_EVICTED;
@@ -66,10 +67,10 @@ static Verbena__Failure start_failing(struct control *control, vb_status status,
     control->status = status;
     control->evicted = evicted;
     text_copy(control->cause, sizeof control->cause, vb_last_error());
-    control->verdict_deadline = clock_now() + VERDICT_PATIENCE;
+    control->root_cause_deadline = clock_now() + ROOT_CAUSE_PATIENCE;
     loop_wake(control->loop);
     set_state(control, control->connection ? CONTROL_FAILING : CONTROL_FAILED);
-    return control_verdict(control);
+    return control_root_cause(control);
 }
 
 static void report(struct control *control, vb_status status, int evicted)
@@ -77,7 +78,7 @@ static void report(struct control *control, vb_status status, int evicted)
     if (control->state >= CONTROL_LEFT)
         return;
     Verbena__Failure failure = start_failing(control, status, evicted);
-    send_to_hub(control, VERBENA__TO_HUB__BODY_FAILURE, &failure);
+    send_to_coordinator(control, VERBENA__TO_COORDINATOR__BODY_FAILURE, &failure);
 }
 
 void control_report(struct control *control, vb_status status)
@@ -96,7 +97,7 @@ void control_report_death(struct control *control, int rank)
     }
 }
 
-static void take_verdict(struct control *control, const Verbena__Failure *failure)
+static void take_root_cause(struct control *control, const Verbena__Failure *failure)
 {
     if (control->state == CONTROL_FAILED || control->state == CONTROL_LEFT)
         return;
@@ -112,12 +113,12 @@ static void take_verdict(struct control *control, const Verbena__Failure *failur
 }
 
 /* A rank that was cut off blames rank 0, which knows better unless it was stopped. */
-void control_take_hearsay(struct control *control, Verbena__Failure failure)
+void control_take_relayed_failure(struct control *control, Verbena__Failure failure)
 {
     if (failure.evicted == control->roster->rank && !control->was_away &&
         !heartbeat_is_overdue(control->last_beat, control->settings))
         failure.evicted = -1;
-    take_verdict(control, &failure);
+    take_root_cause(control, &failure);
 }
 
 void control_dissolve(struct control *control)
@@ -128,7 +129,7 @@ void control_dissolve(struct control *control)
 }
 
 /* Its hostmates are most likely cut off as well. */
-static void give_up_on_hub(struct control *control)
+static void give_up_on_coordinator(struct control *control)
 {
     const struct roster *roster = control->roster;
     control->evicted = 0;
@@ -148,7 +149,7 @@ static void ask_time(struct control *control)
     time.asked = clock_now();
     if ((settings->step_stats[0] || settings->trace_level) &&
         infos[control->roster->rank]->host != infos[0]->host)
-        send_to_hub(control, VERBENA__TO_HUB__BODY_TIME, &time);
+        send_to_coordinator(control, VERBENA__TO_COORDINATOR__BODY_TIME, &time);
 }
 
 /* The quickest round trip has the least error. Its record fades, so that drift is followed. */
@@ -179,7 +180,7 @@ void control_inquire(struct control *control, uint64_t group, uint64_t sequence,
     inquiry.n_members = members ? member_count : 0;
     inquiry.patience_ms = patience_ms;
     inquiry.urgent = urgent;
-    send_to_hub(control, VERBENA__TO_HUB__BODY_INQUIRY, &inquiry);
+    send_to_coordinator(control, VERBENA__TO_COORDINATOR__BODY_INQUIRY, &inquiry);
 }
 
 static void on_question(struct control *control, const Verbena__Question *question)
@@ -202,41 +203,41 @@ static void on_question(struct control *control, const Verbena__Question *questi
         calls[i].call_hash = recollection->calls[i].call_hash;
         calls[i].text = recollection->calls[i].text;
     }
-    send_to_hub(control, VERBENA__TO_HUB__BODY_ANSWER, &answer);
+    send_to_coordinator(control, VERBENA__TO_COORDINATOR__BODY_ANSWER, &answer);
     free(recollection);
 }
 
 /* ---- The connection ---- */
 
-static struct address hub_address(const struct roster *roster)
+static struct address coordinator_address(const struct roster *roster)
 {
-    return roster_address(roster, 0, roster->members[0]->door_port);
+    return roster_address(roster, 0, roster->members[0]->control_port);
 }
 
 static void on_message(struct connection *connection, const void *received)
 {
     struct control *control = connection->owner;
-    const Verbena__FromHub *message = received;
+    const Verbena__FromCoordinator *message = received;
     switch (message->body_case) {
-    case VERBENA__FROM_HUB__BODY_ALL_JOINED:
+    case VERBENA__FROM_COORDINATOR__BODY_ALL_JOINED:
         control->joined = true;
         if (control->state == CONTROL_JOINING)
             set_state(control, CONTROL_RUNNING);
         break;
-    case VERBENA__FROM_HUB__BODY_ALL_LEFT:
+    case VERBENA__FROM_COORDINATOR__BODY_ALL_LEFT:
         if (control->state == CONTROL_LEAVING)
             set_state(control, CONTROL_LEFT);
         break;
-    case VERBENA__FROM_HUB__BODY_FAILURE:
-        take_verdict(control, message->failure);
+    case VERBENA__FROM_COORDINATOR__BODY_FAILURE:
+        take_root_cause(control, message->failure);
         break;
-    case VERBENA__FROM_HUB__BODY_TIME:
+    case VERBENA__FROM_COORDINATOR__BODY_TIME:
         on_time(control, message->time);
         break;
-    case VERBENA__FROM_HUB__BODY_QUESTION:
+    case VERBENA__FROM_COORDINATOR__BODY_QUESTION:
         on_question(control, message->question);
         break;
-    case VERBENA__FROM_HUB__BODY_FINDING:
+    case VERBENA__FROM_COORDINATOR__BODY_FINDING:
         control->handler->found(control, message->finding->group, message->finding->sequence,
                                 message->finding->absentees);
         break;
@@ -251,9 +252,9 @@ static void on_broken(struct connection *connection)
     const struct roster *roster = control->roster;
     connection_close(&control->connection);
     if (control->state == CONTROL_JOINING) {
-        struct address hub = hub_address(roster);
+        struct address coordinator = coordinator_address(roster);
         error_set("cannot join %s at %s: %s; if it is alive, set VERBENA_SOCKET_IFNAME there",
-                  roster_name(roster, 0).text, address_text(&hub).text, vb_last_error());
+                  roster_name(roster, 0).text, address_text(&coordinator).text, vb_last_error());
     } else {
         roster_fail_dead(roster, 0);
     }
@@ -265,11 +266,12 @@ static void on_broken(struct connection *connection)
     settle(control, VB_ERR_PEER, vb_last_error());
 }
 
-static const struct connection_handler hub_handler = {&verbena__from_hub__descriptor, MESSAGE_MAX,
-                                                      on_message, on_broken};
+static const struct connection_handler coordinator_handler = {
+    &verbena__from_coordinator__descriptor, MESSAGE_MAX, on_message, on_broken};
 
 /* Out of line, since its frame and control_join's each hold an error text. */
-__attribute__((noinline)) static vb_status call_hub(struct control *control, vb_status readiness)
+__attribute__((noinline)) static vb_status call_coordinator(struct control *control,
+                                                            vb_status readiness)
 {
     const struct roster *roster = control->roster;
     struct kept_error problem = keep_error();
@@ -279,10 +281,10 @@ __attribute__((noinline)) static vb_status call_hub(struct control *control, vb_
         return readiness;
     }
     if (roster->rank == 0)
-        TRY(hub_serve(&control->hub, roster, control->settings));
-    struct address hub = hub_address(roster);
-    TRY(connection_call(control->loop, &hub, control->settings->token, &hub_handler, control,
-                        &control->connection));
+        TRY(coordinator_open(&control->coordinator, roster, control->settings));
+    struct address coordinator = coordinator_address(roster);
+    TRY(connection_call(control->loop, &coordinator, control->settings->token, &coordinator_handler,
+                        control, &control->connection));
 
     Verbena__Join join = VERBENA__JOIN__INIT;
     Verbena__Failure failure;
@@ -294,10 +296,10 @@ __attribute__((noinline)) static vb_status call_hub(struct control *control, vb_
         failure = start_failing(control, readiness, -1);
         join.failure = &failure;
     }
-    Verbena__Knock knock = VERBENA__KNOCK__INIT;
-    knock.purpose_case = VERBENA__KNOCK__PURPOSE_JOIN;
-    knock.join = &join;
-    connection_send(control->connection, &knock.base);
+    Verbena__ControlHello hello = VERBENA__CONTROL_HELLO__INIT;
+    hello.purpose_case = VERBENA__CONTROL_HELLO__PURPOSE_JOIN;
+    hello.join = &join;
+    connection_send(control->connection, &hello.base);
     ask_time(control);
     return VB_OK;
 }
@@ -315,7 +317,7 @@ void control_join(struct control *control, struct loop *loop, const struct roste
     text_copy(fresh.cause, sizeof fresh.cause, control->cause);
     *control = fresh;
     loop_wake(loop);
-    vb_status status = call_hub(control, readiness);
+    vb_status status = call_coordinator(control, readiness);
     if (status != VB_OK)
         settle(control, status, vb_last_error());
 }
@@ -326,14 +328,14 @@ void control_leave(struct control *control)
         return;
     Verbena__Leave leave = VERBENA__LEAVE__INIT;
     leave.timeout_ms = control->settings->finalize_timeout_ms;
-    send_to_hub(control, VERBENA__TO_HUB__BODY_LEAVE, &leave);
+    send_to_coordinator(control, VERBENA__TO_COORDINATOR__BODY_LEAVE, &leave);
     set_state(control, control->connection ? CONTROL_LEAVING : CONTROL_LEFT);
 }
 
 void control_close(struct control *control)
 {
     connection_close(&control->connection);
-    hub_close(&control->hub);
+    coordinator_close(&control->coordinator);
 }
 
 /* ---- Heartbeats ---- */
@@ -346,15 +348,15 @@ static void beat(struct control *control, int64_t now)
     int64_t heard_since = was_paused ? 0 : now - MIN(timeout_ms, now / MILLISECOND) * MILLISECOND;
     control->was_away |= heartbeat_is_overdue(control->last_beat, control->settings);
     control->last_beat = now;
-    if (control->hub.seats)
-        hub_beat(&control->hub, heard_since);
+    if (control->coordinator.ranks)
+        coordinator_beat(&control->coordinator, heard_since);
     if (!control->connection)
         return;
 
     connection_send(control->connection, NULL);
     if (control->connection->heard < heard_since) {
         report(control, roster_fail_silent(control->roster, 0, timeout_ms), 0);
-        control->verdict_deadline = now;
+        control->root_cause_deadline = now;
     } else {
         ask_time(control);
     }
@@ -370,7 +372,7 @@ static void settle_alone(struct control *control, int64_t now)
         text_copy(control->cause, sizeof control->cause, vb_last_error());
         if (now >
             clock_add_ms(control->connection->heard, control->settings->heartbeat_timeout_ms / 2))
-            give_up_on_hub(control);
+            give_up_on_coordinator(control);
     }
     set_state(control, CONTROL_FAILED);
 }
@@ -379,12 +381,13 @@ int64_t control_tick(struct control *control, int64_t now)
 {
     if (now >= control->last_beat + heartbeat_interval(control->settings))
         beat(control, now);
-    if (control->state == CONTROL_FAILING && now >= control->verdict_deadline)
+    if (control->state == CONTROL_FAILING && now >= control->root_cause_deadline)
         settle_alone(control, now);
 
     int64_t next = control->last_beat + heartbeat_interval(control->settings);
     if (control->state == CONTROL_FAILING)
-        next = MIN(next, control->verdict_deadline);
-    int64_t hub_next = control->hub.seats ? hub_tick(&control->hub, now) : NEVER;
-    return MIN(next, hub_next);
+        next = MIN(next, control->root_cause_deadline);
+    int64_t coordinator_next =
+        control->coordinator.ranks ? coordinator_tick(&control->coordinator, now) : NEVER;
+    return MIN(next, coordinator_next);
 }

@@ -52,13 +52,13 @@ struct control {
     const struct settings *settings;
     struct loop *loop;
     struct connection *connection; /* NULL in a group of one */
-    int64_t last_beat, verdict_deadline;
+    int64_t last_beat, root_cause_deadline;
     bool was_away; /* for longer than the others wait */
     /* What to add to CLOCK_REALTIME to get rank 0's. It is kept up only if steps are recorded. */
     int64_t clock_offset;
     int64_t clock_round_trip; /* of the sample that gave it */
     unsigned clock_samples;
-    struct hub hub; /* on rank 0 */
+    struct coordinator coordinator; /* on rank 0 */
 };
 
 /* Starts to join the roster's generation. If `readiness` is an error, all ranks fail with the last
@@ -75,9 +75,9 @@ void control_report(struct control *control, vb_status status);
 /* For a rank that is known to have died. */
 void control_report_death(struct control *control, int rank);
 /* Takes another rank's verdict, unless there is one. */
-void control_take_hearsay(struct control *control, Verbena__Failure failure);
+void control_take_relayed_failure(struct control *control, Verbena__Failure failure);
 /* The verdict, as other ranks should hear it. It points into the struct. */
-Verbena__Failure control_verdict(struct control *control);
+Verbena__Failure control_root_cause(struct control *control);
 /* Fails what is still pending, after all ranks have left. The last error is the cause. */
 void control_dissolve(struct control *control);
 /* NULL members mean the whole job. It ends in a failure, or in the handler's `found`. */

@@ -9,16 +9,16 @@
 
 #define SUSPECTS_MAX 256
 
-struct seat {
-    struct hub *hub;
+struct rank_connection {
+    struct coordinator *coordinator;
     struct connection *connection;
     bool joined, left;
 };
 
-struct hub {
+struct coordinator {
     const struct roster *roster;
     const struct settings *settings;
-    struct seat *seats; /* by rank */
+    struct rank_connection *ranks; /* by rank */
     int joined, left;
     int64_t deadline; /* for all to join, and later for all to leave */
     int64_t patience_ms;
@@ -34,17 +34,21 @@ struct hub {
     int suspects[SUSPECTS_MAX];
 };
 
-vb_status hub_serve(struct hub *hub, const struct roster *roster, const struct settings *settings);
+vb_status coordinator_open(struct coordinator *coordinator, const struct roster *roster,
+                           const struct settings *settings);
 /* Takes the connection of a rank that has come to the door. */
-void hub_seat(struct hub *hub, struct connection *connection, const Verbena__Join *join);
+void coordinator_add_rank(struct coordinator *coordinator, struct connection *connection,
+                          const Verbena__Join *join);
 /* Safe on a zeroed hub. */
-void hub_close(struct hub *hub);
+void coordinator_close(struct coordinator *coordinator);
 
 /* Sends heartbeats, and gives up on ranks last heard before that time. */
-void hub_beat(struct hub *hub, int64_t heard_since);
+void coordinator_beat(struct coordinator *coordinator, int64_t heard_since);
 /* Acts on deadlines that have passed, and gives the next. */
-int64_t hub_tick(struct hub *hub, int64_t now);
+int64_t coordinator_tick(struct coordinator *coordinator, int64_t now);
 
 /* For inquiry.c. */
-void hub_tell(struct hub *hub, int rank, Verbena__FromHub__BodyCase kind, const void *body);
-void hub_fail(struct hub *hub, vb_status status, int evicted); /* with the last error */
+void coordinator_send(struct coordinator *coordinator, int rank,
+                      Verbena__FromCoordinator__BodyCase kind, const void *body);
+void coordinator_fail(struct coordinator *coordinator, vb_status status,
+                      int evicted); /* with the last error */

@@ -37,59 +37,60 @@ struct inquiry {
     uint8_t ranks[];                        /* the flags above */
 };
 
-static void note_absent(struct hub *hub, struct inquiry *inquiry, int rank, const char *why,
-                        const char *call)
+static void note_absent(struct coordinator *coordinator, struct inquiry *inquiry, int rank,
+                        const char *why, const char *call)
 {
     if (++inquiry->absent <= NAMED_MAX)
         text_append(inquiry->absentees, sizeof inquiry->absentees, "%s%s %s%s",
-                    inquiry->absent > 1 ? "; " : "", roster_name(hub->roster, rank).text, why,
-                    call);
+                    inquiry->absent > 1 ? "; " : "", roster_name(coordinator->roster, rank).text,
+                    why, call);
 }
 
-static void send_finding(struct hub *hub, struct inquiry *inquiry, int rank)
+static void send_finding(struct coordinator *coordinator, struct inquiry *inquiry, int rank)
 {
     Verbena__Finding finding = VERBENA__FINDING__INIT;
     finding.group = inquiry->group;
     finding.sequence = inquiry->sequence;
     finding.absentees = inquiry->absentees;
-    hub_tell(hub, rank, VERBENA__FROM_HUB__BODY_FINDING, &finding);
+    coordinator_send(coordinator, rank, VERBENA__FROM_COORDINATOR__BODY_FINDING, &finding);
 }
 
-static void fail_for_mismatch(struct hub *hub, const struct inquiry *inquiry)
+static void fail_for_mismatch(struct coordinator *coordinator, const struct inquiry *inquiry)
 {
     const struct account *rivals = inquiry->rivals;
     const struct account *low = &rivals[rivals[1].rank < rivals[0].rank],
                          *high = &rivals[low == rivals];
     error_set("ranks disagree %s the group's collective number %llu: %s called %s, %s %s called %s",
               strcmp(low->text, high->text) ? "on" : "before", (unsigned long long)inquiry->focus,
-              roster_name(hub->roster, low->rank).text, low->text,
+              roster_name(coordinator->roster, low->rank).text, low->text,
               strcmp(low->text, high->text) ? "but" : "and",
-              roster_name(hub->roster, high->rank).text, high->text);
-    hub_fail(hub, VB_ERR_MISMATCH, -1);
+              roster_name(coordinator->roster, high->rank).text, high->text);
+    coordinator_fail(coordinator, VB_ERR_MISMATCH, -1);
 }
 
-static void conclude(struct hub *hub, struct inquiry *inquiry)
+static void conclude(struct coordinator *coordinator, struct inquiry *inquiry)
 {
     if (inquiry->rivals[0].present) {
-        fail_for_mismatch(hub, inquiry);
+        fail_for_mismatch(coordinator, inquiry);
         return;
     }
-    for (int rank = 0; rank < hub->roster->size; rank++)
+    for (int rank = 0; rank < coordinator->roster->size; rank++)
         if (inquiry->ranks[rank] & OWES_ANSWER)
-            note_absent(hub, inquiry, rank, "does not answer: it is stopped, or cut off", "");
+            note_absent(coordinator, inquiry, rank, "does not answer: it is stopped, or cut off",
+                        "");
     if (inquiry->absent > NAMED_MAX)
         text_append(inquiry->absentees, sizeof inquiry->absentees, "; and %d more ranks",
                     inquiry->absent - NAMED_MAX);
-    for (int rank = 0; rank < hub->roster->size; rank++)
+    for (int rank = 0; rank < coordinator->roster->size; rank++)
         if (inquiry->ranks[rank] & AWAITS_FINDING)
-            send_finding(hub, inquiry, rank);
+            send_finding(coordinator, inquiry, rank);
     inquiry->concluded = true;
     inquiry->deadline = clock_now() + FINDING_FRESHNESS;
 }
 
-static void question(struct hub *hub, struct inquiry *inquiry, int rank)
+static void question(struct coordinator *coordinator, struct inquiry *inquiry, int rank)
 {
-    if (rank < 0 || rank >= hub->roster->size || inquiry->ranks[rank] & OWES_ANSWER)
+    if (rank < 0 || rank >= coordinator->roster->size || inquiry->ranks[rank] & OWES_ANSWER)
         return;
     inquiry->ranks[rank] |= OWES_ANSWER;
     inquiry->unanswered++;
@@ -98,50 +99,50 @@ static void question(struct hub *hub, struct inquiry *inquiry, int rank)
     body.id = inquiry->id;
     body.group = inquiry->group;
     body.sequence = inquiry->focus;
-    hub_tell(hub, rank, VERBENA__FROM_HUB__BODY_QUESTION, &body);
+    coordinator_send(coordinator, rank, VERBENA__FROM_COORDINATOR__BODY_QUESTION, &body);
 }
 
-void inquiry_open(struct hub *hub, int asker, const Verbena__Inquiry *request)
+void inquiry_open(struct coordinator *coordinator, int asker, const Verbena__Inquiry *request)
 {
     int64_t deadline = clock_after_ms(request->patience_ms);
-    list_for_each (inquiry, &hub->inquiries, struct inquiry, node) {
+    list_for_each (inquiry, &coordinator->inquiries, struct inquiry, node) {
         if (request->urgent || inquiry->group != request->group ||
             inquiry->sequence != request->sequence)
             continue;
         if (inquiry->concluded)
-            send_finding(hub, inquiry, asker);
+            send_finding(coordinator, inquiry, asker);
         else
             inquiry->ranks[asker] |= AWAITS_FINDING;
         return;
     }
-    struct inquiry *inquiry = heap_calloc(1, sizeof *inquiry + hub->roster->size);
+    struct inquiry *inquiry = heap_calloc(1, sizeof *inquiry + coordinator->roster->size);
     if (!inquiry)
         return; /* the asker has a deadline of its own */
-    inquiry->id = ++hub->last_question;
+    inquiry->id = ++coordinator->last_question;
     inquiry->group = request->group;
     inquiry->sequence = inquiry->focus = request->sequence;
     inquiry->deadline = deadline;
     inquiry->ranks[asker] = AWAITS_FINDING;
-    list_prepend(&hub->inquiries, &inquiry->node);
-    size_t members = request->n_members ? request->n_members : (size_t)hub->roster->size;
+    list_prepend(&coordinator->inquiries, &inquiry->node);
+    size_t members = request->n_members ? request->n_members : (size_t)coordinator->roster->size;
     for (size_t i = 0; i < members; i++)
-        question(hub, inquiry, request->n_members ? request->members[i] : (int)i);
+        question(coordinator, inquiry, request->n_members ? request->members[i] : (int)i);
 }
 
 /* Asks the two rivals for the calls that led up to the focus. */
-static void dig_deeper(struct hub *hub, struct inquiry *inquiry)
+static void dig_deeper(struct coordinator *coordinator, struct inquiry *inquiry)
 {
-    inquiry->id = ++hub->last_question;
+    inquiry->id = ++coordinator->last_question;
     inquiry->unanswered = 0;
-    memset(inquiry->ranks, 0, hub->roster->size);
+    memset(inquiry->ranks, 0, coordinator->roster->size);
     memset(inquiry->accounts, 0, sizeof inquiry->accounts);
-    question(hub, inquiry, inquiry->rivals[0].rank);
-    question(hub, inquiry, inquiry->rivals[1].rank);
+    question(coordinator, inquiry, inquiry->rivals[0].rank);
+    question(coordinator, inquiry, inquiry->rivals[1].rank);
 }
 
 /* Stamps are running hashes, so the culprit is the first call whose call hashes differ. Whether
  * there is one. */
-static bool compare_calls(struct hub *hub, struct inquiry *inquiry, int rank,
+static bool compare_calls(struct coordinator *coordinator, struct inquiry *inquiry, int rank,
                           const Verbena__Answer *answer)
 {
     bool agreed_before = false;
@@ -163,34 +164,36 @@ static bool compare_calls(struct hub *hub, struct inquiry *inquiry, int rank,
             inquiry->rivals[1] = account;
             inquiry->focus = call->sequence;
             if (is_first)
-                fail_for_mismatch(hub, inquiry);
+                fail_for_mismatch(coordinator, inquiry);
             else
-                dig_deeper(hub, inquiry);
+                dig_deeper(coordinator, inquiry);
             return true;
         }
     }
     return false;
 }
 
-void inquiry_take_answer(struct hub *hub, int rank, const Verbena__Answer *answer)
+void inquiry_take_answer(struct coordinator *coordinator, int rank, const Verbena__Answer *answer)
 {
-    list_for_each (inquiry, &hub->inquiries, struct inquiry, node) {
+    list_for_each (inquiry, &coordinator->inquiries, struct inquiry, node) {
         if (inquiry->id != answer->question || inquiry->concluded ||
             !(inquiry->ranks[rank] & OWES_ANSWER))
             continue;
         inquiry->ranks[rank] &= ~OWES_ANSWER;
-        if (compare_calls(hub, inquiry, rank, answer))
+        if (compare_calls(coordinator, inquiry, rank, answer))
             return;
 
         if (!answer->knows_group)
-            note_absent(hub, inquiry, rank, "has finalized the group, or not yet made it", "");
+            note_absent(coordinator, inquiry, rank, "has finalized the group, or not yet made it",
+                        "");
         else if (answer->latest == 0)
-            note_absent(hub, inquiry, rank, "never arrived, and has made no call in the group", "");
+            note_absent(coordinator, inquiry, rank,
+                        "never arrived, and has made no call in the group", "");
         else if (answer->latest < inquiry->sequence && answer->n_calls)
-            note_absent(hub, inquiry, rank, "never arrived; its last operation was ",
+            note_absent(coordinator, inquiry, rank, "never arrived; its last operation was ",
                         answer->calls[answer->n_calls - 1]->text);
         if (--inquiry->unanswered == 0)
-            conclude(hub, inquiry);
+            conclude(coordinator, inquiry);
     }
 }
 
@@ -200,23 +203,23 @@ static void free_inquiry(struct inquiry *inquiry)
     free(inquiry);
 }
 
-int64_t inquiries_tick(struct hub *hub, int64_t now)
+int64_t inquiries_tick(struct coordinator *coordinator, int64_t now)
 {
     int64_t next = NEVER;
-    list_for_each (inquiry, &hub->inquiries, struct inquiry, node) {
+    list_for_each (inquiry, &coordinator->inquiries, struct inquiry, node) {
         if (now >= inquiry->deadline && inquiry->concluded) {
             free_inquiry(inquiry);
             continue;
         }
         if (now >= inquiry->deadline)
-            conclude(hub, inquiry);
+            conclude(coordinator, inquiry);
         next = MIN(next, inquiry->deadline);
     }
     return next;
 }
 
-void inquiries_free(struct hub *hub)
+void inquiries_free(struct coordinator *coordinator)
 {
-    list_for_each (inquiry, &hub->inquiries, struct inquiry, node)
+    list_for_each (inquiry, &coordinator->inquiries, struct inquiry, node)
         free_inquiry(inquiry);
 }

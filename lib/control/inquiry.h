@@ -9,8 +9,8 @@
 #define INQUIRY_CALLS 32
 #define CALL_TEXT_MAX 256
 
-void inquiry_open(struct hub *hub, int asker, const Verbena__Inquiry *request);
-void inquiry_take_answer(struct hub *hub, int rank, const Verbena__Answer *answer);
+void inquiry_open(struct coordinator *coordinator, int asker, const Verbena__Inquiry *request);
+void inquiry_take_answer(struct coordinator *coordinator, int rank, const Verbena__Answer *answer);
 /* Gives the next deadline. */
-int64_t inquiries_tick(struct hub *hub, int64_t now);
-void inquiries_free(struct hub *hub);
+int64_t inquiries_tick(struct coordinator *coordinator, int64_t now);
+void inquiries_free(struct coordinator *coordinator);

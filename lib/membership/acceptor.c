@@ -35,24 +35,24 @@ static bool is_running(const struct membership *membership, const Verbena__Gener
     return is_same(membership->roster->generation, generation);
 }
 
-void voter_learn(struct membership *membership, const Verbena__Generation *generation)
+void acceptor_learn(struct membership *membership, const Verbena__Generation *generation)
 {
-    struct voter *voter = &membership->voter;
+    struct acceptor *acceptor = &membership->acceptor;
     int rank = generation_find(generation, membership->info->id);
-    bool is_news = voter->latest ? generation->job == voter->latest->job &&
-                                       generation->number > voter->latest->number
-                                 : rank >= 0;
+    bool is_news = acceptor->latest ? generation->job == acceptor->latest->job &&
+                                          generation->number > acceptor->latest->number
+                                    : rank >= 0;
     Verbena__Generation *copy = is_news ? message_copy(generation) : NULL;
     if (!copy)
         return;
-    if (!voter->adopted)
-        message_free(&voter->latest);
-    message_free(&voter->accepted);
-    voter->latest = copy;
-    voter->adopted = voter->saw_failure = false;
-    voter->stance = rank >= 0 ? STANCE_BUSY : STANCE_LEAVING;
+    if (!acceptor->adopted)
+        message_free(&acceptor->latest);
+    message_free(&acceptor->accepted);
+    acceptor->latest = copy;
+    acceptor->adopted = acceptor->saw_failure = false;
+    acceptor->status = rank >= 0 ? ACCEPTOR_BUSY : ACCEPTOR_LEAVING;
     if (rank >= 0)
-        witness_note(&membership->witness, generation, rank);
+        failure_detector_publish(&membership->detector, generation, rank);
     signal_raise(membership->changed);
 }
 
@@ -63,14 +63,14 @@ struct votes {
     Verbena__Vote items[NEIGHBOURS_MAX + 2], *pointers[NEIGHBOURS_MAX + 2];
 };
 
-static void cast_for(const struct caller *caller, struct vitals *vitals, bool accepts,
+static void cast_for(const struct caller *caller, struct liveness_page *page, bool accepts,
                      struct votes *votes)
 {
-    int rank = generation_find(caller->generation, vitals->member);
+    int rank = generation_find(caller->generation, page->member);
     if (rank < 0)
         return;
     struct vote vote =
-        (accepts ? vote_accept : vote_promise)(vitals, caller->generation->number, caller->ballot);
+        (accepts ? vote_accept : vote_promise)(page, caller->generation->number, caller->ballot);
     Verbena__Vote *item = votes->pointers[votes->count] = &votes->items[votes->count];
     votes->count++;
     verbena__vote__init(item);
@@ -78,7 +78,7 @@ static void cast_for(const struct caller *caller, struct vitals *vitals, bool ac
     item->promised = vote.promised;
     item->accepted = vote.accepted;
     item->superseded = vote.superseded;
-    item->by_proxy = vitals != caller->membership->witness.own;
+    item->by_proxy = page != caller->membership->detector.own;
 }
 
 /* Promising twice is harmless, so every response does it, and catches up on fresh deaths. */
@@ -86,10 +86,10 @@ static void respond(struct connection *connection, const Verbena__Generation *pr
 {
     const struct caller *caller = connection->owner;
     struct membership *membership = caller->membership;
-    struct voter *voter = &membership->voter;
+    struct acceptor *acceptor = &membership->acceptor;
     Verbena__Response response = VERBENA__RESPONSE__INIT;
-    if (voter->latest && voter->latest->number > caller->generation->number) {
-        response.later = voter->latest;
+    if (acceptor->latest && acceptor->latest->number > caller->generation->number) {
+        response.later = acceptor->latest;
         connection_send(connection, &response.base);
         return;
     }
@@ -97,41 +97,41 @@ static void respond(struct connection *connection, const Verbena__Generation *pr
     /* The copy comes first: a ballot must never be accepted without its value. */
     Verbena__Generation *value = proposal ? message_copy(proposal) : NULL;
     struct votes votes = {0};
-    struct vitals *gone[NEIGHBOURS_MAX + 1];
-    cast_for(caller, membership->witness.own, value != NULL, &votes);
+    struct liveness_page *gone[NEIGHBOURS_MAX + 1];
+    cast_for(caller, membership->detector.own, value != NULL, &votes);
     bool accepts = votes.count && votes.items[0].accepted == caller->ballot;
     if (value && accepts) {
-        message_free(&voter->accepted);
-        voter->accepted = value;
+        message_free(&acceptor->accepted);
+        acceptor->accepted = value;
         value = NULL;
     }
     message_free(&value);
-    for (int i = witness_list_gone(&membership->witness, gone); i--;)
+    for (int i = failure_detector_list_gone(&membership->detector, gone); i--;)
         cast_for(caller, gone[i], proposal != NULL, &votes);
 
     bool running = is_running(membership, caller->generation);
     bool evicted = running && membership->control->status == VB_ERR_EVICTED;
-    response.stance = evicted ? STANCE_LEAVING : voter->stance;
-    response.saw_failure = voter->saw_failure;
+    response.status = evicted ? ACCEPTOR_LEAVING : acceptor->status;
+    response.saw_failure = acceptor->saw_failure;
     response.saw_it_run = running && membership->control->joined;
-    response.applicant = running ? membership_next_applicant(membership) : NULL;
+    response.joiner = running ? membership_next_joiner(membership) : NULL;
     response.votes = votes.pointers;
     response.n_votes = votes.count;
-    response.accepted = accepts ? NULL : voter->accepted;
+    response.accepted = accepts ? NULL : acceptor->accepted;
     connection_send(connection, &response.base);
 }
 
-void voter_respond_to_all(struct membership *membership)
+void acceptor_respond_to_all(struct membership *membership)
 {
-    list_for_each (connection, &membership->voter.conveners, struct connection, node)
+    list_for_each (connection, &membership->acceptor.proposers, struct connection, node)
         if (caller_of(connection)->generation)
             respond(connection, NULL);
 }
 
-void voter_take_stance(struct membership *membership, Verbena__Response__Stance stance)
+void acceptor_set_status(struct membership *membership, Verbena__Response__Status status)
 {
-    membership->voter.stance = stance;
-    voter_respond_to_all(membership);
+    membership->acceptor.status = status;
+    acceptor_respond_to_all(membership);
 }
 
 /* ---- Motions ---- */
@@ -140,26 +140,26 @@ static bool on_prepare(struct connection *connection, const Verbena__Prepare *pr
 {
     struct caller *caller = connection->owner;
     struct membership *membership = caller->membership;
-    const Verbena__Generation *latest = membership->voter.latest;
+    const Verbena__Generation *latest = membership->acceptor.latest;
     if (caller->generation || !generation_is_sound(prepare->generation) ||
         !ballot_round(prepare->ballot) || (latest && latest->job != prepare->generation->job) ||
         !(caller->generation = message_copy(prepare->generation)))
         return false;
     caller->ballot = prepare->ballot;
-    voter_learn(membership, caller->generation);
+    acceptor_learn(membership, caller->generation);
     if (prepare->cause && is_running(membership, caller->generation))
-        control_take_hearsay(membership->control, *prepare->cause);
+        control_take_relayed_failure(membership->control, *prepare->cause);
     respond(connection, NULL);
     return true;
 }
 
 static void on_adjourn(struct caller *caller, const Verbena__Failure *failure)
 {
-    struct voter *voter = &caller->membership->voter;
-    if (!is_same(voter->latest, caller->generation))
+    struct acceptor *acceptor = &caller->membership->acceptor;
+    if (!is_same(acceptor->latest, caller->generation))
         return;
-    voter->adjourned = error_from_peer(failure->status);
-    text_copy(voter->reason, sizeof voter->reason, failure->text);
+    acceptor->abort_status = error_from_peer(failure->status);
+    text_copy(acceptor->reason, sizeof acceptor->reason, failure->text);
 }
 
 static bool follows(const Verbena__Generation *next, const Verbena__Generation *generation)
@@ -169,24 +169,24 @@ static bool follows(const Verbena__Generation *next, const Verbena__Generation *
 }
 
 /* False if it makes no sense. */
-static bool take_motion(struct connection *connection, const Verbena__Motion *motion)
+static bool take_motion(struct connection *connection, const Verbena__PaxosMessage *motion)
 {
     struct caller *caller = connection->owner;
     switch (motion->kind_case) {
-    case VERBENA__MOTION__KIND_PREPARE:
+    case VERBENA__PAXOS_MESSAGE__KIND_PREPARE:
         return on_prepare(connection, motion->prepare);
-    case VERBENA__MOTION__KIND_PROPOSE:
+    case VERBENA__PAXOS_MESSAGE__KIND_PROPOSE:
         if (!follows(motion->propose, caller->generation))
             return false;
         respond(connection, motion->propose);
         return true;
-    case VERBENA__MOTION__KIND_DECIDED:
+    case VERBENA__PAXOS_MESSAGE__KIND_DECIDED:
         if (!follows(motion->decided, caller->generation))
             return false;
-        voter_learn(caller->membership, motion->decided);
+        acceptor_learn(caller->membership, motion->decided);
         return true;
-    case VERBENA__MOTION__KIND_ADJOURN:
-        on_adjourn(caller, motion->adjourn);
+    case VERBENA__PAXOS_MESSAGE__KIND_ABORT:
+        on_adjourn(caller, motion->abort);
         return true;
     default:
         return false;
@@ -210,35 +210,35 @@ static void on_motion(struct connection *connection, const void *motion)
 }
 
 /* A convener sends its Prepare at once, so those that have not are few. */
-static void drop_oldest_idlers(struct voter *voter)
+static void drop_oldest_idlers(struct acceptor *acceptor)
 {
     int idlers = 0;
-    list_for_each (connection, &voter->conveners, struct connection, node)
+    list_for_each (connection, &acceptor->proposers, struct connection, node)
         idlers += !caller_of(connection)->generation;
-    list_for_each (connection, &voter->conveners, struct connection, node)
+    list_for_each (connection, &acceptor->proposers, struct connection, node)
         if (!caller_of(connection)->generation && idlers-- >= IDLERS_MAX)
             drop_caller(connection);
 }
 
-void voter_admit(struct membership *membership, struct connection *connection)
+void acceptor_add_proposer(struct membership *membership, struct connection *connection)
 {
     static const struct connection_handler handler = {
-        &verbena__motion__descriptor, CONNECTION_MESSAGE_MAX, on_motion, drop_caller};
+        &verbena__paxos_message__descriptor, CONNECTION_MESSAGE_MAX, on_motion, drop_caller};
     struct caller *caller = heap_calloc(1, sizeof *caller);
     if (!caller) {
         connection_close(&connection);
         return;
     }
-    drop_oldest_idlers(&membership->voter);
+    drop_oldest_idlers(&membership->acceptor);
     caller->membership = membership;
     connection->handler = &handler;
     connection->owner = caller;
-    list_append(&membership->voter.conveners, &connection->node);
+    list_append(&membership->acceptor.proposers, &connection->node);
 }
 
-void voter_beat(struct membership *membership)
+void acceptor_beat(struct membership *membership)
 {
-    list_for_each (connection, &membership->voter.conveners, struct connection, node) {
+    list_for_each (connection, &membership->acceptor.proposers, struct connection, node) {
         if (connection_is_silent(connection, membership->settings->heartbeat_timeout_ms))
             drop_caller(connection);
         else
@@ -246,11 +246,11 @@ void voter_beat(struct membership *membership)
     }
 }
 
-bool voter_is_led(struct membership *membership)
+bool acceptor_has_leader(struct membership *membership)
 {
-    const Verbena__Generation *latest = membership->voter.latest;
-    uint32_t promised = vote_enter(membership->witness.own, latest->number).promised;
-    list_for_each (connection, &membership->voter.conveners, struct connection, node) {
+    const Verbena__Generation *latest = membership->acceptor.latest;
+    uint32_t promised = vote_enter(membership->detector.own, latest->number).promised;
+    list_for_each (connection, &membership->acceptor.proposers, struct connection, node) {
         const struct caller *caller = connection->owner;
         if (is_same(caller->generation, latest) && caller->ballot == promised)
             return true;
@@ -258,17 +258,17 @@ bool voter_is_led(struct membership *membership)
     return false;
 }
 
-void voter_init(struct voter *voter)
+void acceptor_init(struct acceptor *acceptor)
 {
-    *voter = (struct voter){0};
-    list_init(&voter->conveners);
+    *acceptor = (struct acceptor){0};
+    list_init(&acceptor->proposers);
 }
 
-void voter_close(struct voter *voter)
+void acceptor_close(struct acceptor *acceptor)
 {
-    list_for_each (connection, &voter->conveners, struct connection, node)
+    list_for_each (connection, &acceptor->proposers, struct connection, node)
         drop_caller(connection);
-    if (!voter->adopted)
-        message_free(&voter->latest);
-    message_free(&voter->accepted);
+    if (!acceptor->adopted)
+        message_free(&acceptor->latest);
+    message_free(&acceptor->accepted);
 }

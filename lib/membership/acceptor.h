@@ -4,39 +4,39 @@
 
 #include "base/connection.h"
 #include "base/error.h"
-#include "proto/door.pb-c.h"
+#include "proto/membership.pb-c.h"
 
-#define STANCE_BUSY VERBENA__RESPONSE__STANCE__BUSY
-#define STANCE_READY VERBENA__RESPONSE__STANCE__READY
-#define STANCE_LEAVING VERBENA__RESPONSE__STANCE__LEAVING
+#define ACCEPTOR_BUSY VERBENA__RESPONSE__STATUS__BUSY
+#define ACCEPTOR_READY VERBENA__RESPONSE__STATUS__READY
+#define ACCEPTOR_LEAVING VERBENA__RESPONSE__STATUS__LEAVING
 
 struct membership;
 
-struct voter {
+struct acceptor {
     /* The latest generation that it knows of; NULL while it waits for its first. Once that is
      * adopted, the roster owns it. */
     Verbena__Generation *latest;
     bool adopted;
     Verbena__Generation *accepted; /* to follow that one */
 
-    Verbena__Response__Stance stance;
-    bool saw_failure;    /* it re-forms after one, and not for vb_admit */
-    vb_status adjourned; /* with the reason, if a convener has given up */
+    Verbena__Response__Status status;
+    bool saw_failure;       /* it re-forms after one, and not for vb_admit */
+    vb_status abort_status; /* with the reason, if a convener has given up */
     char reason[ERROR_TEXT_MAX];
-    struct list conveners;
+    struct list proposers;
 };
 
-void voter_init(struct voter *voter);
-void voter_close(struct voter *voter);
+void acceptor_init(struct acceptor *acceptor);
+void acceptor_close(struct acceptor *acceptor);
 
 /* Takes the connection of a convener that has come to the door. */
-void voter_admit(struct membership *membership, struct connection *connection);
+void acceptor_add_proposer(struct membership *membership, struct connection *connection);
 /* Copies a generation that has been decided, if it is news and concerns this rank. */
-void voter_learn(struct membership *membership, const Verbena__Generation *generation);
+void acceptor_learn(struct membership *membership, const Verbena__Generation *generation);
 /* These tell every convener where the voter now stands. */
-void voter_take_stance(struct membership *membership, Verbena__Response__Stance stance);
-void voter_respond_to_all(struct membership *membership);
+void acceptor_set_status(struct membership *membership, Verbena__Response__Status status);
+void acceptor_respond_to_all(struct membership *membership);
 /* Sends heartbeats, and drops conveners that have fallen silent. */
-void voter_beat(struct membership *membership);
+void acceptor_beat(struct membership *membership);
 /* Whether the convener with the best ballot is still there. */
-bool voter_is_led(struct membership *membership);
+bool acceptor_has_leader(struct membership *membership);

@@ -42,8 +42,8 @@ static void ignore(struct connection *connection, const void *message)
 static void keep_waiting(struct membership *membership, struct connection *connection,
                          const Verbena__Join *join)
 {
-    static const struct connection_handler handler = {&verbena__to_hub__descriptor, 64 * KIB,
-                                                      ignore, drop_early_rank};
+    static const struct connection_handler handler = {&verbena__to_coordinator__descriptor,
+                                                      64 * KIB, ignore, drop_early_rank};
     struct door *door = &membership->door;
     struct early_rank *early = door->early_count < (size_t)membership->settings->world_size
                                    ? heap_calloc(1, sizeof *early)
@@ -64,11 +64,11 @@ static void on_join(struct membership *membership, struct connection *connection
                     const Verbena__Join *join)
 {
     const Verbena__Generation *own = membership->roster->generation;
-    struct hub *hub = &membership->control->hub;
+    struct coordinator *coordinator = &membership->control->coordinator;
     if (!own || (join->job == own->job && join->generation > own->number))
         keep_waiting(membership, connection, join);
-    else if (join->job == own->job && join->generation == own->number && hub->seats)
-        hub_seat(hub, connection, join);
+    else if (join->job == own->job && join->generation == own->number && coordinator->ranks)
+        coordinator_add_rank(coordinator, connection, join);
     else
         connection_close(&connection);
 }
@@ -97,8 +97,8 @@ static void drop_asker(struct connection *connection)
 /* The connection stays until the asker hangs up, since the answer may take a while to leave. */
 static void on_status(struct membership *membership, struct connection *connection)
 {
-    static const struct connection_handler handler = {&verbena__knock__descriptor, 0, ignore,
-                                                      drop_asker};
+    static const struct connection_handler handler = {&verbena__control_hello__descriptor, 0,
+                                                      ignore, drop_asker};
     list_for_each (asker, &membership->door.askers, struct connection, node)
         if (connection_flushed(asker) || clock_now() > asker->heard + ASKER_PATIENCE)
             drop_asker(asker);
@@ -109,18 +109,18 @@ static void on_status(struct membership *membership, struct connection *connecti
 
 /* ---- The door ---- */
 
-static void on_knock(void *owner, struct connection *connection, const void *message)
+static void on_hello(void *owner, struct connection *connection, const void *message)
 {
     struct membership *membership = owner;
-    const Verbena__Knock *knock = message;
-    switch (membership->info ? knock->purpose_case : VERBENA__KNOCK__PURPOSE__NOT_SET) {
-    case VERBENA__KNOCK__PURPOSE_JOIN:
-        on_join(membership, connection, knock->join);
+    const Verbena__ControlHello *hello = message;
+    switch (membership->info ? hello->purpose_case : VERBENA__CONTROL_HELLO__PURPOSE__NOT_SET) {
+    case VERBENA__CONTROL_HELLO__PURPOSE_JOIN:
+        on_join(membership, connection, hello->join);
         break;
-    case VERBENA__KNOCK__PURPOSE_CONVENE:
-        voter_admit(membership, connection);
+    case VERBENA__CONTROL_HELLO__PURPOSE_VOTE:
+        acceptor_add_proposer(membership, connection);
         break;
-    case VERBENA__KNOCK__PURPOSE_STATUS:
+    case VERBENA__CONTROL_HELLO__PURPOSE_STATUS:
         on_status(membership, connection);
         break;
     default:
@@ -139,7 +139,7 @@ vb_status door_open(struct membership *membership, const struct address *address
 {
     struct listener *listener = &membership->door.listener;
     TRY(listener_open(listener, membership->loop, address, membership->settings->token,
-                      &verbena__knock__descriptor, on_knock, membership));
+                      &verbena__control_hello__descriptor, on_hello, membership));
     *port = listener_port(listener);
     return VB_OK;
 }

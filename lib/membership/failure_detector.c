@@ -12,52 +12,54 @@
 #include "membership/vote.h"
 
 /* The variables reach a rank's children too, and a later vb_init: the first to come takes it. */
-static bool take_launchers_page(struct witness *witness, const struct settings *settings,
+static bool take_launchers_page(struct failure_detector *detector, const struct settings *settings,
                                 uint64_t member)
 {
-    if (vitals_open(settings->vitals, &witness->own, &witness->fd) != VB_OK) {
+    if (liveness_open(settings->vitals, &detector->own, &detector->fd) != VB_OK) {
         log_warn("the launcher cannot follow this rank: VERBENA_VITALS: %s", vb_last_error());
         return false;
     }
-    if (!atomic_compare_exchange_strong(&witness->own->member, &(uint64_t){0}, member)) {
-        witness_close(witness);
+    if (!atomic_compare_exchange_strong(&detector->own->member, &(uint64_t){0}, member)) {
+        failure_detector_close(detector);
         return false;
     }
     return true;
 }
 
-vb_status witness_open(struct witness *witness, const struct settings *settings, uint64_t member)
+vb_status failure_detector_open(struct failure_detector *detector, const struct settings *settings,
+                                uint64_t member)
 {
     if (settings->elastic && settings->vitals[0] &&
-        take_launchers_page(witness, settings, member)) {
+        take_launchers_page(detector, settings, member)) {
         if (settings->predecessor[0] &&
-            vitals_open(settings->predecessor, &witness->predecessor, NULL) != VB_OK)
+            liveness_open(settings->predecessor, &detector->predecessor, NULL) != VB_OK)
             return FAIL_WITHIN(VB_ERR_SYSTEM, "VERBENA_PREDECESSOR");
         return VB_OK;
     }
-    TRY(vitals_create(&witness->own, &witness->fd));
-    witness->own->member = member;
+    TRY(liveness_create(&detector->own, &detector->fd));
+    detector->own->member = member;
     return VB_OK;
 }
 
-static void forget_neighbours(struct witness *witness)
+static void forget_neighbours(struct failure_detector *detector)
 {
-    while (witness->count)
-        vitals_unmap(&witness->neighbours[--witness->count].vitals);
+    while (detector->count)
+        liveness_unmap(&detector->neighbours[--detector->count].page);
 }
 
-void witness_close(struct witness *witness)
+void failure_detector_close(struct failure_detector *detector)
 {
-    forget_neighbours(witness);
-    vitals_unmap(&witness->predecessor);
-    if (witness->own)
-        fd_close(&witness->fd);
-    vitals_unmap(&witness->own);
+    forget_neighbours(detector);
+    liveness_unmap(&detector->predecessor);
+    if (detector->own)
+        fd_close(&detector->fd);
+    liveness_unmap(&detector->own);
 }
 
-void witness_note(struct witness *witness, const Verbena__Generation *generation, int rank)
+void failure_detector_publish(struct failure_detector *detector,
+                              const Verbena__Generation *generation, int rank)
 {
-    struct vitals *own = witness->own;
+    struct liveness_page *own = detector->own;
     vote_enter(own, generation->number);
     own->job = generation->job;
     own->generation = generation->number;
@@ -67,37 +69,39 @@ void witness_note(struct witness *witness, const Verbena__Generation *generation
 }
 
 /* A page can be opened only while its process lives, so one that is mapped already stays. */
-static struct vitals *find_vitals(struct witness *old, const Verbena__MemberInfo *info)
+static struct liveness_page *find_page(struct failure_detector *old,
+                                       const Verbena__MemberInfo *info)
 {
-    struct vitals *vitals = NULL;
+    struct liveness_page *page = NULL;
     for (int i = 0; i < old->count; i++) {
-        if (old->neighbours[i].vitals->member == info->id) {
-            vitals = old->neighbours[i].vitals;
+        if (old->neighbours[i].page->member == info->id) {
+            page = old->neighbours[i].page;
             old->neighbours[i] = old->neighbours[--old->count];
-            return vitals;
+            return page;
         }
     }
-    if (vitals_open(vitals_path((int)info->pid, info->vitals_fd).text, &vitals, NULL) == VB_OK &&
-        vitals->member != info->id)
-        vitals_unmap(&vitals);
-    return vitals;
+    if (liveness_open(liveness_path((int)info->pid, info->liveness_fd).text, &page, NULL) ==
+            VB_OK &&
+        page->member != info->id)
+        liveness_unmap(&page);
+    return page;
 }
 
-int witness_watch(struct witness *witness, const struct roster *roster)
+int failure_detector_watch(struct failure_detector *detector, const struct roster *roster)
 {
     const Verbena__MemberInfo *own = roster->members[roster->rank];
-    struct witness old = *witness;
+    struct failure_detector old = *detector;
     int vanished = -1, tried = 0;
-    witness->count = 0;
+    detector->count = 0;
     for (int i = 1; i < roster->size && tried < NEIGHBOURS_MAX; i++) {
         int rank = (roster->rank + i) % roster->size;
         const Verbena__MemberInfo *info = roster->members[rank];
         if (info->host != own->host || info->pid_space != own->pid_space)
             continue;
         tried++;
-        struct vitals *vitals = find_vitals(&old, info);
-        if (vitals)
-            witness->neighbours[witness->count++] = (struct neighbour){vitals, rank};
+        struct liveness_page *page = find_page(&old, info);
+        if (page)
+            detector->neighbours[detector->count++] = (struct neighbour){page, rank};
         else if (kill((pid_t)info->pid, 0) && errno == ESRCH)
             vanished = rank;
     }
@@ -105,11 +109,11 @@ int witness_watch(struct witness *witness, const struct roster *roster)
     return vanished;
 }
 
-int witness_next_loss(struct witness *witness)
+int failure_detector_next_loss(struct failure_detector *detector)
 {
-    for (int i = 0; i < witness->count; i++) {
-        struct neighbour *neighbour = &witness->neighbours[i];
-        if (!neighbour->reported && vitals_gone(neighbour->vitals)) {
+    for (int i = 0; i < detector->count; i++) {
+        struct neighbour *neighbour = &detector->neighbours[i];
+        if (!neighbour->reported && liveness_is_gone(neighbour->page)) {
             neighbour->reported = true;
             return neighbour->rank;
         }
@@ -117,13 +121,14 @@ int witness_next_loss(struct witness *witness)
     return -1;
 }
 
-int witness_list_gone(struct witness *witness, struct vitals *gone[NEIGHBOURS_MAX + 1])
+int failure_detector_list_gone(struct failure_detector *detector,
+                               struct liveness_page *gone[NEIGHBOURS_MAX + 1])
 {
     int count = 0;
-    for (int i = 0; i < witness->count; i++)
-        if (vitals_gone(witness->neighbours[i].vitals))
-            gone[count++] = witness->neighbours[i].vitals;
-    if (witness->predecessor && vitals_gone(witness->predecessor))
-        gone[count++] = witness->predecessor;
+    for (int i = 0; i < detector->count; i++)
+        if (liveness_is_gone(detector->neighbours[i].page))
+            gone[count++] = detector->neighbours[i].page;
+    if (detector->predecessor && liveness_is_gone(detector->predecessor))
+        gone[count++] = detector->predecessor;
     return count;
 }

@@ -8,28 +8,31 @@
 #define NEIGHBOURS_MAX 16
 
 struct neighbour {
-    struct vitals *vitals;
+    struct liveness_page *page;
     int rank;
     bool reported; /* by witness_next_loss */
 };
 
-struct witness {
-    struct vitals *own;
-    int fd;                     /* of its own */
-    struct vitals *predecessor; /* the member that this one replaces, or NULL */
+struct failure_detector {
+    struct liveness_page *own;
+    int fd;                            /* of its own */
+    struct liveness_page *predecessor; /* the member that this one replaces, or NULL */
     struct neighbour neighbours[NEIGHBOURS_MAX];
     int count;
 };
 
-vb_status witness_open(struct witness *witness, const struct settings *settings, uint64_t member);
+vb_status failure_detector_open(struct failure_detector *detector, const struct settings *settings,
+                                uint64_t member);
 /* Safe on a zeroed struct. */
-void witness_close(struct witness *witness);
+void failure_detector_close(struct failure_detector *detector);
 
 /* Puts the generation in the member's own vitals. */
-void witness_note(struct witness *witness, const Verbena__Generation *generation, int rank);
+void failure_detector_publish(struct failure_detector *detector,
+                              const Verbena__Generation *generation, int rank);
 /* Takes up the roster's neighbours. Gives a rank whose process was gone before that, or -1. */
-int witness_watch(struct witness *witness, const struct roster *roster);
+int failure_detector_watch(struct failure_detector *detector, const struct roster *roster);
 /* A neighbour that has gone, once; or -1. */
-int witness_next_loss(struct witness *witness);
+int failure_detector_next_loss(struct failure_detector *detector);
 /* The vitals of all that are gone; gives how many. */
-int witness_list_gone(struct witness *witness, struct vitals *gone[NEIGHBOURS_MAX + 1]);
+int failure_detector_list_gone(struct failure_detector *detector,
+                               struct liveness_page *gone[NEIGHBOURS_MAX + 1]);

@@ -28,7 +28,7 @@ void founding_init(struct founding *founding, const struct settings *settings)
                                   .next_try = NEVER};
 }
 
-static int compare_applicants(const void *one, const void *other)
+static int compare_joiners(const void *one, const void *other)
 {
     const Verbena__Presence *a = *(Verbena__Presence *const *)one;
     const Verbena__Presence *b = *(Verbena__Presence *const *)other;
@@ -37,17 +37,17 @@ static int compare_applicants(const void *one, const void *other)
     return COMPARE(a->info->host, b->info->host) ?: COMPARE(a->info->pid, b->info->pid);
 }
 
-void founding_sort(Verbena__Presence **applicants, size_t count)
+void founding_sort(Verbena__Presence **joiners, size_t count)
 {
-    qsort(applicants, count, sizeof(Verbena__Presence *), compare_applicants);
+    qsort(joiners, count, sizeof(Verbena__Presence *), compare_joiners);
 }
 
 /* Of two foundings of the job, the later has had more restarts. */
-static const Verbena__Predecessor *latest_predecessor(Verbena__Presence **applicants, size_t count)
+static const Verbena__Predecessor *latest_predecessor(Verbena__Presence **joiners, size_t count)
 {
     const Verbena__Presence *latest = NULL;
     for (size_t i = 0; i < count; i++) {
-        const Verbena__Presence *next = applicants[i];
+        const Verbena__Presence *next = joiners[i];
         if (next->predecessor &&
             (!latest || (next->predecessor->job == latest->predecessor->job
                              ? next->predecessor->generation > latest->predecessor->generation
@@ -59,13 +59,13 @@ static const Verbena__Predecessor *latest_predecessor(Verbena__Presence **applic
 
 /* The generation can have no successor if a quorum of it died without voting. If all of it died,
  * nobody is left to run one. */
-static bool is_proven_dead(const Verbena__Predecessor *last, Verbena__Presence **applicants,
+static bool is_proven_dead(const Verbena__Predecessor *last, Verbena__Presence **joiners,
                            size_t count)
 {
     int dead = 0, votes = 0;
     bool with_rank_0 = false;
     for (size_t i = 0; i < count; i++) {
-        const Verbena__Predecessor *next = applicants[i]->predecessor;
+        const Verbena__Predecessor *next = joiners[i]->predecessor;
         if (!next || next->job != last->job || next->generation != last->generation)
             continue;
         dead++;
@@ -76,23 +76,23 @@ static bool is_proven_dead(const Verbena__Predecessor *last, Verbena__Presence *
 }
 
 /* Sets *certain unless members may still come to claim the lobby. */
-static vb_status check_no_group(const struct founding *founding, Verbena__Presence **applicants,
+static vb_status check_no_group(const struct founding *founding, Verbena__Presence **joiners,
                                 size_t count, bool *certain)
 {
     bool has_run = founding->knew_group, has_members = false;
     size_t spares = 0;
     for (size_t i = 0; i < count; i++) {
-        has_run |= applicants[i]->saw_group;
-        has_members |= applicants[i]->sees_members;
-        spares += applicants[i]->saw_group && !applicants[i]->predecessor;
+        has_run |= joiners[i]->saw_group;
+        has_members |= joiners[i]->sees_members;
+        spares += joiners[i]->saw_group && !joiners[i]->predecessor;
     }
     *certain = !has_members;
     if (settings_use_etcd(founding->settings))
         return has_members ? FAIL(VB_PENDING, "etcd lists members of the job, but none has called")
                            : VB_OK;
 
-    const Verbena__Predecessor *last = latest_predecessor(applicants, count);
-    *certain = last ? is_proven_dead(last, applicants, count) : !has_run;
+    const Verbena__Predecessor *last = latest_predecessor(joiners, count);
+    *certain = last ? is_proven_dead(last, joiners, count) : !has_run;
     /* With as many processes here as the job has, none should be left to be running. */
     if (*certain || count - spares >= (size_t)founding->settings->max_ranks)
         return VB_OK;
@@ -100,7 +100,7 @@ static vb_status check_no_group(const struct founding *founding, Verbena__Presen
                             "reach");
 }
 
-static vb_status check_may_found(struct founding *founding, Verbena__Presence **applicants,
+static vb_status check_may_found(struct founding *founding, Verbena__Presence **joiners,
                                  size_t count, bool claimed)
 {
     const struct settings *settings = founding->settings;
@@ -115,29 +115,30 @@ static vb_status check_may_found(struct founding *founding, Verbena__Presence **
         return FAIL(VB_PENDING, "only %zu came, of the %" PRId64 " ranks that it needs", count,
                     settings->min_ranks);
     bool certain;
-    TRY(check_no_group(founding, applicants, count, &certain));
+    TRY(check_no_group(founding, joiners, count, &certain));
 
     bool full = count >= (size_t)settings->max_ranks;
-    int64_t start = MAX(full ? 0 : clock_add_ms(founding->enough_since, settings->last_call_ms),
-                        full && certain ? 0 : founding->unclaimed_since + LOBBY_CLAIM_PATIENCE);
+    int64_t start =
+        MAX(full ? 0 : clock_add_ms(founding->enough_since, settings->last_call_ms),
+            full && certain ? 0 : founding->unclaimed_since + RENDEZVOUS_CLAIM_PATIENCE);
     if (now >= start)
         return VB_OK;
     founding->next_try = start;
     return FAIL(VB_PENDING, "the last call for more ranks was not over (VERBENA_LAST_CALL_MS)");
 }
 
-vb_status founding_try(struct founding *founding, Verbena__Presence **applicants, size_t count,
+vb_status founding_try(struct founding *founding, Verbena__Presence **joiners, size_t count,
                        bool claimed, Verbena__Generation **generation)
 {
-    TRY(check_may_found(founding, applicants, count, claimed));
+    TRY(check_may_found(founding, joiners, count, claimed));
     Verbena__Generation first = VERBENA__GENERATION__INIT;
     first.n_members = MIN(count, (size_t)founding->settings->max_ranks);
     if (!(first.members = heap_calloc(first.n_members, sizeof(Verbena__MemberInfo *))))
         return VB_ERR_NOMEM;
     getentropy(&first.job, sizeof first.job);
     for (size_t rank = 0; rank < first.n_members; rank++) {
-        first.members[rank] = applicants[rank]->info;
-        first.restarts = MAX(first.restarts, applicants[rank]->restarts);
+        first.members[rank] = joiners[rank]->info;
+        first.restarts = MAX(first.restarts, joiners[rank]->restarts);
     }
     vb_status status = generation_copy(first, NULL, generation);
     free(first.members);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "config/settings.h"
-#include "proto/lobby.pb-c.h"
+#include "proto/rendezvous.pb-c.h"
 
 struct founding {
     const struct settings *settings;
@@ -13,7 +13,7 @@ struct founding {
 
 void founding_init(struct founding *founding, const struct settings *settings);
 /* Into the order of their ranks: by RANK, and then host by host. */
-void founding_sort(Verbena__Presence **applicants, size_t count);
+void founding_sort(Verbena__Presence **joiners, size_t count);
 /* VB_PENDING, with the last error saying what is missing, or the first generation. */
-vb_status founding_try(struct founding *founding, Verbena__Presence **applicants, size_t count,
+vb_status founding_try(struct founding *founding, Verbena__Presence **joiners, size_t count,
                        bool claimed, Verbena__Generation **generation);

@@ -15,10 +15,10 @@
 #include "verbena.h"
 
 /* The memfd's name, by which `verbena status` finds members. The digit is the layout's version. */
-#define VITALS_NAME "verbena-vitals-1"
+#define LIVENESS_MEMFD_NAME "verbena-vitals-1"
 
 /* What a launcher should make of the member's exit. */
-enum vitals_fate {
+enum member_fate {
     FATE_OPEN,     /* replace it, if it failed */
     FATE_FINISHED, /* all ranks finalized */
     FATE_LEFT,     /* through vb_leave; the job goes on */
@@ -26,7 +26,7 @@ enum vitals_fate {
     FATE_STOPPED,  /* the job has no restart left */
 };
 
-struct vitals {
+struct liveness_page {
     _Atomic uint64_t member; /* its id; 0 until a session takes the page */
     pthread_mutex_t pulse;
     atomic_bool gone;
@@ -44,16 +44,16 @@ struct vitals {
 };
 
 /* A blank page. Release it with vitals_unmap and fd_close. */
-vb_status vitals_create(struct vitals **vitals, int *fd);
+vb_status liveness_create(struct liveness_page **page, int *fd);
 /* By which the user's other processes can open this one's descriptor. */
-struct short_text vitals_path(int pid, int fd);
+struct short_text liveness_path(int pid, int fd);
 /* Only if the path leads to such a page. *fd may be NULL; otherwise it gets a descriptor. */
-vb_status vitals_open(const char *path, struct vitals **vitals, int *fd);
+vb_status liveness_open(const char *path, struct liveness_page **page, int *fd);
 /* Sets the pointer to NULL; does nothing if it is. */
-void vitals_unmap(struct vitals **vitals);
+void liveness_unmap(struct liveness_page **page);
 
 /* The member lives for as long as the thread that called the first has not called the second. */
-void vitals_hold(struct vitals *vitals);
-void vitals_let_go(struct vitals *vitals);
+void liveness_hold(struct liveness_page *page);
+void liveness_release(struct liveness_page *page);
 /* Whether it has died or finalized. That is final. */
-bool vitals_gone(struct vitals *vitals);
+bool liveness_is_gone(struct liveness_page *page);

@@ -25,17 +25,17 @@ static void wait_until(struct membership *membership, int64_t time)
 
 void membership_close(struct membership *membership)
 {
-    lobby_close(&membership->lobby);
-    voter_close(&membership->voter);
+    rendezvous_client_close(&membership->rendezvous);
+    acceptor_close(&membership->acceptor);
     door_close(&membership->door);
-    witness_close(&membership->witness);
+    failure_detector_close(&membership->detector);
     message_free(&membership->info);
 }
 
 static vb_status check_included(const struct membership *membership)
 {
     const struct roster *roster = membership->roster;
-    const Verbena__Generation *latest = membership->voter.latest;
+    const Verbena__Generation *latest = membership->acceptor.latest;
     if (generation_find(latest, membership->info->id) >= 0)
         return VB_OK;
     return FAIL(VB_ERR_EVICTED, "the job has gone on to generation %" PRIu64 " without %s",
@@ -49,17 +49,17 @@ static vb_status check_included(const struct membership *membership)
 static vb_status complete_founding(struct membership *membership,
                                    const Verbena__Generation *generation)
 {
-    struct lobby *lobby = membership->lobby;
-    struct vitals *predecessor = membership->witness.predecessor;
+    struct rendezvous_client *lobby = membership->rendezvous;
+    struct liveness_page *predecessor = membership->detector.predecessor;
     if (predecessor && vote_seal(predecessor) && !lobby->predecessor.voted)
         return FAIL(VB_ERR_PEER, "the job's survivors re-formed just as it was to be restarted");
-    voter_learn(membership, generation);
-    if (!membership->voter.latest)
+    acceptor_learn(membership, generation);
+    if (!membership->acceptor.latest)
         return VB_ERR_NOMEM;
     if (!settings_use_etcd(membership->settings) ||
         generation_find(generation, membership->info->id) != 0)
         return VB_OK;
-    lobby_claim(lobby);
+    rendezvous_client_claim(lobby);
     while (!lobby->enrolled && lobby->status == VB_OK)
         wait_until(membership, NEVER);
     if (lobby->status != VB_OK)
@@ -67,26 +67,26 @@ static vb_status complete_founding(struct membership *membership,
     return registry_found(membership->settings, membership->lock, generation, lobby->revision);
 }
 
-vb_status membership_apply(struct membership *membership,
-                           const struct rendezvous_addresses *addresses)
+vb_status membership_join(struct membership *membership,
+                          const struct rendezvous_addresses *addresses)
 {
     const struct settings *settings = membership->settings;
     int64_t deadline = clock_after_ms(settings->join_timeout_ms);
-    membership->voter.stance = STANCE_READY;
-    TRY(lobby_open(membership, addresses, deadline, &membership->lobby));
-    const struct lobby *lobby = membership->lobby;
-    while (!membership->voter.latest) {
+    membership->acceptor.status = ACCEPTOR_READY;
+    TRY(rendezvous_client_open(membership, addresses, deadline, &membership->rendezvous));
+    const struct rendezvous_client *lobby = membership->rendezvous;
+    while (!membership->acceptor.latest) {
         if (lobby->founded)
             return complete_founding(membership, lobby->founded);
         if (lobby->fate != FATE_OPEN)
-            membership->witness.own->fate = lobby->fate;
+            membership->detector.own->fate = lobby->fate;
         if (lobby->status != VB_OK)
             return FAIL(lobby->status, "%s", lobby->problem);
         if (clock_now() >= deadline)
             return FAIL(VB_ERR_TIMEOUT,
                         "this rank was not taken into the job within %" PRId64
                         " ms (VERBENA_JOIN_TIMEOUT_MS): %s",
-                        settings->join_timeout_ms, lobby_hindrance(lobby));
+                        settings->join_timeout_ms, rendezvous_client_hindrance(lobby));
         wait_until(membership, deadline);
     }
     return VB_OK;
@@ -94,13 +94,13 @@ vb_status membership_apply(struct membership *membership,
 
 vb_status membership_adopt(struct membership *membership)
 {
-    struct voter *voter = &membership->voter;
+    struct acceptor *acceptor = &membership->acceptor;
     TRY(check_included(membership));
-    roster_take(membership->roster, voter->latest, membership->info->id);
-    voter->adopted = true;
+    roster_take(membership->roster, acceptor->latest, membership->info->id);
+    acceptor->adopted = true;
     log_configure(membership->settings->debug, membership->roster->rank);
-    if (membership->lobby)
-        lobby_claim(membership->lobby);
+    if (membership->rendezvous)
+        rendezvous_client_claim(membership->rendezvous);
     return VB_OK;
 }
 
@@ -121,15 +121,15 @@ void membership_open_generation(struct membership *membership)
 {
     const struct roster *roster = membership->roster;
     door_seat_early_ranks(membership);
-    int vanished = witness_watch(&membership->witness, roster);
+    int vanished = failure_detector_watch(&membership->detector, roster);
     if (roster->generation->number && vanished >= 0)
         control_report_death(membership->control, vanished);
     /* A convener that called before this rank was in the generation could not end it here. */
-    if (voter_is_led(membership))
+    if (acceptor_has_leader(membership))
         control_report(membership->control,
                        FAIL(VB_ERR_PEER, "generation %" PRIu64 " failed before %s had joined it",
                             roster->generation->number, roster_name(roster, roster->rank).text));
-    if (!roster->generation->number && membership->lobby &&
+    if (!roster->generation->number && membership->rendezvous &&
         !settings_use_etcd(membership->settings))
         warn_of_equal_hosts(membership);
 }
@@ -146,13 +146,13 @@ static int64_t turn_to_convene(const struct membership *membership)
 /* Follows whoever convenes, and convenes when nobody has by this rank's turn. */
 static vb_status await_decision(struct membership *membership)
 {
-    struct voter *voter = &membership->voter;
+    struct acceptor *acceptor = &membership->acceptor;
     struct sitting sitting = {.start = clock_now(), .last_look = clock_now(), .deadline = NEVER};
-    for (int64_t turn = turn_to_convene(membership); voter->adopted;) {
+    for (int64_t turn = turn_to_convene(membership); acceptor->adopted;) {
         sitting_was_paused(&sitting, membership->settings);
-        if (voter->adjourned != VB_OK)
-            return FAIL(voter->adjourned, "%s", voter->reason);
-        if (voter_is_led(membership)) {
+        if (acceptor->abort_status != VB_OK)
+            return FAIL(acceptor->abort_status, "%s", acceptor->reason);
+        if (acceptor_has_leader(membership)) {
             wait_until(membership, clock_now() + VIGIL_INTERVAL);
             turn = turn_to_convene(membership);
         } else if (clock_now() < turn) {
@@ -175,9 +175,9 @@ static vb_status reform_alone(struct membership *membership, bool leaving)
     draft.number++;
     draft.restarts++;
     TRY(generation_copy(draft, &(int){0}, &next));
-    voter_learn(membership, next);
+    acceptor_learn(membership, next);
     message_free(&next);
-    return membership->voter.adopted ? VB_ERR_NOMEM : VB_OK;
+    return membership->acceptor.adopted ? VB_ERR_NOMEM : VB_OK;
 }
 
 vb_status membership_fail_for_restarts(const struct membership *membership)
@@ -203,59 +203,60 @@ static vb_status check_allowed(struct membership *membership, bool after_failure
 
 vb_status membership_reform(struct membership *membership, bool after_failure, bool leaving)
 {
-    struct voter *voter = &membership->voter;
-    vb_status status = voter->adopted ? check_allowed(membership, after_failure) : VB_OK;
-    if (status == VB_OK && voter->adopted) {
-        voter->adjourned = VB_OK;
-        voter->saw_failure = after_failure;
-        voter_take_stance(membership, leaving ? STANCE_LEAVING : STANCE_READY);
+    struct acceptor *acceptor = &membership->acceptor;
+    vb_status status = acceptor->adopted ? check_allowed(membership, after_failure) : VB_OK;
+    if (status == VB_OK && acceptor->adopted) {
+        acceptor->abort_status = VB_OK;
+        acceptor->saw_failure = after_failure;
+        acceptor_set_status(membership, leaving ? ACCEPTOR_LEAVING : ACCEPTOR_READY);
     }
     if (status == VB_OK)
-        status = membership->info->door_port ? await_decision(membership)
-                                             : reform_alone(membership, leaving);
+        status = membership->info->control_port ? await_decision(membership)
+                                                : reform_alone(membership, leaving);
     if (status != VB_OK) {
         struct kept_error reason = keep_error();
         if (status == VB_ERR_ABORTED)
             membership_end(membership, FATE_STOPPED);
-        voter_take_stance(membership, STANCE_LEAVING);
+        acceptor_set_status(membership, ACCEPTOR_LEAVING);
         restore_error(&reason);
     }
     return status;
 }
 
-Verbena__MemberInfo *membership_next_applicant(const struct membership *membership)
+Verbena__MemberInfo *membership_next_joiner(const struct membership *membership)
 {
-    const Verbena__Queue *queue = membership->lobby ? membership->lobby->queue : NULL;
+    const Verbena__Queue *queue = membership->rendezvous ? membership->rendezvous->queue : NULL;
     if (!queue || membership->roster->size >= membership->settings->max_ranks)
         return NULL;
     /* The lobby may not have heard yet that one was taken in. */
-    for (size_t i = 0; i < queue->n_applicants; i++)
-        if (generation_find(membership->roster->generation, queue->applicants[i]->id) < 0)
-            return queue->applicants[i];
+    for (size_t i = 0; i < queue->n_joiners; i++)
+        if (generation_find(membership->roster->generation, queue->joiners[i]->id) < 0)
+            return queue->joiners[i];
     return NULL;
 }
 
-void membership_end(struct membership *membership, enum vitals_fate fate)
+void membership_end(struct membership *membership, enum member_fate fate)
 {
-    membership->witness.own->fate = fate;
-    if (membership->lobby && fate != FATE_LEFT)
-        lobby_finish(membership->lobby, fate == FATE_STOPPED ? VB_ERR_ABORTED : VB_OK);
+    membership->detector.own->fate = fate;
+    if (membership->rendezvous && fate != FATE_LEFT)
+        rendezvous_client_finish(membership->rendezvous,
+                                 fate == FATE_STOPPED ? VB_ERR_ABORTED : VB_OK);
 }
 
 /* ---- The service thread ---- */
 
 void membership_keep_vigil(struct membership *membership)
 {
-    for (int rank; (rank = witness_next_loss(&membership->witness)) >= 0;) {
+    for (int rank; (rank = failure_detector_next_loss(&membership->detector)) >= 0;) {
         control_report_death(membership->control, rank);
-        voter_respond_to_all(membership);
+        acceptor_respond_to_all(membership);
     }
 }
 
 /* Re-forming then asks etcd whether the job is still this group's. */
 static int64_t watch_lease(struct membership *membership, int64_t now, int64_t next)
 {
-    struct lobby *lobby = membership->lobby;
+    struct rendezvous_client *lobby = membership->rendezvous;
     if (now >= lobby->lease_end) {
         lobby->lease_end = NEVER;
         error_set("%s has not reached etcd for %" PRId64
@@ -270,16 +271,16 @@ static int64_t watch_lease(struct membership *membership, int64_t now, int64_t n
 int64_t membership_tick(struct membership *membership, int64_t now)
 {
     if (heartbeat_take_turn(&membership->last_beat, membership->settings, now))
-        voter_beat(membership);
+        acceptor_beat(membership);
     int64_t next = membership->last_beat + heartbeat_interval(membership->settings);
     if (!membership->control->roster)
         return next;
 
-    if (membership->lobby)
+    if (membership->rendezvous)
         next = watch_lease(membership, now, next);
     /* While the generation runs, the engine keeps the vigil, whenever it waits. */
     if (membership->control->state == CONTROL_JOINING ||
-        !list_empty(&membership->voter.conveners)) {
+        !list_empty(&membership->acceptor.proposers)) {
         membership_keep_vigil(membership);
         next = MIN(next, now + VIGIL_INTERVAL);
     }

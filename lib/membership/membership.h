@@ -34,10 +34,12 @@ struct membership {
     void (*report)(struct membership *membership, struct connection *asker);
 
     Verbena__MemberInfo *info;
-    struct witness witness;
+    union {
+        struct failure_detector detector, witness; /* the engine uses the second name */
+    };
     struct door door;
-    struct voter voter;
-    struct lobby *lobby; /* in an elastic job */
+    struct acceptor acceptor;
+    struct rendezvous_client *rendezvous; /* in an elastic job */
     int64_t last_beat;
 };
 
@@ -46,8 +48,8 @@ void membership_close(struct membership *membership);
 
 /* Waits in the lobby until this rank is in a generation. Like membership_reform, it leaves that
  * with the voter. */
-vb_status membership_apply(struct membership *membership,
-                           const struct rendezvous_addresses *addresses);
+vb_status membership_join(struct membership *membership,
+                          const struct rendezvous_addresses *addresses);
 
 /* With the generation over: takes part in choosing the next. VB_ERR_EVICTED means that it was
  * chosen without this rank, which is what one that is leaving wants. */
@@ -62,9 +64,9 @@ void membership_open_generation(struct membership *membership);
 /* Words the last error, and gives VB_ERR_ABORTED, which no other end of a vb_reform has. */
 vb_status membership_fail_for_restarts(const struct membership *membership);
 /* The first newcomer that waits, if there is room for it; or NULL. */
-Verbena__MemberInfo *membership_next_applicant(const struct membership *membership);
+Verbena__MemberInfo *membership_next_joiner(const struct membership *membership);
 /* Tells the launcher and the lobby. For FATE_STOPPED, the last error is the reason. */
-void membership_end(struct membership *membership, enum vitals_fate fate);
+void membership_end(struct membership *membership, enum member_fate fate);
 
 /* Acts on the neighbours that have gone. */
 void membership_keep_vigil(struct membership *membership);

@@ -31,7 +31,7 @@
 #include "membership/rendezvous_client.h"
 #include "membership/vote.h"
 
-#define APPLICANT_PATIENCE_MS 5000
+#define JOINER_PATIENCE_MS 5000
 #define NAMED_MAX 6
 
 /* ---- Who is still waited for ---- */
@@ -51,7 +51,7 @@ static bool awaits_member(const struct attendee *member, const struct sitting *s
     const struct membership *membership = member->attendance->membership;
     const struct settings *settings = membership->settings;
     const struct control *control = membership->control;
-    if (member->gone || (member->answers && member->stance != STANCE_BUSY))
+    if (member->gone || (member->answers && member->status != ACCEPTOR_BUSY))
         return false;
     if (member->answers) {
         /* After a timeout, a rank that is stuck has had its time already. */
@@ -67,29 +67,29 @@ static bool awaits_member(const struct attendee *member, const struct sitting *s
             now < clock_add_ms(sitting->start, settings->heartbeat_timeout_ms));
 }
 
-static bool awaits_applicant(const struct attendee *applicant, int64_t now)
+static bool awaits_joiner(const struct attendee *joiner, int64_t now)
 {
-    int64_t patience_ms = MIN(applicant->attendance->membership->settings->heartbeat_timeout_ms,
-                              APPLICANT_PATIENCE_MS);
-    return !applicant->answers && !applicant->broke &&
-           now < clock_add_ms(applicant->first_call, patience_ms);
+    int64_t patience_ms =
+        MIN(joiner->attendance->membership->settings->heartbeat_timeout_ms, JOINER_PATIENCE_MS);
+    return !joiner->answers && !joiner->broke &&
+           now < clock_add_ms(joiner->first_call, patience_ms);
 }
 
 static bool is_ready(const struct attendee *attendee)
 {
-    return attendee->answers && !attendee->gone && attendee->stance == STANCE_READY;
+    return attendee->answers && !attendee->gone && attendee->status == ACCEPTOR_READY;
 }
 
 static bool is_leaving(const struct attendee *attendee)
 {
-    return attendee->stance == STANCE_LEAVING;
+    return attendee->status == ACCEPTOR_LEAVING;
 }
 
 /* ---- Counting ---- */
 
 struct count {
     int awaited, ready, lost; /* members */
-    int awaited_applicants, ready_applicants;
+    int awaited_joiners, ready_joiners;
     int votes;
     bool has_quorum, superseded;
 };
@@ -109,8 +109,8 @@ static struct count count_heads(const struct attendance *attendance, const struc
     int64_t now = clock_now();
     list_for_each (attendee, &attendance->everyone, struct attendee, node) {
         if (attendee->rank < 0) {
-            count.awaited_applicants += awaits_applicant(attendee, now);
-            count.ready_applicants += is_ready(attendee);
+            count.awaited_joiners += awaits_joiner(attendee, now);
+            count.ready_joiners += is_ready(attendee);
             continue;
         }
         count.awaited += awaits_member(attendee, sitting, now);
@@ -128,11 +128,11 @@ static struct count count_heads(const struct attendance *attendance, const struc
 /* ---- Drawing up the next generation ---- */
 
 /* Ends everyone's wait with the last error. */
-static vb_status adjourn(struct attendance *attendance, vb_status status)
+static vb_status abort_vote(struct attendance *attendance, vb_status status)
 {
     struct kept_error reason = keep_error();
     Verbena__Failure failure = failure_of(status, reason.text);
-    attendance_tell(attendance, VERBENA__MOTION__KIND_ADJOURN, &failure);
+    attendance_tell(attendance, VERBENA__PAXOS_MESSAGE__KIND_ABORT, &failure);
     restore_error(&reason);
     return status;
 }
@@ -143,7 +143,7 @@ static bool follows_failure(const struct attendance *attendance, const struct co
 }
 
 /* After a failure the survivors go on alone if they can: a newcomer needs the state first. */
-static int room_for_applicants(const struct attendance *attendance, const struct count *count)
+static int room_for_joiners(const struct attendance *attendance, const struct count *count)
 {
     const struct settings *settings = attendance->membership->settings;
     bool wanted = !follows_failure(attendance, count) || count->ready < settings->min_ranks;
@@ -189,17 +189,16 @@ static vb_status compose(struct attendance *attendance, const struct count *coun
     next.n_members = next.n_lost = 0;
     int64_t limit = attendance->membership->settings->max_restarts;
     if (limit >= 0 && next.restarts > limit)
-        return adjourn(attendance, membership_fail_for_restarts(attendance->membership));
+        return abort_vote(attendance, membership_fail_for_restarts(attendance->membership));
 
-    size_t most = last->n_members + last->n_lost + count->ready_applicants;
+    size_t most = last->n_members + last->n_lost + count->ready_joiners;
     next.members = heap_calloc(most, sizeof(Verbena__MemberInfo *));
     next.lost = heap_calloc(most, sizeof(Verbena__MemberInfo *));
     int *previous_ranks = heap_calloc(most, sizeof *previous_ranks);
     Verbena__MemberInfo *lost = heap_calloc(most, sizeof *lost);
     vb_status status = VB_ERR_NOMEM;
     if (next.members && next.lost && previous_ranks && lost) {
-        seat_everyone(attendance, room_for_applicants(attendance, count), &next, previous_ranks,
-                      lost);
+        seat_everyone(attendance, room_for_joiners(attendance, count), &next, previous_ranks, lost);
         qsort(next.lost, next.n_lost, sizeof(Verbena__MemberInfo *), compare_previous_ranks);
         status = generation_copy(next, previous_ranks, &attendance->proposal);
     }
@@ -211,12 +210,12 @@ static vb_status compose(struct attendance *attendance, const struct count *coun
 }
 
 /* Otherwise each vb_admit would wait for them again. */
-static void dismiss_unreachable_applicants(struct attendance *attendance)
+static void dismiss_unreachable_joiners(struct attendance *attendance)
 {
     int64_t now = clock_now();
     list_for_each (attendee, &attendance->everyone, struct attendee, node)
-        if (attendee->rank < 0 && !attendee->answers && !awaits_applicant(attendee, now))
-            lobby_dismiss(attendance->membership->lobby, attendee->info->id);
+        if (attendee->rank < 0 && !attendee->answers && !awaits_joiner(attendee, now))
+            rendezvous_client_dismiss(attendance->membership->rendezvous, attendee->info->id);
 }
 
 /* ---- The steps. VB_PENDING means that something is missing, and the last error says what. ---- */
@@ -242,8 +241,8 @@ static vb_status lack_quorum(const struct attendance *attendance, const struct c
 static vb_status propose(struct attendance *attendance, const struct count *count)
 {
     const struct settings *settings = attendance->membership->settings;
-    int room = room_for_applicants(attendance, count);
-    int size = count->ready + MIN(count->ready_applicants, room);
+    int room = room_for_joiners(attendance, count);
+    int size = count->ready + MIN(count->ready_joiners, room);
     if (attendance->earlier) {
         attendance->proposal = attendance->earlier;
         attendance->earlier = NULL;
@@ -254,10 +253,10 @@ static vb_status propose(struct attendance *attendance, const struct count *coun
                     size, settings->min_ranks);
     } else {
         TRY(compose(attendance, count));
-        dismiss_unreachable_applicants(attendance);
+        dismiss_unreachable_joiners(attendance);
     }
     if (!settings_use_etcd(settings))
-        attendance_tell(attendance, VERBENA__MOTION__KIND_PROPOSE, attendance->proposal);
+        attendance_tell(attendance, VERBENA__PAXOS_MESSAGE__KIND_PROPOSE, attendance->proposal);
     return VB_OK;
 }
 
@@ -269,8 +268,8 @@ static vb_status decide(struct attendance *attendance)
             registry_decide(membership->settings, membership->lock, &attendance->proposal);
         TRY(status == VB_ERR_PEER ? VB_PENDING : status);
     }
-    attendance_tell(attendance, VERBENA__MOTION__KIND_DECIDED, attendance->proposal);
-    voter_learn(membership, attendance->proposal);
+    attendance_tell(attendance, VERBENA__PAXOS_MESSAGE__KIND_DECIDED, attendance->proposal);
+    acceptor_learn(membership, attendance->proposal);
     return VB_OK;
 }
 
@@ -299,8 +298,8 @@ static vb_status advance(struct attendance *attendance, const struct sitting *si
         return VB_OK;
     if (!count.has_quorum)
         return lack_quorum(attendance, &count);
-    if (count.awaited_applicants && !attendance->earlier &&
-        count.ready_applicants < room_for_applicants(attendance, &count))
+    if (count.awaited_joiners && !attendance->earlier &&
+        count.ready_joiners < room_for_joiners(attendance, &count))
         return VB_OK;
     if (!attendance->members[attendance->membership->roster->rank].answers)
         return FAIL(VB_PENDING, "this rank cannot reach its own port, at %s",
@@ -321,7 +320,7 @@ static vb_status sit(struct attendance *attendance, struct sitting *sitting)
 {
     struct membership *membership = attendance->membership;
     int64_t warning = clock_now() + SECOND;
-    while (membership->voter.adopted && !attendance->rival) {
+    while (membership->acceptor.adopted && !attendance->rival) {
         /* The others have given up on it meanwhile, so what it knows of them is stale. */
         if (sitting_was_paused(sitting, membership->settings))
             return VB_OK;
@@ -332,7 +331,7 @@ static vb_status sit(struct attendance *attendance, struct sitting *sitting)
             sitting->deadline =
                 MIN(sitting->deadline, clock_after_ms(membership->settings->join_timeout_ms));
             if (clock_now() >= sitting->deadline)
-                return adjourn(attendance, fail_for_deadline(membership));
+                return abort_vote(attendance, fail_for_deadline(membership));
             if (clock_now() >= warning && !attendance->proposal) {
                 log_warn("waiting to re-form: %s", vb_last_error());
                 warning = NEVER;
@@ -340,7 +339,7 @@ static vb_status sit(struct attendance *attendance, struct sitting *sitting)
         } else if (status != VB_OK) {
             return status;
         }
-        if (membership->voter.adopted)
+        if (membership->acceptor.adopted)
             signal_wait(membership->changed, membership->lock, clock_now() + VIGIL_INTERVAL);
     }
     /* Whoever misses the decision has to convene to learn it. */
@@ -352,7 +351,7 @@ static vb_status sit(struct attendance *attendance, struct sitting *sitting)
 vb_status convene(struct membership *membership, struct sitting *sitting)
 {
     const struct roster *roster = membership->roster;
-    struct vote own = vote_enter(membership->witness.own, roster->generation->number);
+    struct vote own = vote_enter(membership->detector.own, roster->generation->number);
     sitting->round = MAX(sitting->round, ballot_round(own.promised)) + 1;
     if (sitting->round > BALLOT_ROUNDS)
         return FAIL(VB_ERR_PEER, "the ranks cannot agree who convenes them: some reach each other "

@@ -12,9 +12,9 @@
 
 #define CALL_INTERVAL (200 * MILLISECOND)
 
-static void tell(struct attendee *attendee, Verbena__Motion__KindCase kind, const void *body)
+static void tell(struct attendee *attendee, Verbena__PaxosMessage__KindCase kind, const void *body)
 {
-    Verbena__Motion motion = VERBENA__MOTION__INIT;
+    Verbena__PaxosMessage motion = VERBENA__PAXOS_MESSAGE__INIT;
     motion.kind_case = kind;
     motion.prepare = (void *)body; /* every case is a pointer in one union */
     if (attendee->connection)
@@ -22,7 +22,7 @@ static void tell(struct attendee *attendee, Verbena__Motion__KindCase kind, cons
 }
 
 /* Itself last: what a dead convener alone had accepted could never be found out. */
-void attendance_tell(struct attendance *attendance, Verbena__Motion__KindCase kind,
+void attendance_tell(struct attendance *attendance, Verbena__PaxosMessage__KindCase kind,
                      const void *body)
 {
     struct attendee *self = &attendance->members[attendance->membership->roster->rank];
@@ -58,7 +58,7 @@ static bool is_enlisted(const struct attendance *attendance, uint64_t id)
     return false;
 }
 
-static void enlist_applicant(struct attendance *attendance, const Verbena__MemberInfo *info)
+static void enlist_joiner(struct attendance *attendance, const Verbena__MemberInfo *info)
 {
     if (is_enlisted(attendance, info->id) || !member_info_is_sound(info))
         return;
@@ -70,11 +70,11 @@ static void enlist_applicant(struct attendance *attendance, const Verbena__Membe
         free(attendee);
 }
 
-static void enlist_applicants(struct attendance *attendance)
+static void enlist_joiners(struct attendance *attendance)
 {
-    const struct lobby *lobby = attendance->membership->lobby;
-    for (size_t i = 0; lobby && lobby->queue && i < lobby->queue->n_applicants; i++)
-        enlist_applicant(attendance, lobby->queue->applicants[i]);
+    const struct rendezvous_client *lobby = attendance->membership->rendezvous;
+    for (size_t i = 0; lobby && lobby->queue && i < lobby->queue->n_joiners; i++)
+        enlist_joiner(attendance, lobby->queue->joiners[i]);
 }
 
 /* ---- Responses ---- */
@@ -111,16 +111,16 @@ static void on_response(struct connection *connection, const void *message)
     signal_raise(attendance->membership->changed);
     if (response->later) {
         if (generation_is_sound(response->later))
-            voter_learn(attendance->membership, response->later);
+            acceptor_learn(attendance->membership, response->later);
         return;
     }
     attendee->answers = true;
-    attendee->stance = response->stance;
+    attendee->status = response->status;
     attendance->saw_failure |= response->saw_failure;
     attendance->saw_it_run |= response->saw_it_run;
     /* Whoever hears of a newcomer first asks for the change, which would be in vain without it. */
-    if (response->applicant && attendance->membership->lobby)
-        enlist_applicant(attendance, response->applicant);
+    if (response->joiner && attendance->membership->rendezvous)
+        enlist_joiner(attendance, response->joiner);
     for (size_t i = 0; i < response->n_votes; i++) {
         const Verbena__Vote *vote = response->votes[i];
         if (vote->rank >= attendance->generation->n_members)
@@ -158,28 +158,29 @@ static vb_status call(struct attendee *attendee)
         &verbena__response__descriptor, CONNECTION_MESSAGE_MAX, on_response, on_broken};
     struct attendance *attendance = attendee->attendance;
     struct membership *membership = attendance->membership;
-    struct address door = member_info_address(
-        attendee->info->address, (int)attendee->info->door_port, &membership->roster->store_host);
+    struct address door =
+        member_info_address(attendee->info->address, (int)attendee->info->control_port,
+                            &membership->roster->store_host);
     vb_status status = connection_call(membership->loop, &door, membership->settings->token,
                                        &handler, attendee, &attendee->connection);
     if (status != VB_OK) {
         hang_up(attendee, false);
         return status == VB_ERR_PEER ? VB_OK : status;
     }
-    Verbena__Knock knock = VERBENA__KNOCK__INIT;
-    knock.purpose_case = VERBENA__KNOCK__PURPOSE_CONVENE;
-    knock.convene = true;
-    connection_send(attendee->connection, &knock.base);
+    Verbena__ControlHello hello = VERBENA__CONTROL_HELLO__INIT;
+    hello.purpose_case = VERBENA__CONTROL_HELLO__PURPOSE_VOTE;
+    hello.vote = true;
+    connection_send(attendee->connection, &hello.base);
 
-    Verbena__Failure cause = control_verdict(membership->control);
+    Verbena__Failure cause = control_root_cause(membership->control);
     Verbena__Prepare prepare = VERBENA__PREPARE__INIT;
     cause.origin = -1;
     prepare.generation = (Verbena__Generation *)attendance->generation;
     prepare.ballot = attendance->ballot;
-    prepare.cause = membership->voter.saw_failure ? &cause : NULL;
-    tell(attendee, VERBENA__MOTION__KIND_PREPARE, &prepare);
+    prepare.cause = membership->acceptor.saw_failure ? &cause : NULL;
+    tell(attendee, VERBENA__PAXOS_MESSAGE__KIND_PREPARE, &prepare);
     if (attendance->proposal)
-        tell(attendee, VERBENA__MOTION__KIND_PROPOSE, attendance->proposal);
+        tell(attendee, VERBENA__PAXOS_MESSAGE__KIND_PROPOSE, attendance->proposal);
     return VB_OK;
 }
 
@@ -188,7 +189,7 @@ vb_status attendance_tend(struct attendance *attendance)
     const struct settings *settings = attendance->membership->settings;
     int64_t now = clock_now();
     bool beats = heartbeat_take_turn(&attendance->last_beat, settings, now);
-    enlist_applicants(attendance);
+    enlist_joiners(attendance);
     list_for_each (attendee, &attendance->everyone, struct attendee, node) {
         if (!attendee->connection) {
             if (!attendee->gone && now >= attendee->next_call)

@@ -13,7 +13,7 @@ struct attendee {
     int64_t first_call, next_call;
     bool answers; /* on this connection */
     bool broke;   /* some call was refused, cut off or never answered */
-    Verbena__Response__Stance stance;
+    Verbena__Response__Status status;
 
     /* A member's vote, from itself or from a witness of its death. */
     uint32_t promised, accepted;
@@ -43,7 +43,7 @@ void attendance_close(struct attendance *attendance);
 /* Calls those that are due, the lobby's new applicants among them, and sends heartbeats. */
 vb_status attendance_tend(struct attendance *attendance);
 /* To all that are connected. */
-void attendance_tell(struct attendance *attendance, Verbena__Motion__KindCase kind,
+void attendance_tell(struct attendance *attendance, Verbena__PaxosMessage__KindCase kind,
                      const void *body);
 /* Whether all that was said to those who answer has left. */
 bool attendance_flushed(const struct attendance *attendance);

@@ -22,19 +22,19 @@
 
 /* ---- Talking ---- */
 
-static const struct settings *settings_of(const struct lobby *lobby)
+static const struct settings *settings_of(const struct rendezvous_client *lobby)
 {
     return lobby->membership->settings;
 }
 
-static void say(struct line *line, Verbena__ToLobby message)
+static void say(struct line *line, Verbena__ToRendezvous message)
 {
-    message.base = (ProtobufCMessage)PROTOBUF_C_MESSAGE_INIT(&verbena__to_lobby__descriptor);
+    message.base = (ProtobufCMessage)PROTOBUF_C_MESSAGE_INIT(&verbena__to_rendezvous__descriptor);
     if (line->connection)
         connection_send(line->connection, &message.base);
 }
 
-static void say_to_all(struct lobby *lobby, Verbena__ToLobby message)
+static void say_to_all(struct rendezvous_client *lobby, Verbena__ToRendezvous message)
 {
     for (size_t i = 0; i < lobby->line_count; i++)
         say(&lobby->lines[i], message);
@@ -42,21 +42,21 @@ static void say_to_all(struct lobby *lobby, Verbena__ToLobby message)
 
 static void say_present(struct line *line)
 {
-    struct lobby *lobby = line->lobby;
+    struct rendezvous_client *lobby = line->lobby;
     Verbena__Presence presence = VERBENA__PRESENCE__INIT;
     presence.job_name = (char *)settings_of(lobby)->job_id;
     presence.info = lobby->membership->info;
     presence.member = lobby->member;
     presence.order = (int32_t)settings_of(lobby)->rank;
-    presence.restarts = lobby->membership->witness.own->restarts;
+    presence.restarts = lobby->membership->detector.own->restarts;
     presence.predecessor = lobby->predecessor.size ? &lobby->predecessor : NULL;
     presence.sees_members = lobby->sees_members;
     presence.saw_group = lobby->saw_group;
-    say(line,
-        (Verbena__ToLobby){.kind_case = VERBENA__TO_LOBBY__KIND_PRESENCE, .presence = &presence});
+    say(line, (Verbena__ToRendezvous){.kind_case = VERBENA__TO_RENDEZVOUS__KIND_PRESENCE,
+                                      .presence = &presence});
 }
 
-void lobby_say_present(struct lobby *lobby)
+void rendezvous_client_say_present(struct rendezvous_client *lobby)
 {
     for (size_t i = 0; i < lobby->line_count; i++)
         say_present(&lobby->lines[i]);
@@ -64,7 +64,7 @@ void lobby_say_present(struct lobby *lobby)
 
 /* ---- Why an applicant waits ---- */
 
-void lobby_note_problem(struct lobby *lobby, vb_status status)
+void rendezvous_client_note_problem(struct rendezvous_client *lobby, vb_status status)
 {
     if (lobby->status != VB_OK)
         return;
@@ -75,15 +75,15 @@ void lobby_note_problem(struct lobby *lobby, vb_status status)
 }
 
 /* A stopped process keeps its port, so no other on its host can take the lobby over. */
-static void note_silence(struct lobby *lobby, const char *place)
+static void note_silence(struct rendezvous_client *lobby, const char *place)
 {
     error_set("nothing answers at %s: that host is down or cut off, or the process that listens "
               "there is stopped, and must be continued or killed",
               place);
-    lobby_note_problem(lobby, VB_OK);
+    rendezvous_client_note_problem(lobby, VB_OK);
 }
 
-const char *lobby_hindrance(const struct lobby *lobby)
+const char *rendezvous_client_hindrance(const struct rendezvous_client *lobby)
 {
     for (size_t i = 0; i < lobby->line_count; i++)
         if (lobby->lines[i].queue)
@@ -94,56 +94,57 @@ const char *lobby_hindrance(const struct lobby *lobby)
 /* ---- Listening ---- */
 
 /* Applicants gather at the first lobby that answers. */
-static void choose_queue(struct lobby *lobby)
+static void choose_queue(struct rendezvous_client *lobby)
 {
     lobby->queue = NULL;
     for (size_t i = 0; i < lobby->line_count && !lobby->queue; i++)
-        if (lobby->lines[i].queue && lobby->lines[i].queue->n_applicants)
+        if (lobby->lines[i].queue && lobby->lines[i].queue->n_joiners)
             lobby->queue = lobby->lines[i].queue;
     signal_raise(lobby->membership->changed);
 }
 
-void lobby_hang_up(struct line *line)
+void rendezvous_client_hang_up(struct line *line)
 {
     connection_close(&line->connection);
     message_free(&line->queue);
     choose_queue(line->lobby);
     line->answers = false;
-    line->next_call = clock_now() + MIN(FIRST_PAUSE << MIN(line->calls, 16), LOBBY_CALL_INTERVAL);
+    line->next_call =
+        clock_now() + MIN(FIRST_PAUSE << MIN(line->calls, 16), RENDEZVOUS_CALL_INTERVAL);
 }
 
 static void on_news(struct connection *connection, const void *received)
 {
-    const Verbena__FromLobby *news = received;
+    const Verbena__FromRendezvous *news = received;
     struct line *line = connection->owner;
-    struct lobby *lobby = line->lobby;
+    struct rendezvous_client *lobby = line->lobby;
     line->answers = true;
     line->broke = false;
     switch (news->kind_case) {
-    case VERBENA__FROM_LOBBY__KIND_QUEUE:
+    case VERBENA__FROM_RENDEZVOUS__KIND_QUEUE:
         line->calls = 0;
         message_free(&line->queue);
         line->queue = message_copy(news->queue);
         lobby->saw_group |= news->queue->claimed;
         choose_queue(lobby);
         break;
-    case VERBENA__FROM_LOBBY__KIND_FOUNDED:
+    case VERBENA__FROM_RENDEZVOUS__KIND_FOUNDED:
         if (!lobby->founded && generation_is_sound(news->founded) &&
             generation_find(news->founded, lobby->membership->info->id) >= 0)
             lobby->founded = message_copy(news->founded);
         signal_raise(lobby->membership->changed);
         break;
-    case VERBENA__FROM_LOBBY__KIND_REFUSAL:
+    case VERBENA__FROM_RENDEZVOUS__KIND_REFUSAL:
         error_set("the lobby at %s refuses this rank: %s", line->endpoint.host,
                   news->refusal->text);
-        lobby_note_problem(lobby,
-                           news->refusal->status == VB_ERR_PEER ? VB_ERR_PEER : VB_ERR_MISMATCH);
+        rendezvous_client_note_problem(
+            lobby, news->refusal->status == VB_ERR_PEER ? VB_ERR_PEER : VB_ERR_MISMATCH);
         break;
-    case VERBENA__FROM_LOBBY__KIND_FINISH:
+    case VERBENA__FROM_RENDEZVOUS__KIND_FINISH:
         lobby->fate = news->finish->status ? FATE_STOPPED : FATE_UNNEEDED;
         error_set("the job ended before this rank was taken in%s%s",
                   news->finish->status ? ": " : "", news->finish->text);
-        lobby_note_problem(lobby, VB_ERR_ABORTED);
+        rendezvous_client_note_problem(lobby, VB_ERR_ABORTED);
         break;
     default:
         break;
@@ -156,26 +157,26 @@ static void on_broken(struct connection *connection)
     error_set("no lobby answers at %s, port %d: %s; one of the job's ranks must run on the host of "
               "that endpoint",
               line->endpoint.host, line->endpoint.port, vb_last_error());
-    lobby_note_problem(line->lobby, connection->denied ? VB_ERR_MISMATCH : VB_OK);
+    rendezvous_client_note_problem(line->lobby, connection->denied ? VB_ERR_MISMATCH : VB_OK);
     line->broke = true;
-    lobby_hang_up(line);
+    rendezvous_client_hang_up(line);
 }
 
 /* ---- Calling ---- */
 
-void lobby_try_hosting(struct lobby *lobby, const struct address *address)
+void rendezvous_client_try_hosting(struct rendezvous_client *lobby, const struct address *address)
 {
     if (!lobby->host &&
-        lobby_host_open(settings_of(lobby), &lobby->loop, address, &lobby->host) == VB_OK)
-        log_info("hosting the lobby at port %d", lobby_host_port(lobby->host));
+        rendezvous_server_open(settings_of(lobby), &lobby->loop, address, &lobby->host) == VB_OK)
+        log_info("hosting the lobby at port %d", rendezvous_server_port(lobby->host));
 }
 
 /* Names are resolved afresh, since a host may come back at another address. */
 static void call(struct line *line)
 {
-    static const struct connection_handler handler = {&verbena__from_lobby__descriptor,
+    static const struct connection_handler handler = {&verbena__from_rendezvous__descriptor,
                                                       CONNECTION_MESSAGE_MAX, on_news, on_broken};
-    struct lobby *lobby = line->lobby;
+    struct rendezvous_client *lobby = line->lobby;
     const struct settings *settings = settings_of(lobby);
     struct address found[RESOLVED_MAX], hosting = {0};
     lock_release(lobby->membership->lock);
@@ -186,14 +187,14 @@ static void call(struct line *line)
     lock_acquire(lobby->membership->lock);
 
     if (hosting.length)
-        lobby_try_hosting(lobby, &hosting);
+        rendezvous_client_try_hosting(lobby, &hosting);
     line->calls++;
     if (address && connection_call(&lobby->loop, address, settings->token, &handler, line,
                                    &line->connection) == VB_OK) {
         say_present(line);
     } else {
-        lobby_note_problem(lobby, VB_OK);
-        lobby_hang_up(line);
+        rendezvous_client_note_problem(lobby, VB_OK);
+        rendezvous_client_hang_up(line);
     }
 }
 
@@ -208,17 +209,17 @@ static void hang_up_if_silent(struct line *line)
     char place[HOST_NAME_CAPACITY + 16] = "";
     endpoint_format(&line->endpoint, place, sizeof place);
     note_silence(line->lobby, place);
-    lobby_hang_up(line);
+    rendezvous_client_hang_up(line);
 }
 
 /* A member wants every line, and an applicant only those up to the first that answers. */
-static int64_t tend_lines(struct lobby *lobby, bool beats)
+static int64_t tend_lines(struct rendezvous_client *lobby, bool beats)
 {
     int64_t next = NEVER;
     bool wanted = true;
     for (struct line *line = lobby->lines; line < lobby->lines + lobby->line_count; line++) {
         if (line->connection && !wanted)
-            lobby_hang_up(line);
+            rendezvous_client_hang_up(line);
         if (line->connection)
             hang_up_if_silent(line);
         if (line->connection && beats)
@@ -226,8 +227,8 @@ static int64_t tend_lines(struct lobby *lobby, bool beats)
         if (!line->connection && wanted && clock_now() >= line->next_call)
             call(line);
         if (wanted && !line->answers)
-            next =
-                MIN(next, line->connection ? clock_now() + LOBBY_CALL_INTERVAL : line->next_call);
+            next = MIN(next,
+                       line->connection ? clock_now() + RENDEZVOUS_CALL_INTERVAL : line->next_call);
         wanted &= lobby->member || !line->answers;
     }
     return next;
@@ -236,34 +237,34 @@ static int64_t tend_lines(struct lobby *lobby, bool beats)
 /* ---- The thread ---- */
 
 /* Reads its vitals, and gives whether that differs from what the lobby was told. */
-static bool describe_predecessor(struct lobby *lobby)
+static bool describe_predecessor(struct rendezvous_client *lobby)
 {
-    struct vitals *vitals = lobby->membership->witness.predecessor;
+    struct liveness_page *page = lobby->membership->detector.predecessor;
     Verbena__Predecessor *told = &lobby->predecessor;
-    if (!vitals || vitals->fate == FATE_FINISHED || lobby->founded || lobby->member ||
-        (told->size && told->voted == vote_is_cast(vitals)))
+    if (!page || page->fate == FATE_FINISHED || lobby->founded || lobby->member ||
+        (told->size && told->voted == vote_is_cast(page)))
         return false;
-    told->job = vitals->job;
-    told->generation = vitals->generation;
-    told->rank = vitals->rank;
-    told->size = vitals->size;
-    told->voted = vote_is_cast(vitals);
+    told->job = page->job;
+    told->generation = page->generation;
+    told->rank = page->rank;
+    told->size = page->size;
+    told->voted = vote_is_cast(page);
     return true;
 }
 
 static void *attend(void *argument)
 {
-    struct lobby *lobby = argument;
+    struct rendezvous_client *lobby = argument;
     int64_t interval = heartbeat_interval(settings_of(lobby));
     lock_acquire(lobby->membership->lock);
     while (!lobby->stopping) {
         if (clock_now() >= lobby->next_look)
-            lobby_tend_etcd(lobby);
+            rendezvous_client_tend_etcd(lobby);
         bool beats = heartbeat_take_turn(&lobby->last_beat, settings_of(lobby), clock_now());
         if (describe_predecessor(lobby))
-            lobby_say_present(lobby);
+            rendezvous_client_say_present(lobby);
         int64_t next = tend_lines(lobby, beats);
-        int64_t host_next = lobby->host ? lobby_host_tick(lobby->host, clock_now()) : NEVER;
+        int64_t host_next = lobby->host ? rendezvous_server_tick(lobby->host, clock_now()) : NEVER;
         next = MIN(MIN(next, host_next), MIN(lobby->next_look, lobby->last_beat + interval));
         loop_run(&lobby->loop, next, lobby->membership->lock);
     }
@@ -271,18 +272,18 @@ static void *attend(void *argument)
     return NULL;
 }
 
-static void destroy(struct lobby *lobby)
+static void destroy(struct rendezvous_client *lobby)
 {
     for (size_t i = 0; i < lobby->line_count; i++)
-        lobby_hang_up(&lobby->lines[i]);
-    lobby_host_close(&lobby->host);
+        rendezvous_client_hang_up(&lobby->lines[i]);
+    rendezvous_server_close(&lobby->host);
     registry_close(&lobby->registry);
     loop_close(&lobby->loop);
     message_free(&lobby->founded);
     free(lobby);
 }
 
-static vb_status start(struct lobby *lobby)
+static vb_status start(struct rendezvous_client *lobby)
 {
     const struct settings *settings = settings_of(lobby);
     struct endpoint endpoints[ENDPOINTS_MAX];
@@ -303,10 +304,11 @@ static vb_status start(struct lobby *lobby)
     return thread_start(&lobby->thread, "vb-lobby", attend, lobby);
 }
 
-vb_status lobby_open(struct membership *membership, const struct rendezvous_addresses *addresses,
-                     int64_t deadline, struct lobby **lobby)
+vb_status rendezvous_client_open(struct membership *membership,
+                                 const struct rendezvous_addresses *addresses, int64_t deadline,
+                                 struct rendezvous_client **lobby)
 {
-    struct lobby *made = heap_calloc(1, sizeof *made);
+    struct rendezvous_client *made = heap_calloc(1, sizeof *made);
     if (!made)
         return VB_ERR_NOMEM;
     made->membership = membership;
@@ -323,9 +325,9 @@ vb_status lobby_open(struct membership *membership, const struct rendezvous_addr
     return status;
 }
 
-void lobby_close(struct lobby **lobby)
+void rendezvous_client_close(struct rendezvous_client **lobby)
 {
-    struct lobby *old = *lobby;
+    struct rendezvous_client *old = *lobby;
     if (!old)
         return;
     *lobby = NULL;
@@ -337,30 +339,30 @@ void lobby_close(struct lobby **lobby)
     destroy(old);
 }
 
-void lobby_claim(struct lobby *lobby)
+void rendezvous_client_claim(struct rendezvous_client *lobby)
 {
     if (lobby->member)
         return;
     lobby->member = true;
     if (lobby->registry.etcd)
         lobby->next_look = 0;
-    lobby_say_present(lobby);
+    rendezvous_client_say_present(lobby);
     loop_wake(&lobby->loop);
 }
 
-void lobby_dismiss(struct lobby *lobby, uint64_t applicant)
+void rendezvous_client_dismiss(struct rendezvous_client *lobby, uint64_t joiner)
 {
-    say_to_all(lobby, (Verbena__ToLobby){.kind_case = VERBENA__TO_LOBBY__KIND_DISMISS,
-                                         .dismiss = applicant});
+    say_to_all(lobby, (Verbena__ToRendezvous){.kind_case = VERBENA__TO_RENDEZVOUS__KIND_DISMISS,
+                                              .dismiss = joiner});
 }
 
-void lobby_finish(struct lobby *lobby, vb_status status)
+void rendezvous_client_finish(struct rendezvous_client *lobby, vb_status status)
 {
     struct kept_error reason = keep_error();
     Verbena__Failure failure = failure_of(status, status == VB_OK ? "" : reason.text);
-    say_to_all(lobby,
-               (Verbena__ToLobby){.kind_case = VERBENA__TO_LOBBY__KIND_FINISH, .finish = &failure});
+    say_to_all(lobby, (Verbena__ToRendezvous){.kind_case = VERBENA__TO_RENDEZVOUS__KIND_FINISH,
+                                              .finish = &failure});
     /* This process may end before its lobby has read that. */
     if (lobby->host)
-        lobby_host_finish(lobby->host, &failure);
+        rendezvous_server_finish(lobby->host, &failure);
 }

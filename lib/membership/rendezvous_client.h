@@ -12,7 +12,7 @@
 
 /* To one place where a lobby may be. */
 struct line {
-    struct lobby *lobby;
+    struct rendezvous_client *lobby;
     struct endpoint endpoint;
     struct connection *connection;
     bool answers;   /* on this connection */
@@ -22,12 +22,12 @@ struct line {
     Verbena__Queue *queue; /* the last news on this connection */
 };
 
-struct lobby {
+struct rendezvous_client {
     /* What the rest of the membership reads. */
     const Verbena__Queue *queue;      /* for a member: who waits; or NULL */
     Verbena__Generation *founded;     /* with this rank in it */
     vb_status status;                 /* an error ends the application */
-    enum vitals_fate fate;            /* an applicant's, if the job has ended */
+    enum member_fate fate;            /* an applicant's, if the job has ended */
     char problem[ERROR_TEXT_MAX];     /* the error, or else why the last call failed */
     Verbena__Predecessor predecessor; /* as the lobby was told */
     bool enrolled;                    /* in etcd, as a member */
@@ -43,34 +43,35 @@ struct lobby {
     pthread_t thread;
     struct loop loop;
     int64_t last_beat;
-    int64_t next_look;       /* at etcd; or NEVER */
-    struct lobby_host *host; /* if this process is it */
+    int64_t next_look;              /* at etcd; or NEVER */
+    struct rendezvous_server *host; /* if this process is it */
     struct registry registry;
     size_t line_count;
     struct line lines[ENDPOINTS_MAX];
 };
 
 /* Starts to apply. */
-vb_status lobby_open(struct membership *membership, const struct rendezvous_addresses *addresses,
-                     int64_t deadline, struct lobby **lobby);
+vb_status rendezvous_client_open(struct membership *membership,
+                                 const struct rendezvous_addresses *addresses, int64_t deadline,
+                                 struct rendezvous_client **lobby);
 /* Sets the pointer to NULL; does nothing if it is. */
-void lobby_close(struct lobby **lobby);
+void rendezvous_client_close(struct rendezvous_client **lobby);
 
 /* Why an applicant still waits: what a lobby says, or else why none answers. */
-const char *lobby_hindrance(const struct lobby *lobby);
+const char *rendezvous_client_hindrance(const struct rendezvous_client *lobby);
 
 /* From now on this rank is a member. */
-void lobby_claim(struct lobby *lobby);
+void rendezvous_client_claim(struct rendezvous_client *lobby);
 /* Fails the wait of an applicant that cannot be reached. */
-void lobby_dismiss(struct lobby *lobby, uint64_t applicant);
+void rendezvous_client_dismiss(struct rendezvous_client *lobby, uint64_t joiner);
 /* Tells the applicants that the job is over. Unless the status is VB_OK, the last error is the
  * reason. */
-void lobby_finish(struct lobby *lobby, vb_status status);
+void rendezvous_client_finish(struct rendezvous_client *lobby, vb_status status);
 
 /* Between lobby.c and lobby_etcd.c. */
-void lobby_tend_etcd(struct lobby *lobby);
-void lobby_try_hosting(struct lobby *lobby, const struct address *address);
-void lobby_say_present(struct lobby *lobby);
-void lobby_hang_up(struct line *line);
+void rendezvous_client_tend_etcd(struct rendezvous_client *lobby);
+void rendezvous_client_try_hosting(struct rendezvous_client *lobby, const struct address *address);
+void rendezvous_client_say_present(struct rendezvous_client *lobby);
+void rendezvous_client_hang_up(struct line *line);
 /* With the last error. VB_OK means that the wait goes on. */
-void lobby_note_problem(struct lobby *lobby, vb_status status);
+void rendezvous_client_note_problem(struct rendezvous_client *lobby, vb_status status);

@@ -8,16 +8,16 @@
 
 #define LOOK_INTERVAL (500 * MILLISECOND)
 
-static struct short_text own_lobby(const struct lobby *lobby)
+static struct short_text own_lobby(const struct rendezvous_client *lobby)
 {
     struct short_text text = {""};
     if (lobby->host)
-        text_append(text.text, sizeof text.text, "%d %s", lobby_host_port(lobby->host),
+        text_append(text.text, sizeof text.text, "%d %s", rendezvous_server_port(lobby->host),
                     lobby->membership->info->address);
     return text;
 }
 
-static void point_line(struct lobby *lobby, const char *place)
+static void point_line(struct rendezvous_client *lobby, const char *place)
 {
     char *host;
     int port = (int)strtol(place, &host, 10);
@@ -31,43 +31,43 @@ static void point_line(struct lobby *lobby, const char *place)
     if (lobby->line_count && port == line->endpoint.port &&
         strcmp(endpoint.host, line->endpoint.host) == 0)
         return;
-    lobby_hang_up(line);
+    rendezvous_client_hang_up(line);
     *line = (struct line){.lobby = lobby, .endpoint = endpoint};
     lobby->line_count = 1;
 }
 
 /* A replacement also ends its predecessor's, which would hold up a founding until it ran out. */
-static vb_status keep_lease(struct lobby *lobby)
+static vb_status keep_lease(struct rendezvous_client *lobby)
 {
     struct registry *registry = &lobby->registry;
-    struct witness *witness = &lobby->membership->witness;
+    struct failure_detector *detector = &lobby->membership->detector;
     int64_t asked = clock_now();
     TRY(registry_renew(registry, lobby->member ? lobby->membership->info->id : 0));
-    witness->own->lease = registry->lease;
+    detector->own->lease = registry->lease;
     if (registry->enrolled)
         lobby->lease_end = asked + registry->lease_seconds * SECOND;
-    int64_t dead_lease = witness->predecessor && vitals_gone(witness->predecessor)
-                             ? atomic_exchange(&witness->predecessor->lease, 0)
+    int64_t dead_lease = detector->predecessor && liveness_is_gone(detector->predecessor)
+                             ? atomic_exchange(&detector->predecessor->lease, 0)
                              : 0;
     if (dead_lease)
         registry_revoke(registry, dead_lease);
     return VB_OK;
 }
 
-static vb_status consult_etcd(struct lobby *lobby)
+static vb_status consult_etcd(struct rendezvous_client *lobby)
 {
     struct registry *registry = &lobby->registry;
     struct registry_view view;
     TRY(keep_lease(lobby));
     TRY(registry_look(registry, &view));
     if (!view.lobby.text[0] || (lobby->lines->broke && lobby->lines->calls > 1)) {
-        lobby_try_hosting(lobby, &lobby->addresses.listen);
+        rendezvous_client_try_hosting(lobby, &lobby->addresses.listen);
         if (lobby->host)
             TRY(registry_offer_lobby(registry, &view, own_lobby(lobby).text));
         TRY(registry_look(registry, &view));
     }
     if (strcmp(view.lobby.text, own_lobby(lobby).text) != 0)
-        lobby_host_close(&lobby->host);
+        rendezvous_server_close(&lobby->host);
     if (!lobby->member && !lobby->founded && !view.has_members)
         lobby->revision = view.revision;
     bool changed = lobby->sees_members != view.has_members;
@@ -76,15 +76,15 @@ static vb_status consult_etcd(struct lobby *lobby)
     signal_raise(lobby->membership->changed);
     point_line(lobby, view.lobby.text);
     if (changed)
-        lobby_say_present(lobby);
+        rendezvous_client_say_present(lobby);
     return VB_OK;
 }
 
-void lobby_tend_etcd(struct lobby *lobby)
+void rendezvous_client_tend_etcd(struct rendezvous_client *lobby)
 {
     lobby->next_look = clock_now() + LOOK_INTERVAL;
     vb_status status = consult_etcd(lobby);
     if (status != VB_OK)
-        lobby_note_problem(lobby,
-                           status == VB_ERR_PEER && clock_now() < lobby->deadline ? VB_OK : status);
+        rendezvous_client_note_problem(
+            lobby, status == VB_ERR_PEER && clock_now() < lobby->deadline ? VB_OK : status);
 }

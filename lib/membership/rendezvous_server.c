@@ -19,32 +19,32 @@
 
 /* An applicant or a member. */
 struct guest {
-    struct lobby_host *host;
+    struct rendezvous_server *host;
     struct list node;
     struct connection *connection;
     Verbena__Presence *presence;
     bool informed; /* of the present queue */
 };
 
-struct lobby_host {
+struct rendezvous_server {
     const struct settings *settings;
     struct listener listener;
-    struct list members, applicants;
+    struct list members, joiners;
     struct founding founding;
     bool finished;
     bool stirred; /* a guest has come, changed or gone since the last news */
     int64_t last_news, last_beat;
 };
 
-static void tell(struct guest *guest, Verbena__FromLobby__KindCase kind, const void *body)
+static void tell(struct guest *guest, Verbena__FromRendezvous__KindCase kind, const void *body)
 {
-    Verbena__FromLobby message = VERBENA__FROM_LOBBY__INIT;
+    Verbena__FromRendezvous message = VERBENA__FROM_RENDEZVOUS__INIT;
     message.kind_case = kind;
     message.queue = (void *)body; /* every case is a pointer in one union */
     connection_send(guest->connection, &message.base);
 }
 
-static void note_new_queue(struct lobby_host *host)
+static void note_new_queue(struct rendezvous_server *host)
 {
     host->stirred = true;
     list_for_each (member, &host->members, struct guest, node)
@@ -66,54 +66,54 @@ static void drop(struct guest *guest)
 static void refuse(struct guest *guest, vb_status status)
 {
     Verbena__Failure failure = failure_of(status, vb_last_error());
-    tell(guest, VERBENA__FROM_LOBBY__KIND_REFUSAL, &failure);
+    tell(guest, VERBENA__FROM_RENDEZVOUS__KIND_REFUSAL, &failure);
     drop(guest);
 }
 
 /* ---- Guests ---- */
 
-static vb_status check_fit(const Verbena__MemberInfo *applicant, const struct guest *other)
+static vb_status check_fit(const Verbena__MemberInfo *joiner, const struct guest *other)
 {
     const Verbena__MemberInfo *info = other->presence->info;
     struct short_text name = {""};
     text_append(name.text, sizeof name.text, "pid %lld on %s", (long long)info->pid,
                 info->host_name);
-    TRY(member_info_check_settings(applicant, "this rank", info, name.text));
-    if (member_info_transport(applicant, info) == TRANSPORT_COUNT)
+    TRY(member_info_check_settings(joiner, "this rank", info, name.text));
+    if (member_info_transport(joiner, info) == TRANSPORT_COUNT)
         return FAIL(VB_ERR_MISMATCH, "no transport joins this rank and %s; check VERBENA_TRANSPORT",
                     name.text);
     return VB_OK;
 }
 
 /* One misfit would otherwise fail the generation that takes it in. */
-static vb_status check_applicant(const struct lobby_host *host, const struct guest *applicant)
+static vb_status check_joiner(const struct rendezvous_server *host, const struct guest *joiner)
 {
     list_for_each (member, &host->members, struct guest, node)
-        TRY(check_fit(applicant->presence->info, member));
-    list_for_each (other, &host->applicants, struct guest, node) {
-        if (other == applicant)
+        TRY(check_fit(joiner->presence->info, member));
+    list_for_each (other, &host->joiners, struct guest, node) {
+        if (other == joiner)
             break;
-        TRY(check_fit(applicant->presence->info, other));
+        TRY(check_fit(joiner->presence->info, other));
     }
     return VB_OK;
 }
 
-static void note_new_member(struct lobby_host *host, struct guest *member)
+static void note_new_member(struct rendezvous_server *host, struct guest *member)
 {
     host->founding.knew_group = true;
     member->informed = false;
     list_remove(&member->node);
     list_append(&host->members, &member->node);
-    list_for_each (applicant, &host->applicants, struct guest, node) {
-        vb_status status = check_fit(applicant->presence->info, member);
+    list_for_each (joiner, &host->joiners, struct guest, node) {
+        vb_status status = check_fit(joiner->presence->info, member);
         if (status != VB_OK)
-            refuse(applicant, status);
+            refuse(joiner, status);
     }
 }
 
 static void on_presence(struct guest *guest, const Verbena__Presence *presence)
 {
-    struct lobby_host *host = guest->host;
+    struct rendezvous_server *host = guest->host;
     bool was_member = guest->presence && guest->presence->member;
     if (strcmp(presence->job_name, host->settings->job_id) != 0) {
         refuse(guest, FAIL(VB_ERR_MISMATCH,
@@ -141,43 +141,44 @@ static void on_presence(struct guest *guest, const Verbena__Presence *presence)
         note_new_member(host, guest);
         return;
     }
-    list_enlist(&host->applicants, &guest->node);
-    vb_status status = check_applicant(host, guest);
+    list_enlist(&host->joiners, &guest->node);
+    vb_status status = check_joiner(host, guest);
     if (status != VB_OK)
         refuse(guest, status);
 }
 
-static void on_dismiss(struct lobby_host *host, const Verbena__MemberInfo *convener, uint64_t id)
+static void on_dismiss(struct rendezvous_server *host, const Verbena__MemberInfo *convener,
+                       uint64_t id)
 {
-    list_for_each (applicant, &host->applicants, struct guest, node)
-        if (applicant->presence->info->id == id)
-            refuse(applicant,
+    list_for_each (joiner, &host->joiners, struct guest, node)
+        if (joiner->presence->info->id == id)
+            refuse(joiner,
                    FAIL(VB_ERR_PEER,
                         "the job's ranks on %s got no answer from this one at %s; if it was "
                         "running, set VERBENA_SOCKET_IFNAME",
-                        convener->host_name, applicant->presence->info->address));
+                        convener->host_name, joiner->presence->info->address));
 }
 
-void lobby_host_finish(struct lobby_host *host, const Verbena__Failure *failure)
+void rendezvous_server_finish(struct rendezvous_server *host, const Verbena__Failure *failure)
 {
     host->finished = true;
-    list_for_each (applicant, &host->applicants, struct guest, node) {
-        tell(applicant, VERBENA__FROM_LOBBY__KIND_FINISH, failure);
-        drop(applicant);
+    list_for_each (joiner, &host->joiners, struct guest, node) {
+        tell(joiner, VERBENA__FROM_RENDEZVOUS__KIND_FINISH, failure);
+        drop(joiner);
     }
 }
 
 static void on_message(struct connection *connection, const void *received)
 {
-    const Verbena__ToLobby *message = received;
+    const Verbena__ToRendezvous *message = received;
     struct guest *guest = connection->owner;
     bool member = guest->presence && guest->presence->member;
-    if (message->kind_case == VERBENA__TO_LOBBY__KIND_PRESENCE)
+    if (message->kind_case == VERBENA__TO_RENDEZVOUS__KIND_PRESENCE)
         on_presence(guest, message->presence);
-    else if (message->kind_case == VERBENA__TO_LOBBY__KIND_DISMISS && member)
+    else if (message->kind_case == VERBENA__TO_RENDEZVOUS__KIND_DISMISS && member)
         on_dismiss(guest->host, guest->presence->info, message->dismiss);
-    else if (message->kind_case == VERBENA__TO_LOBBY__KIND_FINISH && member)
-        lobby_host_finish(guest->host, message->finish);
+    else if (message->kind_case == VERBENA__TO_RENDEZVOUS__KIND_FINISH && member)
+        rendezvous_server_finish(guest->host, message->finish);
     else
         drop(guest);
 }
@@ -189,7 +190,7 @@ static void on_broken(struct connection *connection)
 
 static void on_greeting(void *owner, struct connection *connection, const void *message)
 {
-    static const struct connection_handler handler = {&verbena__to_lobby__descriptor, 64 * KIB,
+    static const struct connection_handler handler = {&verbena__to_rendezvous__descriptor, 64 * KIB,
                                                       on_message, on_broken};
     struct guest *guest = heap_calloc(1, sizeof *guest);
     if (!guest) {
@@ -205,15 +206,15 @@ static void on_greeting(void *owner, struct connection *connection, const void *
 
 /* ---- News ---- */
 
-static void announce_founding(struct lobby_host *host, Verbena__Generation *generation)
+static void announce_founding(struct rendezvous_server *host, Verbena__Generation *generation)
 {
-    list_for_each (applicant, &host->applicants, struct guest, node) {
-        if (generation_find(generation, applicant->presence->info->id) < 0)
+    list_for_each (joiner, &host->joiners, struct guest, node) {
+        if (generation_find(generation, joiner->presence->info->id) < 0)
             continue;
-        tell(applicant, VERBENA__FROM_LOBBY__KIND_FOUNDED, generation);
-        applicant->presence->member = true;
-        list_remove(&applicant->node);
-        list_append(&host->members, &applicant->node);
+        tell(joiner, VERBENA__FROM_RENDEZVOUS__KIND_FOUNDED, generation);
+        joiner->presence->member = true;
+        list_remove(&joiner->node);
+        list_append(&host->members, &joiner->node);
     }
     host->founding.knew_group = true;
     note_new_queue(host);
@@ -222,7 +223,7 @@ static void announce_founding(struct lobby_host *host, Verbena__Generation *gene
 
 /* Founds the job if it may. Otherwise it tells the applicants why not, and the members who waits;
  * `member infos` is room for that. */
-static void spread_news(struct lobby_host *host, Verbena__Presence **queue, size_t length,
+static void spread_news(struct rendezvous_server *host, Verbena__Presence **queue, size_t length,
                         Verbena__MemberInfo **infos, bool beats)
 {
     Verbena__Generation *generation = NULL;
@@ -234,20 +235,20 @@ static void spread_news(struct lobby_host *host, Verbena__Presence **queue, size
     Verbena__Queue news = VERBENA__QUEUE__INIT;
     news.hindrance = (char *)vb_last_error();
     news.claimed = !list_empty(&host->members);
-    list_for_each (applicant, &host->applicants, struct guest, node) {
-        if (beats || !applicant->informed)
-            tell(applicant, VERBENA__FROM_LOBBY__KIND_QUEUE, &news);
-        applicant->informed = true;
-        applicant->presence->saw_group |= news.claimed;
+    list_for_each (joiner, &host->joiners, struct guest, node) {
+        if (beats || !joiner->informed)
+            tell(joiner, VERBENA__FROM_RENDEZVOUS__KIND_QUEUE, &news);
+        joiner->informed = true;
+        joiner->presence->saw_group |= news.claimed;
     }
 
     news.hindrance = "";
-    news.applicants = infos;
-    for (; news.n_applicants < MIN(length, (size_t)host->settings->max_ranks); news.n_applicants++)
-        infos[news.n_applicants] = queue[news.n_applicants]->info;
+    news.joiners = infos;
+    for (; news.n_joiners < MIN(length, (size_t)host->settings->max_ranks); news.n_joiners++)
+        infos[news.n_joiners] = queue[news.n_joiners]->info;
     list_for_each (member, &host->members, struct guest, node) {
         if (!member->informed)
-            tell(member, VERBENA__FROM_LOBBY__KIND_QUEUE, &news);
+            tell(member, VERBENA__FROM_RENDEZVOUS__KIND_QUEUE, &news);
         else if (beats)
             connection_send(member->connection, NULL);
         member->informed = true;
@@ -255,17 +256,17 @@ static void spread_news(struct lobby_host *host, Verbena__Presence **queue, size
 }
 
 /* It runs at each heartbeat, so its arrays stay out of the count of heap allocations. */
-static void take_stock(struct lobby_host *host, bool beats)
+static void take_stock(struct rendezvous_server *host, bool beats)
 {
     size_t length = 0;
-    list_for_each (applicant, &host->applicants, struct guest, node)
+    list_for_each (joiner, &host->joiners, struct guest, node)
         length++;
     Verbena__Presence **queue = calloc(length + 1, sizeof(Verbena__Presence *)), **next = queue;
     Verbena__MemberInfo **infos = calloc(length + 1, sizeof(Verbena__MemberInfo *));
     if (queue && infos) {
         host->stirred = false;
-        list_for_each (applicant, &host->applicants, struct guest, node)
-            *next++ = applicant->presence;
+        list_for_each (joiner, &host->joiners, struct guest, node)
+            *next++ = joiner->presence;
         founding_sort(queue, length);
         spread_news(host, queue, length, infos, beats);
     }
@@ -273,19 +274,19 @@ static void take_stock(struct lobby_host *host, bool beats)
     free(queue);
 }
 
-static void drop_silent(struct lobby_host *host, struct list *guests)
+static void drop_silent(struct rendezvous_server *host, struct list *guests)
 {
     list_for_each (guest, guests, struct guest, node)
         if (connection_is_silent(guest->connection, host->settings->heartbeat_timeout_ms))
             drop(guest);
 }
 
-int64_t lobby_host_tick(struct lobby_host *host, int64_t now)
+int64_t rendezvous_server_tick(struct rendezvous_server *host, int64_t now)
 {
     bool beats = heartbeat_take_turn(&host->last_beat, host->settings, now);
     if (beats) {
         drop_silent(host, &host->members);
-        drop_silent(host, &host->applicants);
+        drop_silent(host, &host->joiners);
     }
     if (beats || now >= host->founding.next_try ||
         (host->stirred && now >= host->last_news + NEWS_INTERVAL)) {
@@ -297,18 +298,18 @@ int64_t lobby_host_tick(struct lobby_host *host, int64_t now)
     return host->stirred ? MIN(next, host->last_news + NEWS_INTERVAL) : next;
 }
 
-vb_status lobby_host_open(const struct settings *settings, struct loop *loop,
-                          const struct address *address, struct lobby_host **host)
+vb_status rendezvous_server_open(const struct settings *settings, struct loop *loop,
+                                 const struct address *address, struct rendezvous_server **host)
 {
-    struct lobby_host *made = heap_calloc(1, sizeof *made);
+    struct rendezvous_server *made = heap_calloc(1, sizeof *made);
     if (!made)
         return VB_ERR_NOMEM;
     made->settings = settings;
     list_init(&made->members);
-    list_init(&made->applicants);
+    list_init(&made->joiners);
     founding_init(&made->founding, settings);
     vb_status status = listener_open(&made->listener, loop, address, settings->token,
-                                     &verbena__to_lobby__descriptor, on_greeting, made);
+                                     &verbena__to_rendezvous__descriptor, on_greeting, made);
     if (status == VB_OK)
         *host = made;
     else
@@ -316,17 +317,17 @@ vb_status lobby_host_open(const struct settings *settings, struct loop *loop,
     return status;
 }
 
-int lobby_host_port(const struct lobby_host *host)
+int rendezvous_server_port(const struct rendezvous_server *host)
 {
     return listener_port(&host->listener);
 }
 
-void lobby_host_close(struct lobby_host **host)
+void rendezvous_server_close(struct rendezvous_server **host)
 {
     if (!*host)
         return;
     listener_close(&(*host)->listener);
-    list_for_each (guest, &(*host)->applicants, struct guest, node)
+    list_for_each (guest, &(*host)->joiners, struct guest, node)
         drop(guest);
     list_for_each (guest, &(*host)->members, struct guest, node)
         drop(guest);

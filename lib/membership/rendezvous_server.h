@@ -4,22 +4,22 @@
 
 #include "base/listener.h"
 #include "config/settings.h"
-#include "proto/lobby.pb-c.h"
+#include "proto/rendezvous.pb-c.h"
 
 /* Members call the job's endpoints this often, */
-#define LOBBY_CALL_INTERVAL (250 * MILLISECOND)
+#define RENDEZVOUS_CALL_INTERVAL (250 * MILLISECOND)
 /* so a lobby that nobody has claimed for this long takes it that there are none. */
-#define LOBBY_CLAIM_PATIENCE (1500 * MILLISECOND)
+#define RENDEZVOUS_CLAIM_PATIENCE (1500 * MILLISECOND)
 
-struct lobby_host;
+struct rendezvous_server;
 
-vb_status lobby_host_open(const struct settings *settings, struct loop *loop,
-                          const struct address *address, struct lobby_host **host);
+vb_status rendezvous_server_open(const struct settings *settings, struct loop *loop,
+                                 const struct address *address, struct rendezvous_server **host);
 /* Sets the pointer to NULL; does nothing if it is. */
-void lobby_host_close(struct lobby_host **host);
-int lobby_host_port(const struct lobby_host *host);
+void rendezvous_server_close(struct rendezvous_server **host);
+int rendezvous_server_port(const struct rendezvous_server *host);
 
 /* Tells the applicants that the job is over, and takes no more. */
-void lobby_host_finish(struct lobby_host *host, const Verbena__Failure *failure);
+void rendezvous_server_finish(struct rendezvous_server *host, const Verbena__Failure *failure);
 /* Gives the time to call it again. */
-int64_t lobby_host_tick(struct lobby_host *host, int64_t now);
+int64_t rendezvous_server_tick(struct rendezvous_server *host, int64_t now);

@@ -22,32 +22,33 @@ static struct vote decode(uint64_t word, uint64_t generation)
     return (struct vote){word >> BALLOT_BITS & BALLOT_MASK, word & BALLOT_MASK};
 }
 
-static struct vote cast(struct vitals *vitals, uint64_t generation, uint32_t ballot, bool accepts)
+static struct vote cast(struct liveness_page *page, uint64_t generation, uint32_t ballot,
+                        bool accepts)
 {
-    for (uint64_t word = vitals->vote;;) {
+    for (uint64_t word = page->vote;;) {
         struct vote vote = decode(word, generation);
         if (vote.superseded || ballot < vote.promised || ballot_round(ballot) > BALLOT_ROUNDS)
             return vote;
         vote = (struct vote){ballot, accepts ? ballot : vote.accepted};
         uint64_t next = (generation << BALLOT_BITS | vote.promised) << BALLOT_BITS | vote.accepted;
-        if (atomic_compare_exchange_strong(&vitals->vote, &word, next | STARTED))
+        if (atomic_compare_exchange_strong(&page->vote, &word, next | STARTED))
             return vote;
     }
 }
 
-struct vote vote_enter(struct vitals *vitals, uint64_t generation)
+struct vote vote_enter(struct liveness_page *page, uint64_t generation)
 {
-    return cast(vitals, generation, 0, false);
+    return cast(page, generation, 0, false);
 }
 
-struct vote vote_promise(struct vitals *vitals, uint64_t generation, uint32_t ballot)
+struct vote vote_promise(struct liveness_page *page, uint64_t generation, uint32_t ballot)
 {
-    return cast(vitals, generation, ballot, false);
+    return cast(page, generation, ballot, false);
 }
 
-struct vote vote_accept(struct vitals *vitals, uint64_t generation, uint32_t ballot)
+struct vote vote_accept(struct liveness_page *page, uint64_t generation, uint32_t ballot)
 {
-    return cast(vitals, generation, ballot, true);
+    return cast(page, generation, ballot, true);
 }
 
 static bool is_cast(uint64_t word, uint64_t generation)
@@ -56,12 +57,12 @@ static bool is_cast(uint64_t word, uint64_t generation)
     return word != SEALED && (vote.superseded || vote.accepted);
 }
 
-bool vote_is_cast(const struct vitals *vitals)
+bool vote_is_cast(const struct liveness_page *page)
 {
-    return is_cast(vitals->vote, vitals->generation);
+    return is_cast(page->vote, page->generation);
 }
 
-bool vote_seal(struct vitals *vitals)
+bool vote_seal(struct liveness_page *page)
 {
-    return is_cast(atomic_exchange(&vitals->vote, SEALED), vitals->generation);
+    return is_cast(atomic_exchange(&page->vote, SEALED), page->generation);
 }

@@ -30,12 +30,12 @@ static inline bool is_quorum(int votes, bool with_rank_0, int size)
 
 /* Each gives the vote as it then stands. The first only moves the page on to that generation, if it
  * is behind. A ballot below the promised one changes nothing. */
-struct vote vote_enter(struct vitals *vitals, uint64_t generation);
-struct vote vote_promise(struct vitals *vitals, uint64_t generation, uint32_t ballot);
-struct vote vote_accept(struct vitals *vitals, uint64_t generation, uint32_t ballot);
+struct vote vote_enter(struct liveness_page *page, uint64_t generation);
+struct vote vote_promise(struct liveness_page *page, uint64_t generation, uint32_t ballot);
+struct vote vote_accept(struct liveness_page *page, uint64_t generation, uint32_t ballot);
 
 /* Whether it has accepted anything since it entered its latest generation. */
-bool vote_is_cast(const struct vitals *vitals);
+bool vote_is_cast(const struct liveness_page *page);
 /* Ends all voting, and gives what vote_is_cast would have until then. A replacement that founds the
  * job anew seals its predecessor's, so that the old group cannot go on with that vote. */
-bool vote_seal(struct vitals *vitals);
+bool vote_seal(struct liveness_page *page);

@@ -160,7 +160,7 @@ vb_status vb_abort(vb_comm *comm, const char *reason)
     /* The caller may exit next, so let the word get out. Another thread may finalize meanwhile. */
     session->holders++;
     while (session->control.state == CONTROL_FAILING && !session->service_stopping)
-        signal_wait(&session->engine.changed, &session->lock, session->control.verdict_deadline);
+        signal_wait(&session->engine.changed, &session->lock, session->control.root_cause_deadline);
     session_let_go(session);
     return VB_OK;
 }

@@ -20,9 +20,9 @@ static int by_machine_and_host(const void *one, const void *other)
     return COMPARE(a->info->host, b->info->host) ?: a->rank - b->rank;
 }
 
-static bool maps_memory(const struct seating *seat)
+static bool maps_memory(const struct seating *peer)
 {
-    return seat->info->transports & 1U << TRANSPORT_SHM;
+    return peer->info->transports & 1U << TRANSPORT_SHM;
 }
 
 /* Hosts follow their lowest ranks, which is how schedulers lay a job along the network. Inside one,
@@ -34,27 +34,27 @@ static int by_place_in_ring(const void *one, const void *other)
            COMPARE(a->info->ring_key, b->info->ring_key) ?: a->rank - b->rank;
 }
 
-static void seat_members(const struct roster *roster, struct seating *seats, struct layout *layout)
+static void seat_members(const struct roster *roster, struct seating *ranks, struct layout *layout)
 {
-    qsort(seats, layout->size, sizeof *seats, by_machine_and_host);
+    qsort(ranks, layout->size, sizeof *ranks, by_machine_and_host);
     for (int i = 0; i < layout->size; i++) {
-        bool same_host = i > 0 && seats[i].info->host == seats[i - 1].info->host;
-        seats[i].host_leader = same_host ? seats[i - 1].host_leader : seats[i].rank;
-        if (i > 0 && seats[i].info->machine == seats[i - 1].info->machine &&
+        bool same_host = i > 0 && ranks[i].info->host == ranks[i - 1].info->host;
+        ranks[i].host_leader = same_host ? ranks[i - 1].host_leader : ranks[i].rank;
+        if (i > 0 && ranks[i].info->machine == ranks[i - 1].info->machine &&
             !layout->oversubscribed &&
-            (i == 1 || seats[i].info->machine != seats[i - 2].info->machine))
-            layout->oversubscribed = roster_oversubscribed(roster, seats[i].member);
+            (i == 1 || ranks[i].info->machine != ranks[i - 2].info->machine))
+            layout->oversubscribed = roster_oversubscribed(roster, ranks[i].member);
     }
-    qsort(seats, layout->size, sizeof *seats, by_place_in_ring);
+    qsort(ranks, layout->size, sizeof *ranks, by_place_in_ring);
 }
 
 vb_status layout_create(const struct roster *roster, const int *members, int size,
                         struct layout *layout)
 {
-    struct seating *seats = heap_calloc(size, sizeof *seats);
+    struct seating *ranks = heap_calloc(size, sizeof *ranks);
     int *order = heap_calloc(4 * (size_t)size + 1, sizeof *order);
-    if (!seats || !order) {
-        free(seats);
+    if (!ranks || !order) {
+        free(ranks);
         free(order);
         return VB_ERR_NOMEM;
     }
@@ -65,19 +65,19 @@ vb_status layout_create(const struct roster *roster, const int *members, int siz
                               .host_of = host_of,
                               .host_start = host_start};
     for (int rank = 0; rank < size; rank++)
-        seats[rank] = (struct seating){rank, members[rank], roster->members[members[rank]]};
-    seat_members(roster, seats, layout);
+        ranks[rank] = (struct seating){rank, members[rank], roster->members[members[rank]]};
+    seat_members(roster, ranks, layout);
 
     for (int i = 0; i < size; i++) {
         if (i == 0 ||
-            roster_transport(roster, seats[i - 1].member, seats[i].member) != TRANSPORT_SHM)
+            roster_transport(roster, ranks[i - 1].member, ranks[i].member) != TRANSPORT_SHM)
             host_start[layout->hosts++] = i;
-        order[i] = seats[i].rank;
-        position[seats[i].rank] = i;
-        host_of[seats[i].rank] = layout->hosts - 1;
+        order[i] = ranks[i].rank;
+        position[ranks[i].rank] = i;
+        host_of[ranks[i].rank] = layout->hosts - 1;
     }
     host_start[layout->hosts] = size;
-    free(seats);
+    free(ranks);
     return VB_OK;
 }
 

@@ -39,7 +39,7 @@ void session_fail(struct session *session, vb_status status)
 static void *serve(void *argument)
 {
     struct session *session = argument;
-    vitals_hold(session->membership.witness.own);
+    liveness_hold(session->membership.detector.own);
     lock_acquire(&session->lock);
     while (!session->service_stopping) {
         loop_run(&session->service_loop, membership_tick(&session->membership, clock_now()),
@@ -47,7 +47,7 @@ static void *serve(void *argument)
         engine_nudge(&session->engine);
     }
     lock_release(&session->lock);
-    vitals_let_go(session->membership.witness.own);
+    liveness_release(session->membership.detector.own);
     return NULL;
 }
 
@@ -56,9 +56,10 @@ static void *serve(void *argument)
 /* If the hub closed at once, ranks that are about to join would learn only that it is gone. */
 static void wait_for_latecomers(struct session *session)
 {
-    const struct hub *hub = &session->control.hub;
+    const struct coordinator *coordinator = &session->control.coordinator;
     int64_t deadline = clock_now() + SECOND;
-    while (hub->seats && hub->joined < session->roster.size && clock_now() < deadline)
+    while (coordinator->ranks && coordinator->joined < session->roster.size &&
+           clock_now() < deadline)
         signal_wait(&session->engine.changed, &session->lock, clock_after_ms(5));
 }
 
@@ -93,42 +94,42 @@ static vb_status open_ports(struct session *session, const struct rendezvous_add
     session->roster.store_host = addresses->store;
     if (session->settings.world_size > 1) {
         TRY(routes_offer(session, &addresses->listen, &info));
-        TRY(door_open(membership, &addresses->listen, &info.door_port));
+        TRY(door_open(membership, &addresses->listen, &info.control_port));
     }
     TRY(member_info_complete(info, &session->settings, &addresses->offer, &membership->info));
-    struct vitals *vitals = membership->witness.own;
-    text_copy(vitals->address, sizeof vitals->address, membership->info->address);
-    vitals->port = (int)info.door_port;
+    struct liveness_page *page = membership->detector.own;
+    text_copy(page->address, sizeof page->address, membership->info->address);
+    page->port = (int)info.control_port;
     return VB_OK;
 }
 
-static vb_status swap_cards(struct session *session, struct rendezvous *rendezvous,
-                            Verbena__MemberInfo info)
+static vb_status exchange_member_infos(struct session *session, struct rendezvous *rendezvous,
+                                       Verbena__MemberInfo info)
 {
     struct membership *membership = &session->membership;
     Verbena__Generation *first;
     TRY(open_ports(session, rendezvous_addresses(rendezvous), info));
     TRY(roster_gather(rendezvous, membership->info, (int)session->settings.world_size, &first));
-    voter_learn(membership, first);
+    acceptor_learn(membership, first);
     message_free(&first);
-    return membership->voter.latest ? VB_OK : VB_ERR_NOMEM;
+    return membership->acceptor.latest ? VB_OK : VB_ERR_NOMEM;
 }
 
 static vb_status meet_fixed_ranks(struct session *session, Verbena__MemberInfo info)
 {
     struct rendezvous *rendezvous;
     TRY(rendezvous_open(&session->settings, &rendezvous));
-    vb_status status = swap_cards(session, rendezvous, info);
+    vb_status status = exchange_member_infos(session, rendezvous, info);
     rendezvous_close(rendezvous);
     return status;
 }
 
-static vb_status meet_in_lobby(struct session *session, Verbena__MemberInfo info)
+static vb_status meet_elastic_ranks(struct session *session, Verbena__MemberInfo info)
 {
     struct rendezvous_addresses addresses;
     TRY(locate_rank(&session->settings, &addresses));
     TRY(open_ports(session, &addresses, info));
-    return membership_apply(&session->membership, &addresses);
+    return membership_join(&session->membership, &addresses);
 }
 
 /* A rank that cannot take part still comes to say why, if the others would wait for it in vain. */
@@ -154,11 +155,12 @@ static vb_status open_session(struct session *session, const vb_config *config)
     TRY(loop_open(&session->engine.loop));
     TRY(group_create(session, &session->world));
     getentropy(&session->member_id, sizeof session->member_id);
-    TRY(witness_open(&session->membership.witness, &session->settings, session->member_id));
+    TRY(failure_detector_open(&session->membership.detector, &session->settings,
+                              session->member_id));
 
     Verbena__MemberInfo info = VERBENA__MEMBER_INFO__INIT;
     info.id = session->member_id;
-    info.vitals_fd = session->membership.witness.fd;
+    info.liveness_fd = session->membership.detector.fd;
     vb_status status = open_local_parts(session, &info);
     if (status == VB_OK)
         status = thread_start(&session->service_thread, "vb-service", serve, session);
@@ -166,7 +168,7 @@ static vb_status open_session(struct session *session, const vb_config *config)
         return send_regrets(session, info, status);
     session->service_started = true;
 
-    TRY((session->settings.elastic ? meet_in_lobby : meet_fixed_ranks)(session, info));
+    TRY((session->settings.elastic ? meet_elastic_ranks : meet_fixed_ranks)(session, info));
     status = generation_enter(session);
     if (status != VB_OK) {
         wait_for_latecomers(session);
@@ -264,7 +266,7 @@ vb_status vb_init(const vb_config *config, vb_comm **comm)
                                               .control = &session->control,
                                               .report = report_send};
     door_init(&session->membership.door);
-    voter_init(&session->membership.voter);
+    acceptor_init(&session->membership.acceptor);
     lock_acquire(&session->lock);
     vb_status status = open_session(session, config);
     if (status != VB_OK) {

@@ -14,7 +14,7 @@ struct activity {
 
 static Verbena__Report__State state_of(const struct session *session)
 {
-    const struct voter *voter = &session->membership.voter;
+    const struct acceptor *acceptor = &session->membership.acceptor;
     if (!session->roster.generation)
         return VERBENA__REPORT__STATE__WAITING;
     switch (session->control.state) {
@@ -28,8 +28,8 @@ static Verbena__Report__State state_of(const struct session *session)
         return session->handles ? VERBENA__REPORT__STATE__REFORMING
                                 : VERBENA__REPORT__STATE__FINALIZING;
     default:
-        return voter->stance == STANCE_READY ? VERBENA__REPORT__STATE__REFORMING
-                                             : VERBENA__REPORT__STATE__FAILED;
+        return acceptor->status == ACCEPTOR_READY ? VERBENA__REPORT__STATE__REFORMING
+                                                  : VERBENA__REPORT__STATE__FAILED;
     }
 }
 
@@ -83,8 +83,8 @@ void report_send(struct membership *membership, struct connection *asker)
     report.generation = session->roster.generation;
     report.cause = session_sound(session) ? "" : session->control.cause;
     report.activities = pointers;
-    if (membership->lobby && membership->lobby->queue)
-        report.applicants = membership->lobby->queue->n_applicants;
+    if (membership->rendezvous && membership->rendezvous->queue)
+        report.joiners = membership->rendezvous->queue->n_joiners;
     list_for_each (comm, &session->groups, vb_comm, node) {
         if (comm->outdated || report.n_activities == GROUPS_MAX)
             continue;

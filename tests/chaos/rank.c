@@ -21,7 +21,7 @@
 #define PAUSE_US 4000
 
 static vb_comm *comm;
-static struct vitals *vitals;
+static struct liveness_page *page;
 static int journal;
 static const char *end_path;
 static uint64_t *buffers[2]; /* in the pool, and on the heap */
@@ -96,7 +96,7 @@ static vb_status run_generation(bool *finish)
         TRY(check_allreduce(round));
         TRY(check_allgather(round, finish));
         dprintf(journal, "%" PRIu64 " %" PRId64 " %" PRIu64 " %d %d %" PRId64 " %" PRId64 "\n",
-                (uint64_t)vitals->job, generation, members, vb_size(comm), getpid(), start,
+                (uint64_t)page->job, generation, members, vb_size(comm), getpid(), start,
                 clock_now());
         if (*finish)
             break;
@@ -109,14 +109,14 @@ static vb_status run_generation(bool *finish)
 int main(int argc, char **argv)
 {
     static uint64_t heap[1 << COUNT_BITS];
-    const char *page = getenv("VERBENA_VITALS");
-    if (argc != 3 || !page || (journal = open(argv[1], O_WRONLY | O_APPEND)) < 0) {
+    const char *path = getenv("VERBENA_VITALS");
+    if (argc != 3 || !path || (journal = open(argv[1], O_WRONLY | O_APPEND)) < 0) {
         fprintf(stderr, "chaos-rank is for scripts/chaos to run\n");
         return 2;
     }
     end_path = argv[2];
     void *pooled;
-    check(vitals_open(page, &vitals, NULL));
+    check(liveness_open(path, &page, NULL));
     check(vb_init(NULL, &comm));
     check(vb_alloc(comm, sizeof heap, &pooled));
     buffers[0] = pooled;

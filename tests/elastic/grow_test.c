@@ -145,8 +145,8 @@ JOB(grow, the_lobbys_host_comes_back_and_does_not_train_alone, .ranks = 3,
 static size_t count_waiting(vb_comm *comm)
 {
     lock_acquire(&comm->session->lock);
-    const Verbena__Queue *queue = comm->session->membership.lobby->queue;
-    size_t count = queue ? queue->n_applicants : 0;
+    const Verbena__Queue *queue = comm->session->membership.rendezvous->queue;
+    size_t count = queue ? queue->n_joiners : 0;
     lock_release(&comm->session->lock);
     return count;
 }

@@ -29,7 +29,7 @@ JOB(news, that_the_convener_gets_last_makes_no_generation_without_the_newcomer, 
     unsetenv("WORLD_SIZE");
     comm = team_join();
     if (rank == 0) {
-        slow_epoll_fd = comm->session->membership.lobby->loop.epoll_fd;
+        slow_epoll_fd = comm->session->membership.rendezvous->loop.epoll_fd;
         stage_reach(1);
     }
     if (rank < 2)

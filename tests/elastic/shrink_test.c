@@ -125,7 +125,7 @@ static void lag_behind_a_failure(vb_comm *comm)
     lock_acquire(membership->lock);
     MUST(membership_reform(membership, true, false));
     job_signal(2, SIGKILL);
-    while (!voter_is_led(membership))
+    while (!acceptor_has_leader(membership))
         signal_wait(membership->changed, membership->lock, NEVER);
     lock_release(membership->lock);
 }

@@ -13,7 +13,7 @@
 
 Test(vote, takes_no_lower_ballot_than_it_promised)
 {
-    struct vitals page = {0};
+    struct liveness_page page = {0};
     uint32_t low = ballot_of(1, 3), high = ballot_of(1, 0), later = ballot_of(2, 65535);
     cr_assert(low < high && high < later);
     cr_assert_eq(vote_promise(&page, 7, high).promised, high);
@@ -26,7 +26,7 @@ Test(vote, takes_no_lower_ballot_than_it_promised)
 
 Test(vote, starts_afresh_in_each_generation_even_where_the_count_wraps)
 {
-    struct vitals page = {0};
+    struct liveness_page page = {0};
     for (uint64_t generation = 65534; generation < 65539; generation++) {
         struct vote vote = vote_enter(&page, generation);
         cr_assert(!vote.superseded && !vote.promised && !vote.accepted);
@@ -37,7 +37,7 @@ Test(vote, starts_afresh_in_each_generation_even_where_the_count_wraps)
 
 Test(vote, is_never_cast_once_sealed)
 {
-    struct vitals blank = {0}, cast = {0};
+    struct liveness_page blank = {0}, cast = {0};
     vote_accept(&cast, 0, ballot_of(1, 0));
     cr_assert(!vote_is_cast(&blank) && vote_is_cast(&cast));
     cr_assert(!vote_seal(&blank) && vote_seal(&cast));
@@ -55,27 +55,27 @@ Test(vote, any_two_quorums_share_a_rank)
     }
 }
 
-Test(vitals, tell_a_stopped_process_from_a_dead_one)
+Test(page, tell_a_stopped_process_from_a_dead_one)
 {
-    struct vitals *page, *view;
+    struct liveness_page *page, *view;
     int fd, status;
-    cr_assert_eq(vitals_create(&page, &fd), VB_OK);
-    cr_assert_eq(vitals_open(vitals_path(getpid(), fd).text, &view, NULL), VB_OK);
-    cr_assert_eq(vitals_open(vitals_path(getpid(), STDERR_FILENO).text, &view, NULL),
+    cr_assert_eq(liveness_create(&page, &fd), VB_OK);
+    cr_assert_eq(liveness_open(liveness_path(getpid(), fd).text, &view, NULL), VB_OK);
+    cr_assert_eq(liveness_open(liveness_path(getpid(), STDERR_FILENO).text, &view, NULL),
                  VB_ERR_INVALID);
     pid_t child = fork();
     if (child == 0) {
-        vitals_hold(page);
+        liveness_hold(page);
         raise(SIGSTOP);
         _exit(0);
     }
     cr_assert(waitpid(child, &status, WUNTRACED) == child && WIFSTOPPED(status));
-    bool gone_while_stopped = vitals_gone(view);
+    bool gone_while_stopped = liveness_is_gone(view);
     kill(child, SIGKILL);
     cr_assert_eq(waitpid(child, &status, 0), child);
-    cr_assert(!gone_while_stopped && vitals_gone(view) && vitals_gone(page));
-    vitals_unmap(&view);
-    vitals_unmap(&page);
+    cr_assert(!gone_while_stopped && liveness_is_gone(view) && liveness_is_gone(page));
+    liveness_unmap(&view);
+    liveness_unmap(&page);
     fd_close(&fd);
 }
 
@@ -101,7 +101,8 @@ static bool founds(const char *letters, bool knew_group, bool claimed)
             .predecessor = letter == 'f' || letter == 's' ? NULL : &predecessors[count]};
         queue[count] = &presences[count];
     }
-    struct founding founding = {&settings, knew_group, clock_now() - LOBBY_CLAIM_PATIENCE, NEVER};
+    struct founding founding = {&settings, knew_group, clock_now() - RENDEZVOUS_CLAIM_PATIENCE,
+                                NEVER};
     Verbena__Generation *generation = NULL;
     vb_status status = founding_try(&founding, queue, count, claimed, &generation);
     cr_assert(status == VB_PENDING || generation->n_members == count);

@@ -21,13 +21,13 @@ static void slip_in(const struct connection *connection,
         send(connection->watch.fd, input.data, input.bytes, MSG_NOSIGNAL);
 }
 
-static void babble_at_the_hub(struct session *session)
+static void babble_at_the_coordinator(struct session *session)
 {
-    const struct hub *hub = &session->control.hub;
-    slip_in(session->control.connection, &verbena__to_hub__descriptor);
-    if (hub->seats)
-        slip_in(hub->seats[garble_below(session->roster.size)].connection,
-                &verbena__from_hub__descriptor);
+    const struct coordinator *coordinator = &session->control.coordinator;
+    slip_in(session->control.connection, &verbena__to_coordinator__descriptor);
+    if (coordinator->ranks)
+        slip_in(coordinator->ranks[garble_below(session->roster.size)].connection,
+                &verbena__from_coordinator__descriptor);
 }
 
 /* Since a failure ends the hub's interest in all that follows. */
@@ -43,18 +43,19 @@ static void favour_inquiries(void)
 
 static void babble_in_the_lobby(struct session *session)
 {
-    slip_in(session->membership.lobby->lines[0].connection, &verbena__to_lobby__descriptor);
+    slip_in(session->membership.rendezvous->lines[0].connection,
+            &verbena__to_rendezvous__descriptor);
     /* The host keeps its guests to itself. */
     for (int fd = 0; fd < 256; fd++) {
         struct address own = socket_own_address(fd);
         if (own.any.sa_family == AF_INET && address_port(&own) == job_port())
-            slip_in(&(struct connection){.watch.fd = fd}, &verbena__from_lobby__descriptor);
+            slip_in(&(struct connection){.watch.fd = fd}, &verbena__from_rendezvous__descriptor);
     }
 }
 
 static void babble_to_conveners(struct session *session)
 {
-    list_for_each (connection, &session->membership.voter.conveners, struct connection, node)
+    list_for_each (connection, &session->membership.acceptor.proposers, struct connection, node)
         slip_in(connection, &verbena__response__descriptor);
 }
 
@@ -72,18 +73,18 @@ static void await_convener(struct session *session)
 {
     lock_acquire(&session->lock);
     for (int64_t end = clock_after_ms(PATIENCE_MS);
-         list_empty(&session->membership.voter.conveners) && clock_now() < end;)
+         list_empty(&session->membership.acceptor.proposers) && clock_now() < end;)
         signal_wait(&session->engine.changed, &session->lock, end);
     lock_release(&session->lock);
 }
 
 static void pester_as_convener(const struct target *door)
 {
-    static const uint8_t knock[] = {'V', 'B', 'N', 1, 0, 0, 0, 2, 2 << 3, true};
-    struct garble input = {.bytes = sizeof knock};
-    memcpy(input.data, knock, sizeof knock);
+    static const uint8_t hello[] = {'V', 'B', 'N', 1, 0, 0, 0, 2, 2 << 3, true};
+    struct garble input = {.bytes = sizeof hello};
+    memcpy(input.data, hello, sizeof hello);
     for (int i = 0; i < 3; i++)
-        garble_message(&input, &verbena__motion__descriptor);
+        garble_message(&input, &verbena__paxos_message__descriptor);
     target_send(door, TOKEN, &input);
 }
 
@@ -123,7 +124,7 @@ static void play_round(enum mischief mischief, bool is_culprit)
     if (mischief == AT_THE_HUB && garble_below(4))
         favour_inquiries();
     if (mischief == AT_THE_HUB)
-        babble(session, babble_at_the_hub);
+        babble(session, babble_at_the_coordinator);
     if (mischief == IN_THE_LOBBY)
         babble(session, babble_in_the_lobby);
     if (is_culprit && mischief == AT_LISTENERS)
@@ -159,7 +160,7 @@ JOB(insiders, crash_no_rank, .ranks = 3, .joins_itself = true, .deadline_s = 600
 JOB(insiders, do_not_crash_the_store, .ranks = 1, .joins_itself = true, .deadline_s = 600)
 {
     /* Hello, and a claim to be rank 1 of 3. */
-    static const char seat[] = "VBN\1\0\0\0\2\x12\0"
+    static const char peer[] = "VBN\1\0\0\0\2\x12\0"
                                "VBN\1\0\0\0\6\x1a\4\x08\1\x10\3";
     static struct settings settings = {.world_size = 3, .token = TOKEN};
     snprintf(settings.endpoints, sizeof settings.endpoints, "127.0.0.1:%d", job_port());
@@ -168,14 +169,14 @@ JOB(insiders, do_not_crash_the_store, .ranks = 1, .joins_itself = true, .deadlin
         struct store_server *server;
         MUST(store_server_start(&settings, &server));
         struct target store = target_at_endpoint(TARGET_STORE);
-        struct garble input = {.bytes = sizeof seat - 1};
-        memcpy(input.data, seat, input.bytes);
+        struct garble input = {.bytes = sizeof peer - 1};
+        memcpy(input.data, peer, input.bytes);
         for (int i = 0; i < MESSAGES; i++)
             garble_message(&input, &verbena__store__request__descriptor);
         target_send(&store, TOKEN, &input);
         /* It would wait for the other ranks to hear its verdict. */
         for (uint8_t other = 0; other < 3; other += 2) {
-            input.bytes = sizeof seat - 1;
+            input.bytes = sizeof peer - 1;
             input.data[input.bytes - 3] = other;
             target_send(&store, TOKEN, &input);
         }

@@ -5,9 +5,9 @@
 
 #include "base/fd.h"
 #include "membership/vote.h"
-#include "proto/door.pb-c.h"
 #include "proto/link.pb-c.h"
-#include "proto/lobby.pb-c.h"
+#include "proto/membership.pb-c.h"
+#include "proto/rendezvous.pb-c.h"
 #include "proto/store.pb-c.h"
 #include "session/communicator.h"
 #include "tests/support/job.h"
@@ -20,7 +20,7 @@ static struct target identify(int fd, const Verbena__MemberInfo *info)
         return (struct target){address, TARGET_LINKS};
     if (port == job_port())
         return (struct target){address, TARGET_LOBBY};
-    CHECK_THAT(port == (int)info->door_port, "teach this test what listens on port %d", port);
+    CHECK_THAT(port == (int)info->control_port, "teach this test what listens on port %d", port);
     return (struct target){address, TARGET_DOOR};
 }
 
@@ -56,7 +56,7 @@ const struct target_list *targets_share(vb_comm *comm)
     for (int rank = 0; rank < roster->size; rank++) {
         const Verbena__MemberInfo *info = roster->members[rank];
         garble_learn("pid", info->pid);
-        garble_learn("door_port", info->door_port);
+        garble_learn("door_port", info->control_port);
         garble_learn("link_port", info->link_port);
     }
     job_meet();
@@ -75,7 +75,7 @@ void targets_learn_secrets(vb_comm *comm)
     garble_learn("host", own->host);
     garble_learn("pid_space", own->pid_space);
     garble_learn("transports", own->transports);
-    garble_learn("vitals_fd", own->vitals_fd);
+    garble_learn("vitals_fd", own->liveness_fd);
     for (int rank = 0; rank < session->roster.size; rank++) {
         garble_learn("id", session->roster.members[rank]->id);
         garble_learn("generation", rank / 2);
@@ -150,14 +150,14 @@ void target_pester(const struct target *target, const char *token)
 {
     static const ProtobufCMessageDescriptor *const greetings[] = {
         [TARGET_STORE] = &verbena__store__request__descriptor,
-        [TARGET_LOBBY] = &verbena__to_lobby__descriptor,
-        [TARGET_DOOR] = &verbena__knock__descriptor,
+        [TARGET_LOBBY] = &verbena__to_rendezvous__descriptor,
+        [TARGET_DOOR] = &verbena__control_hello__descriptor,
         [TARGET_LINKS] = &verbena__handshake__descriptor,
     };
     struct garble input = {.bytes = 0};
     for (size_t i = 0, frames = 1 + garble_below(6); i < frames; i++) {
         const ProtobufCMessageDescriptor *descriptor = i && target->kind == TARGET_DOOR
-                                                           ? &verbena__motion__descriptor
+                                                           ? &verbena__paxos_message__descriptor
                                                            : greetings[target->kind];
         if (garble_below(token ? 12 : 2))
             garble_message(&input, descriptor);

@@ -149,10 +149,10 @@ vb_status environment_export_job(const struct job *job)
 static vb_status export_page(const char *name, int fd)
 {
     unsetenv(name);
-    return fd < 0 ? VB_OK : set_variable(name, "%s", vitals_path(getpid(), fd).text);
+    return fd < 0 ? VB_OK : set_variable(name, "%s", liveness_path(getpid(), fd).text);
 }
 
-vb_status environment_export_rank(const struct job *job, int local_rank, int restarts, int vitals,
+vb_status environment_export_rank(const struct job *job, int local_rank, int restarts, int page,
                                   int predecessor)
 {
     const struct settings *settings = job->options.settings;
@@ -161,6 +161,6 @@ vb_status environment_export_rank(const struct job *job, int local_rank, int res
         TRY(set_variable("RANK", "%" PRId64, settings->node_rank * job->ranks + local_rank));
     if (settings->elastic)
         TRY(set_variable("TORCHELASTIC_RESTART_COUNT", "%d", restarts));
-    TRY(export_page("VERBENA_VITALS", vitals));
+    TRY(export_page("VERBENA_VITALS", page));
     return export_page("VERBENA_PREDECESSOR", predecessor);
 }

@@ -119,7 +119,7 @@ static bool fill(struct keeper *keeper, struct slot *slot)
 /* Whether its process still waits, or was dropped, though the job has finished. */
 static bool is_surplus(const struct keeper *keeper, const struct slot *slot)
 {
-    enum vitals_fate fate = slot_fate(slot);
+    enum member_fate fate = slot_fate(slot);
     return fate == FATE_UNNEEDED ||
            (keeper->finisher && fate != FATE_FINISHED && fate != FATE_LEFT &&
             !pages_share_generation(&slot->page, &keeper->finisher->page));
@@ -132,7 +132,7 @@ static void note_finish(struct keeper *keeper, const struct slot *finisher)
     /* A rank that failed after finalizing was replaced in case all would fail. They did not. */
     for_each_slot (slot, keeper)
         if (pages_share_generation(&slot->predecessor, &finisher->page) &&
-            slot->predecessor.vitals->fate == FATE_FINISHED)
+            slot->predecessor.page->fate == FATE_FINISHED)
             keep_first_code(keeper, child_exit_code(slot->status));
 }
 

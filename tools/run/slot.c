@@ -7,19 +7,19 @@
 
 static void release_page(struct page *page)
 {
-    if (page->vitals)
+    if (page->page)
         fd_close(&page->fd);
-    vitals_unmap(&page->vitals);
+    liveness_unmap(&page->page);
 }
 
 static bool has_generation(const struct page *page)
 {
-    return page->vitals && page->vitals->size > 0;
+    return page->page && page->page->size > 0;
 }
 
 static int descriptor(const struct page *page)
 {
-    return page->vitals ? page->fd : -1;
+    return page->page ? page->fd : -1;
 }
 
 static vb_status turn_page(struct slot *slot)
@@ -30,9 +30,9 @@ static vb_status turn_page(struct slot *slot)
         slot->page = older;
     }
     release_page(&slot->page);
-    vb_status status = vitals_create(&slot->page.vitals, &slot->page.fd);
+    vb_status status = liveness_create(&slot->page.page, &slot->page.fd);
     if (status == VB_OK)
-        slot->page.vitals->restarts = slot->restarts;
+        slot->page.page->restarts = slot->restarts;
     return status;
 }
 
@@ -51,19 +51,19 @@ void slot_release(struct slot *slot)
     release_page(&slot->predecessor);
 }
 
-enum vitals_fate slot_fate(const struct slot *slot)
+enum member_fate slot_fate(const struct slot *slot)
 {
-    return slot->page.vitals ? slot->page.vitals->fate : FATE_OPEN;
+    return slot->page.page ? slot->page.page->fate : FATE_OPEN;
 }
 
 bool slot_taken(const struct slot *slot)
 {
-    return slot->page.vitals && slot->page.vitals->member;
+    return slot->page.page && slot->page.page->member;
 }
 
 int slot_next_restart(const struct slot *slot)
 {
-    int seen = slot->page.vitals ? slot->page.vitals->restarts : 0;
+    int seen = slot->page.page ? slot->page.page->restarts : 0;
     return MIN(MAX(seen, slot->restarts), INT32_MAX - 1) + 1;
 }
 
@@ -71,15 +71,15 @@ struct short_text slot_name(const struct slot *slot)
 {
     struct short_text name = {""};
     if (has_generation(&slot->page))
-        text_append(name.text, sizeof name.text, "rank %d", slot->page.vitals->rank);
+        text_append(name.text, sizeof name.text, "rank %d", slot->page.page->rank);
     else
-        text_append(name.text, sizeof name.text, "%srank %d", slot->page.vitals ? "local " : "",
+        text_append(name.text, sizeof name.text, "%srank %d", slot->page.page ? "local " : "",
                     slot->local_rank);
     return name;
 }
 
 bool pages_share_generation(const struct page *one, const struct page *other)
 {
-    return has_generation(one) && has_generation(other) && one->vitals->job == other->vitals->job &&
-           one->vitals->generation == other->vitals->generation;
+    return has_generation(one) && has_generation(other) && one->page->job == other->page->job &&
+           one->page->generation == other->page->generation;
 }

@@ -5,7 +5,7 @@
 #include "tools/run/spawn.h"
 
 struct page {
-    struct vitals *vitals; /* NULL: none */
+    struct liveness_page *page; /* NULL: none */
     int fd;
 };
 
@@ -22,7 +22,7 @@ struct slot {
 int slot_fill(struct slot *slot, const struct job *job);
 void slot_release(struct slot *slot);
 
-enum vitals_fate slot_fate(const struct slot *slot);
+enum member_fate slot_fate(const struct slot *slot);
 /* Whether the latest process has taken its page, as one does that goes to the lobby. */
 bool slot_taken(const struct slot *slot);
 /* The count after the latest process's failure. Ranks that fail together, or because of each other,

@@ -7,7 +7,7 @@
 #include "tools/command.h"
 #include "tools/status/census.h"
 
-static void knock(struct contact *contact);
+static void hello(struct contact *contact);
 
 static void give_up(struct contact *contact, const char *problem)
 {
@@ -21,7 +21,7 @@ static bool locate_door(struct contact *contact, const Verbena__MemberInfo *info
                         const Verbena__MemberInfo *informant)
 {
     struct address found[RESOLVED_MAX];
-    if (address_parse(info->address, (int)info->door_port, &contact->door) != VB_OK)
+    if (address_parse(info->address, (int)info->control_port, &contact->door) != VB_OK)
         return false;
     if (!address_is_loopback(&contact->door) || info->host == informant->host ||
         (address_parse(informant->address, 0, found) == VB_OK && address_is_loopback(found)))
@@ -29,7 +29,7 @@ static bool locate_door(struct contact *contact, const Verbena__MemberInfo *info
     struct endpoint store = contact->access->store;
     if (!store.host[0])
         text_copy(store.host, sizeof store.host, info->host_name);
-    store.port = (int)info->door_port;
+    store.port = (int)info->control_port;
     if (!addresses_resolve(&store, found))
         return false;
     contact->door = found[0];
@@ -58,7 +58,7 @@ static void meet_members(struct contact *informant, const Verbena__Report *repor
             continue;
         contact->pid = info->pid;
         if (locate_door(contact, info, report->info))
-            knock(contact);
+            hello(contact);
         else
             give_up(contact, vb_last_error());
     }
@@ -101,7 +101,7 @@ static void on_broken(struct connection *connection)
     give_up(connection->owner, vb_last_error());
 }
 
-static void knock(struct contact *contact)
+static void hello(struct contact *contact)
 {
     static const struct connection_handler handler = {&verbena__report__descriptor,
                                                       CONNECTION_MESSAGE_MAX, on_report, on_broken};
@@ -110,8 +110,8 @@ static void knock(struct contact *contact)
         give_up(contact, vb_last_error());
         return;
     }
-    Verbena__Knock message = VERBENA__KNOCK__INIT;
-    message.purpose_case = VERBENA__KNOCK__PURPOSE_STATUS;
+    Verbena__ControlHello message = VERBENA__CONTROL_HELLO__INIT;
+    message.purpose_case = VERBENA__CONTROL_HELLO__PURPOSE_STATUS;
     message.status = true;
     connection_send(contact->call, &message.base);
     contact->deadline = clock_after_ms(contact->census->patience_ms);
@@ -137,7 +137,7 @@ vb_status census_ask(struct census *census)
     if (status == VB_OK) {
         list_for_each (contact, &census->contacts, struct contact, node)
             if (!contact->problem[0])
-                knock(contact);
+                hello(contact);
         for (int64_t deadline; (deadline = expire_calls(census)) != NEVER;)
             loop_run(&census->loop, deadline, NULL);
     }

@@ -5,7 +5,7 @@
 #include "base/connection.h"
 #include "config/endpoint.h"
 #include "config/settings.h"
-#include "proto/door.pb-c.h"
+#include "proto/membership.pb-c.h"
 
 /* From a local member's environment. The ranks that it leads to share it. */
 struct access {

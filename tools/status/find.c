@@ -82,11 +82,11 @@ static void read_access(pid_t pid, struct access *access)
     }
 }
 
-static void locate_door(struct contact *contact, const struct vitals *vitals)
+static void locate_door(struct contact *contact, const struct liveness_page *page)
 {
-    int port = vitals->port;
-    char host[sizeof vitals->address] = "";
-    memcpy(host, vitals->address, port ? sizeof host - 1 : 0);
+    int port = page->port;
+    char host[sizeof page->address] = "";
+    memcpy(host, page->address, port ? sizeof host - 1 : 0);
     if (!port || address_parse(host, port, &contact->door) != VB_OK)
         text_copy(contact->problem, sizeof contact->problem, "it has not reached the endpoint yet");
     else if (address_is_loopback(&contact->door) && !shares_network((pid_t)contact->pid))
@@ -94,10 +94,10 @@ static void locate_door(struct contact *contact, const struct vitals *vitals)
                   "it is in another network namespace; run this there");
 }
 
-static void add_member(struct census *census, pid_t pid, const struct vitals *vitals)
+static void add_member(struct census *census, pid_t pid, const struct liveness_page *page)
 {
     struct access *access = heap_calloc(1, sizeof *access);
-    struct contact *contact = access ? census_add(census, vitals->member, access) : NULL;
+    struct contact *contact = access ? census_add(census, page->member, access) : NULL;
     if (!contact) {
         census->incomplete = true;
         free(access);
@@ -108,11 +108,11 @@ static void add_member(struct census *census, pid_t pid, const struct vitals *vi
     contact->pid = pid;
     read_record(pid, "environ", '\0', "VERBENA_JOB_ID=", contact->job_name);
     gethostname(contact->host, sizeof contact->host - 1);
-    contact->size = vitals->size;
-    contact->job = vitals->job;
-    contact->generation = vitals->generation;
-    contact->rank = vitals->rank;
-    locate_door(contact, vitals);
+    contact->size = page->size;
+    contact->job = page->job;
+    contact->generation = page->generation;
+    contact->rank = page->rank;
+    locate_door(contact, page);
 }
 
 static void search_process(struct census *census, pid_t pid)
@@ -121,13 +121,13 @@ static void search_process(struct census *census, pid_t pid)
     if (!descriptors)
         return;
     for (struct dirent *entry; (entry = readdir(descriptors));) {
-        struct vitals *vitals;
+        struct liveness_page *page;
         int fd = (int)strtol(entry->d_name, NULL, 10);
-        if (vitals_open(vitals_path(pid, fd).text, &vitals, NULL) != VB_OK)
+        if (liveness_open(liveness_path(pid, fd).text, &page, NULL) != VB_OK)
             continue;
-        if (vitals->member && !census_lookup(census, vitals->member) && !vitals_gone(vitals))
-            add_member(census, pid, vitals);
-        vitals_unmap(&vitals);
+        if (page->member && !census_lookup(census, page->member) && !liveness_is_gone(page))
+            add_member(census, pid, page);
+        liveness_unmap(&page);
     }
     closedir(descriptors);
 }

@@ -77,7 +77,7 @@ static json_t *describe_rank(const struct roll *roll, int index)
 json_t *status_describe(const struct roll *roll)
 {
     json_t *ranks = json_array();
-    int64_t restarts = -1, joining = 0, applicants = 0;
+    int64_t restarts = -1, joining = 0, joiners = 0;
     for (int i = 0; i < roll->count; i++) {
         if (json_array_append_new(ranks, describe_rank(roll, i))) {
             json_decref(ranks);
@@ -86,7 +86,7 @@ json_t *status_describe(const struct roll *roll)
         const Verbena__Report *report = roll->contacts[i]->report;
         joining += !roll->contacts[i]->size;
         if (report)
-            applicants = MAX(applicants, report->applicants);
+            joiners = MAX(joiners, report->joiners);
         if (report && report->generation)
             restarts = MAX(restarts, report->generation->restarts);
     }
@@ -97,7 +97,7 @@ json_t *status_describe(const struct roll *roll)
         "generation", number_if(first->size, (int64_t)first->generation),
         "size", first->size,
         "restarts", number_if(restarts >= 0, restarts),
-        "joining", (json_int_t)MAX(joining, applicants),
+        "joining", (json_int_t)MAX(joining, joiners),
         "ranks", ranks);
     // clang-format on
 }

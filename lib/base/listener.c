@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/resource.h>
-#include <sys/timerfd.h>
 
 #include "base/clock.h"
 #include "base/error.h"
@@ -35,15 +34,13 @@ static void drop_stranger(struct connection *connection)
 static void set_timer(struct listener *listener)
 {
     struct connection *oldest = list_first(&listener->strangers, struct connection, node);
-    struct itimerspec when = {.it_value =
-                                  clock_timespec(oldest ? oldest->opened + listener->patience : 0)};
-    timerfd_settime(listener->timer.fd, TFD_TIMER_ABSTIME, &when, NULL);
+    loop_set_timer(listener->loop, &listener->timer,
+                   oldest ? oldest->opened + listener->patience : NEVER);
 }
 
-static void on_timer(struct watch *watch, uint32_t events)
+static void on_timer(struct timer *timer, int64_t now)
 {
-    struct listener *listener = container_of(watch, struct listener, timer);
-    int64_t now = clock_now();
+    struct listener *listener = container_of(timer, struct listener, timer);
     list_for_each (stranger, &listener->strangers, struct connection, node)
         if (stranger->opened + listener->patience <= now)
             connection_turn_away(stranger);
@@ -107,16 +104,6 @@ static size_t room_for_strangers(void)
     return MIN(limit.rlim_cur / DESCRIPTORS_PER_STRANGER + 1, STRANGERS_MAX);
 }
 
-static vb_status start_watching(struct listener *listener)
-{
-    listener->spare_fd = open_spare(listener);
-    listener->timer.fd = fd_own(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK));
-    if (listener->timer.fd < 0)
-        return FAIL(VB_ERR_SYSTEM, "cannot make a timer: %m; check `ulimit -n`");
-    TRY(loop_add(listener->loop, &listener->timer, EPOLLIN));
-    return loop_add(listener->loop, &listener->watch, EPOLLIN);
-}
-
 vb_status listener_open(struct listener *listener, struct loop *loop, const struct address *address,
                         const char *token, const ProtobufCMessageDescriptor *descriptor,
                         void (*greeted)(void *, struct connection *, const void *), void *owner)
@@ -126,7 +113,7 @@ vb_status listener_open(struct listener *listener, struct loop *loop, const stru
         .stranger_handler = {descriptor, GREETING_MAX, on_greeting, drop_stranger},
         .strangers_max = room_for_strangers(),
         .patience = GREETING_PATIENCE,
-        .timer.ready = on_timer,
+        .timer.expired = on_timer,
         .greeted = greeted,
         .owner = owner,
     };
@@ -134,7 +121,8 @@ vb_status listener_open(struct listener *listener, struct loop *loop, const stru
     TRY(proof_prepare(&listener->proof, token));
     TRY(socket_listen(address, &listener->watch.fd));
     listener->loop = loop;
-    vb_status status = start_watching(listener);
+    listener->spare_fd = open_spare(listener);
+    vb_status status = loop_add(loop, &listener->watch, EPOLLIN);
     if (status != VB_OK)
         listener_close(listener);
     return status;
@@ -152,9 +140,8 @@ void listener_close(struct listener *listener)
         return;
     list_for_each (stranger, &listener->strangers, struct connection, node)
         connection_close(&stranger);
-    loop_remove(listener->loop, &listener->timer);
+    loop_set_timer(listener->loop, &listener->timer, NEVER);
     loop_remove(listener->loop, &listener->watch);
-    fd_close(&listener->timer.fd);
     fd_close(&listener->spare_fd);
     fd_close(&listener->watch.fd);
     listener->loop = NULL;

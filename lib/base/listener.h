@@ -13,7 +13,7 @@ struct listener {
     struct list strangers; /* oldest first */
     size_t strangers_max;  /* not counting those that have proved themselves */
     int64_t patience;      /* from a call to its first message */
-    struct watch timer;
+    struct timer timer;    /* for the oldest of them */
     int spare_fd;
     /* Takes the connection: it must close it, or set its handler and owner. */
     void (*greeted)(void *owner, struct connection *connection, const void *message);

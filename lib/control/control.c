@@ -9,8 +9,6 @@
  * questions of an inquiry, and rank 0's time. */
 #include "control/control.h"
 
-#include <stdlib.h>
-
 #include "base/error.h"
 #include "bootstrap/failure.h"
 #include "control/heartbeat.h"
@@ -23,7 +21,7 @@
 static void set_state(struct control *control, enum control_state state)
 {
     control->state = state;
-    control->handler->changed(control);
+    control->handler->changed(control->owner);
 }
 
 static void settle(struct control *control, vb_status status, const char *cause)
@@ -61,24 +59,20 @@ Verbena__Failure control_root_cause(struct control *control)
     return failure;
 }
 
-/* Takes the last error as the cause, until the verdict comes. */
-static Verbena__Failure start_failing(struct control *control, vb_status status, int evicted)
-{
-    control->status = status;
-    control->evicted = evicted;
-    text_copy(control->cause, sizeof control->cause, vb_last_error());
-    control->root_cause_deadline = clock_now() + ROOT_CAUSE_PATIENCE;
-    loop_wake(control->loop);
-    set_state(control, control->connection ? CONTROL_FAILING : CONTROL_FAILED);
-    return control_root_cause(control);
-}
-
+/* The last error stands as the cause until the coordinator names the root cause. */
 static void report(struct control *control, vb_status status, int evicted)
 {
     if (control->state >= CONTROL_LEFT)
         return;
-    Verbena__Failure failure = start_failing(control, status, evicted);
+    control->status = status;
+    control->evicted = evicted;
+    text_copy(control->cause, sizeof control->cause, vb_last_error());
+    Verbena__Failure failure = control_root_cause(control);
     send_to_coordinator(control, VERBENA__TO_COORDINATOR__BODY_FAILURE, &failure);
+    if (control->connection)
+        loop_set_timer(control->loop, &control->root_cause_timer,
+                       clock_now() + ROOT_CAUSE_PATIENCE);
+    set_state(control, control->connection ? CONTROL_FAILING : CONTROL_FAILED);
 }
 
 void control_report(struct control *control, vb_status status)
@@ -185,26 +179,58 @@ void control_inquire(struct control *control, uint64_t group, uint64_t sequence,
 
 static void on_question(struct control *control, const Verbena__Question *question)
 {
-    /* Too large for the stack. Not through heap.h: a slow step is still a steady one. */
-    struct recollection *recollection = calloc(1, sizeof *recollection);
-    if (!recollection)
-        return;
+    control->handler->question(
+        control->owner, &(struct question){question->id, question->group, question->sequence});
+}
+
+void control_answer(struct control *control, const struct question *question,
+                    const struct call_history *history)
+{
     Verbena__Call calls[INQUIRY_CALLS], *pointers[INQUIRY_CALLS];
     Verbena__Answer answer = VERBENA__ANSWER__INIT;
     answer.question = question->id;
-    answer.knows_group =
-        control->handler->recall(control, question->group, question->sequence, recollection);
-    answer.latest = recollection->latest;
-    answer.calls = pointers;
-    answer.n_calls = recollection->count;
-    for (size_t i = 0; i < recollection->count; i++) {
+    if (history) {
+        answer.knows_group = true;
+        answer.latest = history->latest;
+        answer.calls = pointers;
+        answer.n_calls = history->count;
+    }
+    for (size_t i = 0; i < answer.n_calls; i++) {
         verbena__call__init(pointers[i] = &calls[i]);
-        calls[i].sequence = recollection->calls[i].sequence;
-        calls[i].call_hash = recollection->calls[i].call_hash;
-        calls[i].text = recollection->calls[i].text;
+        calls[i].sequence = history->calls[i].sequence;
+        calls[i].call_hash = history->calls[i].call_hash;
+        calls[i].text = (char *)history->calls[i].text;
     }
     send_to_coordinator(control, VERBENA__TO_COORDINATOR__BODY_ANSWER, &answer);
-    free(recollection);
+}
+
+/* ---- Relayed messages ---- */
+
+static bool may_relay(const struct control *control)
+{
+    return control->state == CONTROL_RUNNING || control->state == CONTROL_LEAVING;
+}
+
+static void on_relay(struct control *control, const Verbena__Relay *relay)
+{
+    if (!may_relay(control))
+        return;
+    vb_status status = coordinator_check_relay(control->roster, 0, relay);
+    if (status == VB_OK)
+        control->handler->relayed(control->owner, relay->rank, relay->data.data, relay->data.len);
+    else
+        control_report(control, status);
+}
+
+void control_relay(struct control *control, int rank, const void *data, size_t bytes)
+{
+    Verbena__Relay relay = VERBENA__RELAY__INIT;
+    relay.rank = rank;
+    relay.data = (ProtobufCBinaryData){bytes, (uint8_t *)data};
+    if (control->roster->size == 1)
+        on_relay(control, &relay);
+    else if (may_relay(control))
+        send_to_coordinator(control, VERBENA__TO_COORDINATOR__BODY_RELAY, &relay);
 }
 
 /* ---- The connection ---- */
@@ -237,8 +263,11 @@ static void on_message(struct connection *connection, const void *received)
     case VERBENA__FROM_COORDINATOR__BODY_QUESTION:
         on_question(control, message->question);
         break;
+    case VERBENA__FROM_COORDINATOR__BODY_RELAY:
+        on_relay(control, message->relay);
+        break;
     case VERBENA__FROM_COORDINATOR__BODY_FINDING:
-        control->handler->found(control, message->finding->group, message->finding->sequence,
+        control->handler->found(control->owner, message->finding->group, message->finding->sequence,
                                 message->finding->absentees);
         break;
     default:
@@ -250,8 +279,9 @@ static void on_broken(struct connection *connection)
 {
     struct control *control = connection->owner;
     const struct roster *roster = control->roster;
+    bool has_answered = connection->heard != connection->opened;
     connection_close(&control->connection);
-    if (control->state == CONTROL_JOINING) {
+    if (control->state == CONTROL_JOINING && !has_answered) {
         struct address coordinator = coordinator_address(roster);
         error_set("cannot join %s at %s: %s; if it is alive, set VERBENA_SOCKET_IFNAME there",
                   roster_name(roster, 0).text, address_text(&coordinator).text, vb_last_error());
@@ -269,33 +299,19 @@ static void on_broken(struct connection *connection)
 static const struct connection_handler coordinator_handler = {
     &verbena__from_coordinator__descriptor, MESSAGE_MAX, on_message, on_broken};
 
-/* Out of line, since its frame and control_join's each hold an error text. */
-__attribute__((noinline)) static vb_status call_coordinator(struct control *control,
-                                                            vb_status readiness)
+static vb_status call_coordinator(struct control *control)
 {
     const struct roster *roster = control->roster;
-    struct kept_error problem = keep_error();
-    if (roster->size == 1) {
-        control->state = CONTROL_RUNNING;
-        control->joined = readiness == VB_OK;
-        return readiness;
-    }
     if (roster->rank == 0)
-        TRY(coordinator_open(&control->coordinator, roster, control->settings));
+        TRY(coordinator_open(&control->coordinator, control->loop, roster, control->settings));
     struct address coordinator = coordinator_address(roster);
     TRY(connection_call(control->loop, &coordinator, control->settings->token, &coordinator_handler,
                         control, &control->connection));
 
     Verbena__Join join = VERBENA__JOIN__INIT;
-    Verbena__Failure failure;
     join.job = roster->generation->job;
     join.generation = roster->generation->number;
     join.rank = roster->rank;
-    if (readiness != VB_OK) {
-        restore_error(&problem);
-        failure = start_failing(control, readiness, -1);
-        join.failure = &failure;
-    }
     Verbena__ControlHello hello = VERBENA__CONTROL_HELLO__INIT;
     hello.purpose_case = VERBENA__CONTROL_HELLO__PURPOSE_JOIN;
     hello.join = &join;
@@ -304,22 +320,38 @@ __attribute__((noinline)) static vb_status call_coordinator(struct control *cont
     return VB_OK;
 }
 
-void control_join(struct control *control, struct loop *loop, const struct roster *roster,
-                  const struct settings *settings, const struct control_handler *handler,
-                  vb_status readiness)
+void control_join(struct control *control)
 {
-    struct control fresh = {.evicted = -1,
-                            .handler = handler,
-                            .roster = roster,
-                            .settings = settings,
-                            .loop = loop,
-                            .last_beat = clock_now()};
-    text_copy(fresh.cause, sizeof fresh.cause, control->cause);
-    *control = fresh;
-    loop_wake(loop);
-    vb_status status = call_coordinator(control, readiness);
+    control->state = CONTROL_JOINING;
+    control->status = VB_OK;
+    control->joined = control->was_away = false;
+    control->evicted = -1;
+    control->suspect_count = 0;
+    control->clock_offset = control->clock_round_trip = 0;
+    control->clock_samples = 0;
+    control->last_beat = clock_now();
+    loop_set_timer(control->loop, &control->beat_timer,
+                   control->last_beat + heartbeat_interval(control->settings));
+    vb_status status = control->roster->size > 1 ? call_coordinator(control) : VB_OK;
     if (status != VB_OK)
         settle(control, status, vb_last_error());
+}
+
+void control_ready(struct control *control, vb_status readiness)
+{
+    if (control->state != CONTROL_JOINING)
+        return;
+    if (readiness != VB_OK) {
+        control_report(control, readiness);
+    } else if (control->connection) {
+        Verbena__ToCoordinator message = VERBENA__TO_COORDINATOR__INIT;
+        message.body_case = VERBENA__TO_COORDINATOR__BODY_READY;
+        message.ready = true;
+        connection_send(control->connection, &message.base);
+    } else {
+        control->joined = true;
+        set_state(control, CONTROL_RUNNING);
+    }
 }
 
 void control_leave(struct control *control)
@@ -334,14 +366,20 @@ void control_leave(struct control *control)
 
 void control_close(struct control *control)
 {
+    if (!control->loop)
+        return;
+    loop_set_timer(control->loop, &control->beat_timer, NEVER);
+    loop_set_timer(control->loop, &control->root_cause_timer, NEVER);
     connection_close(&control->connection);
     coordinator_close(&control->coordinator);
 }
 
 /* ---- Heartbeats ---- */
 
-static void beat(struct control *control, int64_t now)
+static void on_beat_timer(struct timer *timer, int64_t now)
 {
+    struct control *control = container_of(timer, struct control, beat_timer);
+    loop_set_timer(control->loop, timer, now + heartbeat_interval(control->settings));
     /* After a pause of its own, this rank may just not have read the others' heartbeats yet. */
     bool was_paused = now - control->last_beat > 2 * heartbeat_interval(control->settings);
     int64_t timeout_ms = control->settings->heartbeat_timeout_ms;
@@ -356,7 +394,7 @@ static void beat(struct control *control, int64_t now)
     connection_send(control->connection, NULL);
     if (control->connection->heard < heard_since) {
         report(control, roster_fail_silent(control->roster, 0, timeout_ms), 0);
-        control->root_cause_deadline = now;
+        loop_set_timer(control->loop, &control->root_cause_timer, now);
     } else {
         ask_time(control);
     }
@@ -364,8 +402,11 @@ static void beat(struct control *control, int64_t now)
 
 /* With no verdict, and a hub that has missed beats, a lost peer has most likely given up on the hub
  * a moment before this rank would have. */
-static void settle_alone(struct control *control, int64_t now)
+static void on_root_cause_timer(struct timer *timer, int64_t now)
 {
+    struct control *control = container_of(timer, struct control, root_cause_timer);
+    if (control->state != CONTROL_FAILING)
+        return;
     if (control->status == VB_ERR_PEER && control->connection &&
         now - control->connection->heard > 2 * heartbeat_interval(control->settings)) {
         roster_fail_silent(control->roster, 0, control->settings->heartbeat_timeout_ms);
@@ -377,17 +418,16 @@ static void settle_alone(struct control *control, int64_t now)
     set_state(control, CONTROL_FAILED);
 }
 
-int64_t control_tick(struct control *control, int64_t now)
+void control_init(struct control *control, struct loop *loop, const struct roster *roster,
+                  const struct settings *settings, const struct control_handler *handler,
+                  void *owner)
 {
-    if (now >= control->last_beat + heartbeat_interval(control->settings))
-        beat(control, now);
-    if (control->state == CONTROL_FAILING && now >= control->root_cause_deadline)
-        settle_alone(control, now);
-
-    int64_t next = control->last_beat + heartbeat_interval(control->settings);
-    if (control->state == CONTROL_FAILING)
-        next = MIN(next, control->root_cause_deadline);
-    int64_t coordinator_next =
-        control->coordinator.ranks ? coordinator_tick(&control->coordinator, now) : NEVER;
-    return MIN(next, coordinator_next);
+    *control = (struct control){.evicted = -1,
+                                .handler = handler,
+                                .owner = owner,
+                                .roster = roster,
+                                .settings = settings,
+                                .loop = loop,
+                                .beat_timer.expired = on_beat_timer,
+                                .root_cause_timer.expired = on_root_cause_timer};
 }

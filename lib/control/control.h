@@ -1,88 +1,107 @@
-/* A rank's side of the control connection. It runs on the service loop, under the session's lock.
+/* A rank's side of its connection to the coordinator, which runs on rank 0.
  *
- * A rank that sees a fault reports it and waits for the hub's verdict, which is the first fault
- * that anyone reported. So no rank blames a peer that only gave up because of a third. */
+ * A rank that sees a fault reports it, and waits for the coordinator to name the root cause: the
+ * first fault that any rank reported. So no rank blames a peer that only gave up because of a
+ * third.
+ *
+ * The control lock guards all of this, and every function here needs it. None of them blocks. */
 #pragma once
 
 #include "base/clock.h"
 #include "base/error.h"
-#include "control/inquiry.h"
+#include "control/call_history.h"
+#include "control/coordinator.h"
 
-struct control;
-
-/* A group's recent calls, for an inquiry. */
-struct recollection {
-    uint64_t latest;
-    size_t count;
-    struct {
-        uint64_t sequence, call_hash;
-        char text[CALL_TEXT_MAX];
-    } calls[INQUIRY_CALLS];
+/* The coordinator asks for this rank's calls in a group, up to the one with that number. */
+struct question {
+    uint64_t id, group, sequence;
 };
 
+/* These run under the control lock: on the control thread, or inside a call of this header. They
+ * must not block. What their pointers lead to is valid only until they return. */
 struct control_handler {
-    void (*changed)(struct control *control); /* its state has */
-    /* The last calls up to that one, oldest first; false if there is no such group here. */
-    bool (*recall)(struct control *control, uint64_t group, uint64_t sequence,
-                   struct recollection *recollection);
-    void (*found)(struct control *control, uint64_t group, uint64_t sequence,
-                  const char *absentees);
+    void (*changed)(void *owner); /* `state` has */
+    /* The owner copies it, and calls control_answer now or later. */
+    void (*question)(void *owner, const struct question *question);
+    /* An inquiry has found no mismatch. `absentees` says in words who has not made the call. */
+    void (*found)(void *owner, uint64_t group, uint64_t sequence, const char *absentees);
+    /* What a rank passed to control_relay. */
+    void (*relayed)(void *owner, int from_rank, const void *data, size_t bytes);
 };
 
 enum control_state {
-    CONTROL_JOINING,
+    CONTROL_JOINING, /* until all ranks are ready */
     CONTROL_RUNNING,
     CONTROL_LEAVING,
     CONTROL_LEFT,
-    CONTROL_FAILING, /* it waits for the verdict; nothing may succeed any more */
+    CONTROL_FAILING, /* it waits for the root cause; nothing may succeed any more */
     CONTROL_FAILED,
 };
 
 struct control {
     enum control_state state;
-    bool joined;                /* all ranks have, whatever has happened since */
+    bool joined;                /* all ranks were ready, whatever has happened since */
     vb_status status;           /* with `cause`, once it has failed */
     char cause[ERROR_TEXT_MAX]; /* it outlasts the generation, for Work that is waited for later */
     int evicted;                /* the rank that was given up for lost, or -1 */
     int suspects[SUSPECTS_MAX]; /* others that have probably gone with it */
     size_t suspect_count;
+    /* What to add to CLOCK_REALTIME to get rank 0's. It is kept up only if steps are recorded, and
+     * may be read without the lock. */
+    _Atomic int64_t clock_offset;
 
     const struct control_handler *handler;
+    void *owner;
     const struct roster *roster;
     const struct settings *settings;
     struct loop *loop;
-    struct connection *connection; /* NULL in a group of one */
-    int64_t last_beat, root_cause_deadline;
-    bool was_away; /* for longer than the others wait */
-    /* What to add to CLOCK_REALTIME to get rank 0's. It is kept up only if steps are recorded. */
-    int64_t clock_offset;
-    int64_t clock_round_trip; /* of the sample that gave it */
+    struct connection *connection; /* NULL in a job of one rank */
+    struct timer beat_timer, root_cause_timer;
+    int64_t last_beat;
+    bool was_away;            /* this process was stopped for longer than the heartbeat timeout */
+    int64_t clock_round_trip; /* of the sample that gave the offset */
     unsigned clock_samples;
     struct coordinator coordinator; /* on rank 0 */
 };
 
-/* Starts to join the roster's generation. If `readiness` is an error, all ranks fail with the last
- * error. */
-void control_join(struct control *control, struct loop *loop, const struct roster *roster,
+/* Once, before all else. It only keeps the pointers. */
+void control_init(struct control *control, struct loop *loop, const struct roster *roster,
                   const struct settings *settings, const struct control_handler *handler,
-                  vb_status readiness);
+                  void *owner);
+
+/* Joining the roster's generation takes two steps. The first connects to the coordinator and starts
+ * the heartbeats. After a vote it must come within the heartbeat timeout, so slow work, such as
+ * registering memory or closing the last generation's links, belongs between the two, with the lock
+ * released. That may take up to VERBENA_JOIN_TIMEOUT_MS. */
+void control_join(struct control *control);
+/* The state becomes RUNNING once all ranks have called this. If `readiness` is an error, all ranks
+ * fail with the last error. It does nothing if the generation has failed meanwhile. */
+void control_ready(struct control *control, vb_status readiness);
 void control_leave(struct control *control);
-/* Safe on a zeroed struct. */
+/* Ends this generation's connections and timers. Safe on a zeroed struct. */
 void control_close(struct control *control);
 
 /* Reports the last error, unless a failure is known already. */
 void control_report(struct control *control, vb_status status);
 /* For a rank that is known to have died. */
 void control_report_death(struct control *control, int rank);
-/* Takes another rank's verdict, unless there is one. */
+/* Takes the root cause from another rank, unless it is known already. */
 void control_take_relayed_failure(struct control *control, Verbena__Failure failure);
-/* The verdict, as other ranks should hear it. It points into the struct. */
+/* The root cause, as other ranks should hear it. It points into the struct. */
 Verbena__Failure control_root_cause(struct control *control);
 /* Fails what is still pending, after all ranks have left. The last error is the cause. */
 void control_dissolve(struct control *control);
-/* NULL members mean the whole job. It ends in a failure, or in the handler's `found`. */
+
+/* Has the coordinator compare the members' calls; NULL members mean the whole job. It ends in a
+ * failure, or in the handler's `found`. */
 void control_inquire(struct control *control, uint64_t group, uint64_t sequence, int *members,
                      int member_count, int64_t patience_ms, bool urgent);
+/* `history` is NULL if this rank has no such group. An answer that comes too late is ignored, even
+ * in a later generation: the inquiry has then only named this rank as one that did not answer. */
+void control_answer(struct control *control, const struct question *question,
+                    const struct call_history *history);
 
-/* Sends heartbeats and acts on deadlines; gives the time to call it again. */
-int64_t control_tick(struct control *control, int64_t now);
+/* Sends up to RELAY_BYTES_MAX through the coordinator to a rank's `relayed`, which may be this
+ * rank's. One sender's messages to one receiver stay in order. Both ranks must be RUNNING or
+ * LEAVING, or the message is dropped. A bad rank or size fails the generation. */
+void control_relay(struct control *control, int rank, const void *data, size_t bytes);

@@ -87,26 +87,45 @@ void coordinator_fail(struct coordinator *coordinator, vb_status status, int evi
 
 /* ---- What ranks say ---- */
 
+static void set_deadline(struct coordinator *coordinator, int64_t patience_ms)
+{
+    coordinator->patience_ms = patience_ms;
+    loop_set_timer(coordinator->loop, &coordinator->deadline, clock_after_ms(MAX(patience_ms, 0)));
+}
+
 static void announce_milestone(struct coordinator *coordinator,
                                Verbena__FromCoordinator__BodyCase milestone)
 {
     Verbena__FromCoordinator message = VERBENA__FROM_COORDINATOR__INIT;
     message.body_case = milestone;
     message.all_joined = true; /* shares its storage with all_left */
-    coordinator->deadline = NEVER;
+    loop_set_timer(coordinator->loop, &coordinator->deadline, NEVER);
     broadcast(coordinator, &message.base);
+}
+
+static bool all_are_ready(const struct coordinator *coordinator)
+{
+    return coordinator->ready == coordinator->roster->size;
+}
+
+static void on_ready(struct coordinator *coordinator, struct rank_connection *peer)
+{
+    if (peer->ready)
+        return;
+    peer->ready = true;
+    coordinator->ready++;
+    if (all_are_ready(coordinator))
+        announce_milestone(coordinator, VERBENA__FROM_COORDINATOR__BODY_ALL_JOINED);
 }
 
 static void on_leave(struct coordinator *coordinator, struct rank_connection *peer,
                      const Verbena__Leave *leave)
 {
-    if (peer->left)
+    if (peer->left || !all_are_ready(coordinator))
         return;
     peer->left = true;
-    if (coordinator->left++ == 0) {
-        coordinator->patience_ms = leave->timeout_ms;
-        coordinator->deadline = clock_after_ms(MAX(leave->timeout_ms, 0));
-    }
+    if (coordinator->left++ == 0)
+        set_deadline(coordinator, leave->timeout_ms);
     if (coordinator->left == coordinator->roster->size) {
         coordinator->ended = true;
         announce_milestone(coordinator, VERBENA__FROM_COORDINATOR__BODY_ALL_LEFT);
@@ -119,6 +138,26 @@ static void tell_time(struct coordinator *coordinator, int rank, Verbena__Time t
     coordinator_send(coordinator, rank, VERBENA__FROM_COORDINATOR__BODY_TIME, &time);
 }
 
+vb_status coordinator_check_relay(const struct roster *roster, int sender,
+                                  const Verbena__Relay *relay)
+{
+    if (relay->rank >= 0 && relay->rank < roster->size && relay->data.len <= RELAY_BYTES_MAX)
+        return VB_OK;
+    return FAIL(VB_ERR_PEER, "%s sent a malformed control message, of %zu bytes for rank %d",
+                roster_name(roster, sender).text, relay->data.len, relay->rank);
+}
+
+static void on_relay(struct coordinator *coordinator, int sender, Verbena__Relay relay)
+{
+    int receiver = relay.rank;
+    vb_status status = coordinator_check_relay(coordinator->roster, sender, &relay);
+    relay.rank = sender;
+    if (status == VB_OK)
+        coordinator_send(coordinator, receiver, VERBENA__FROM_COORDINATOR__BODY_RELAY, &relay);
+    else
+        coordinator_fail(coordinator, status, -1);
+}
+
 static void on_message(struct connection *connection, const void *received)
 {
     const Verbena__ToCoordinator *message = received;
@@ -128,6 +167,10 @@ static void on_message(struct connection *connection, const void *received)
         return;
     if (message->body_case == VERBENA__TO_COORDINATOR__BODY_FAILURE)
         announce_failure(coordinator, *message->failure);
+    else if (message->body_case == VERBENA__TO_COORDINATOR__BODY_READY)
+        on_ready(coordinator, peer);
+    else if (message->body_case == VERBENA__TO_COORDINATOR__BODY_RELAY)
+        on_relay(coordinator, rank_of(peer), *message->relay);
     else if (message->body_case == VERBENA__TO_COORDINATOR__BODY_INQUIRY)
         inquiry_open(coordinator, rank_of(peer), message->inquiry);
     else if (message->body_case == VERBENA__TO_COORDINATOR__BODY_ANSWER)
@@ -149,28 +192,26 @@ static void on_broken(struct connection *connection)
 static const struct connection_handler rank_handler = {&verbena__to_coordinator__descriptor,
                                                        MESSAGE_MAX, on_message, on_broken};
 
-void coordinator_add_rank(struct coordinator *coordinator, struct connection *connection,
-                          const Verbena__Join *join)
+void coordinator_add_rank(struct coordinator *coordinator, struct connection *connection, int rank,
+                          const Verbena__ToCoordinator *readiness)
 {
-    if (join->rank < 0 || join->rank >= coordinator->roster->size ||
-        coordinator->ranks[join->rank].joined) {
+    if (rank < 0 || rank >= coordinator->roster->size || coordinator->ranks[rank].joined) {
         connection_close(&connection);
         return;
     }
-    struct rank_connection *peer = &coordinator->ranks[join->rank];
+    struct rank_connection *peer = &coordinator->ranks[rank];
     *peer = (struct rank_connection){
         .coordinator = coordinator, .connection = connection, .joined = true};
     connection->handler = &rank_handler;
     connection->owner = peer;
-    coordinator->joined++;
+    if (++coordinator->joined == coordinator->roster->size)
+        set_deadline(coordinator, coordinator->settings->join_timeout_ms);
 
     if (coordinator->ended)
-        coordinator_send(coordinator, join->rank, VERBENA__FROM_COORDINATOR__BODY_FAILURE,
+        coordinator_send(coordinator, rank, VERBENA__FROM_COORDINATOR__BODY_FAILURE,
                          &coordinator->failure);
-    else if (join->failure)
-        announce_failure(coordinator, *join->failure);
-    else if (coordinator->joined == coordinator->roster->size)
-        announce_milestone(coordinator, VERBENA__FROM_COORDINATOR__BODY_ALL_JOINED);
+    else if (readiness)
+        on_message(connection, readiness);
 }
 
 /* ---- Heartbeats and deadlines ---- */
@@ -196,57 +237,69 @@ static bool expects_prompt_joins(const struct coordinator *coordinator)
     return coordinator->roster->generation->number || coordinator->settings->elastic;
 }
 
-static void fail_for_latecomers(struct coordinator *coordinator)
+/* Whether the rank has yet to take the step that the deadline is for. */
+static bool is_late(const struct coordinator *coordinator, int rank)
 {
-    bool joining = coordinator->joined < coordinator->roster->size;
+    const struct rank_connection *peer = &coordinator->ranks[rank];
+    if (coordinator->joined < coordinator->roster->size)
+        return !peer->joined;
+    return all_are_ready(coordinator) ? !peer->left : !peer->ready;
+}
+
+static void on_deadline(struct timer *timer, int64_t now)
+{
+    struct coordinator *coordinator = container_of(timer, struct coordinator, deadline);
     char names[KIB] = "";
     int late = 0;
     for (int rank = 0; rank < coordinator->roster->size; rank++)
-        if (!(joining ? coordinator->ranks[rank].joined : coordinator->ranks[rank].left) &&
-            ++late <= NAMED_MAX)
+        if (is_late(coordinator, rank) && ++late <= NAMED_MAX)
             text_append(names, sizeof names, "%s%s", late > 1 ? ", " : "",
                         roster_name(coordinator->roster, rank).text);
     if (late > NAMED_MAX)
         text_append(names, sizeof names, " and %d more", late - NAMED_MAX);
-    error_set("%s did not %s within %lld ms (%s)", names,
-              joining ? "connect to rank 0" : "call vb_finalize",
-              (long long)coordinator->patience_ms,
-              !joining                            ? "VERBENA_FINALIZE_TIMEOUT_MS"
-              : expects_prompt_joins(coordinator) ? "VERBENA_HEARTBEAT_TIMEOUT_MS"
-                                                  : "VERBENA_JOIN_TIMEOUT_MS");
-    coordinator_fail(coordinator, VB_ERR_TIMEOUT, -1);
-}
 
-int64_t coordinator_tick(struct coordinator *coordinator, int64_t now)
-{
-    if (!coordinator->ended && now >= coordinator->deadline)
-        fail_for_latecomers(coordinator);
-    if (coordinator->ended)
-        return NEVER;
-    int64_t next = inquiries_tick(coordinator, now);
-    return MIN(next, coordinator->deadline);
+    const char *step = "finish setting up memory and links", *variable = "VERBENA_JOIN_TIMEOUT_MS";
+    if (coordinator->joined < coordinator->roster->size) {
+        step = "connect to rank 0";
+        if (expects_prompt_joins(coordinator))
+            variable = "VERBENA_HEARTBEAT_TIMEOUT_MS";
+    } else if (all_are_ready(coordinator)) {
+        step = "call vb_finalize";
+        variable = "VERBENA_FINALIZE_TIMEOUT_MS";
+    }
+    error_set("%s did not %s within %lld ms (%s)", names, step, (long long)coordinator->patience_ms,
+              variable);
+    coordinator_fail(coordinator, VB_ERR_TIMEOUT, -1);
 }
 
 /* ---- Opening and closing ---- */
 
-vb_status coordinator_open(struct coordinator *coordinator, const struct roster *roster,
-                           const struct settings *settings)
+vb_status coordinator_open(struct coordinator *coordinator, struct loop *loop,
+                           const struct roster *roster, const struct settings *settings)
 {
-    coordinator->roster = roster;
-    coordinator->settings = settings;
-    coordinator->patience_ms = expects_prompt_joins(coordinator) ? settings->heartbeat_timeout_ms
-                                                                 : settings->join_timeout_ms;
-    coordinator->last_beat = clock_now();
-    coordinator->deadline = clock_after_ms(coordinator->patience_ms);
+    *coordinator = (struct coordinator){
+        .roster = roster,
+        .settings = settings,
+        .loop = loop,
+        .ranks = heap_calloc(roster->size, sizeof *coordinator->ranks),
+        .deadline.expired = on_deadline,
+        .last_beat = clock_now(),
+        /* So that a late answer cannot pass for one to a question of a later generation. */
+        .last_question = roster->generation->number << 32,
+    };
+    if (!coordinator->ranks)
+        return VB_ERR_NOMEM;
     list_init(&coordinator->inquiries);
-    coordinator->ranks = heap_calloc(roster->size, sizeof *coordinator->ranks);
-    return coordinator->ranks ? VB_OK : VB_ERR_NOMEM;
+    set_deadline(coordinator, expects_prompt_joins(coordinator) ? settings->heartbeat_timeout_ms
+                                                                : settings->join_timeout_ms);
+    return VB_OK;
 }
 
 void coordinator_close(struct coordinator *coordinator)
 {
     if (!coordinator->ranks)
         return;
+    loop_set_timer(coordinator->loop, &coordinator->deadline, NEVER);
     inquiries_free(coordinator);
     for (int rank = 0; rank < coordinator->roster->size; rank++)
         connection_close(&coordinator->ranks[rank].connection);

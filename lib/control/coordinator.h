@@ -8,19 +8,21 @@
 #include "bootstrap/roster.h"
 
 #define SUSPECTS_MAX 256
+#define RELAY_BYTES_MAX (4 * KIB)
 
 struct rank_connection {
     struct coordinator *coordinator;
     struct connection *connection;
-    bool joined, left;
+    bool joined, ready, left;
 };
 
 struct coordinator {
     const struct roster *roster;
     const struct settings *settings;
+    struct loop *loop;
     struct rank_connection *ranks; /* by rank */
-    int joined, left;
-    int64_t deadline; /* for all to join, and later for all to leave */
+    int joined, ready, left;       /* how many ranks have connected, and come further */
+    struct timer deadline;         /* for all ranks to take the next of those steps */
     int64_t patience_ms;
     int64_t last_beat;
     bool was_away; /* before that beat, for longer than the ranks wait */
@@ -34,18 +36,20 @@ struct coordinator {
     int suspects[SUSPECTS_MAX];
 };
 
-vb_status coordinator_open(struct coordinator *coordinator, const struct roster *roster,
-                           const struct settings *settings);
-/* Takes the connection of a rank that has come to the door. */
-void coordinator_add_rank(struct coordinator *coordinator, struct connection *connection,
-                          const Verbena__Join *join);
+vb_status coordinator_open(struct coordinator *coordinator, struct loop *loop,
+                           const struct roster *roster, const struct settings *settings);
+/* Takes the connection of a rank that has called the control listener. If the rank had to wait
+ * there, `readiness` is its `ready` or its failure, or NULL if it has sent neither yet. */
+void coordinator_add_rank(struct coordinator *coordinator, struct connection *connection, int rank,
+                          const Verbena__ToCoordinator *readiness);
 /* Safe on a zeroed hub. */
 void coordinator_close(struct coordinator *coordinator);
 
 /* Sends heartbeats, and gives up on ranks last heard before that time. */
 void coordinator_beat(struct coordinator *coordinator, int64_t heard_since);
-/* Acts on deadlines that have passed, and gives the next. */
-int64_t coordinator_tick(struct coordinator *coordinator, int64_t now);
+/* Whether the receiver and the size are possible. */
+vb_status coordinator_check_relay(const struct roster *roster, int sender,
+                                  const Verbena__Relay *relay);
 
 /* For inquiry.c. */
 void coordinator_send(struct coordinator *coordinator, int rank,

@@ -9,6 +9,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/heap.h"
+#include "control/call_history.h"
 
 /* So that a thousand stalled ranks cause one inquiry a second, and not a thousand. */
 #define FINDING_FRESHNESS SECOND
@@ -25,10 +26,11 @@ struct account {
 };
 
 struct inquiry {
+    struct coordinator *coordinator;
     struct list node;
     uint64_t id, group, sequence;
     bool concluded;
-    int64_t deadline; /* for the answers; once concluded, for the finding */
+    struct timer timer; /* ends the wait for answers; once concluded, the finding's life */
     int unanswered, absent;
     char absentees[1536];
     uint64_t focus;                         /* the last call that the answers give */
@@ -76,8 +78,8 @@ static void conclude(struct coordinator *coordinator, struct inquiry *inquiry)
     }
     for (int rank = 0; rank < coordinator->roster->size; rank++)
         if (inquiry->ranks[rank] & OWES_ANSWER)
-            note_absent(coordinator, inquiry, rank, "does not answer: it is stopped, or cut off",
-                        "");
+            note_absent(coordinator, inquiry, rank,
+                        "does not answer: it is stopped, cut off, or busy with slow work", "");
     if (inquiry->absent > NAMED_MAX)
         text_append(inquiry->absentees, sizeof inquiry->absentees, "; and %d more ranks",
                     inquiry->absent - NAMED_MAX);
@@ -85,7 +87,23 @@ static void conclude(struct coordinator *coordinator, struct inquiry *inquiry)
         if (inquiry->ranks[rank] & AWAITS_FINDING)
             send_finding(coordinator, inquiry, rank);
     inquiry->concluded = true;
-    inquiry->deadline = clock_now() + FINDING_FRESHNESS;
+    loop_set_timer(coordinator->loop, &inquiry->timer, clock_now() + FINDING_FRESHNESS);
+}
+
+static void free_inquiry(struct inquiry *inquiry)
+{
+    loop_set_timer(inquiry->coordinator->loop, &inquiry->timer, NEVER);
+    list_remove(&inquiry->node);
+    free(inquiry);
+}
+
+static void on_timer(struct timer *timer, int64_t now)
+{
+    struct inquiry *inquiry = container_of(timer, struct inquiry, timer);
+    if (inquiry->concluded || inquiry->coordinator->ended)
+        free_inquiry(inquiry);
+    else
+        conclude(inquiry->coordinator, inquiry);
 }
 
 static void question(struct coordinator *coordinator, struct inquiry *inquiry, int rank)
@@ -104,7 +122,6 @@ static void question(struct coordinator *coordinator, struct inquiry *inquiry, i
 
 void inquiry_open(struct coordinator *coordinator, int asker, const Verbena__Inquiry *request)
 {
-    int64_t deadline = clock_after_ms(request->patience_ms);
     list_for_each (inquiry, &coordinator->inquiries, struct inquiry, node) {
         if (request->urgent || inquiry->group != request->group ||
             inquiry->sequence != request->sequence)
@@ -121,7 +138,9 @@ void inquiry_open(struct coordinator *coordinator, int asker, const Verbena__Inq
     inquiry->id = ++coordinator->last_question;
     inquiry->group = request->group;
     inquiry->sequence = inquiry->focus = request->sequence;
-    inquiry->deadline = deadline;
+    inquiry->coordinator = coordinator;
+    inquiry->timer.expired = on_timer;
+    loop_set_timer(coordinator->loop, &inquiry->timer, clock_after_ms(request->patience_ms));
     inquiry->ranks[asker] = AWAITS_FINDING;
     list_prepend(&coordinator->inquiries, &inquiry->node);
     size_t members = request->n_members ? request->n_members : (size_t)coordinator->roster->size;
@@ -195,27 +214,6 @@ void inquiry_take_answer(struct coordinator *coordinator, int rank, const Verben
         if (--inquiry->unanswered == 0)
             conclude(coordinator, inquiry);
     }
-}
-
-static void free_inquiry(struct inquiry *inquiry)
-{
-    list_remove(&inquiry->node);
-    free(inquiry);
-}
-
-int64_t inquiries_tick(struct coordinator *coordinator, int64_t now)
-{
-    int64_t next = NEVER;
-    list_for_each (inquiry, &coordinator->inquiries, struct inquiry, node) {
-        if (now >= inquiry->deadline && inquiry->concluded) {
-            free_inquiry(inquiry);
-            continue;
-        }
-        if (now >= inquiry->deadline)
-            conclude(coordinator, inquiry);
-        next = MIN(next, inquiry->deadline);
-    }
-    return next;
 }
 
 void inquiries_free(struct coordinator *coordinator)

@@ -5,12 +5,6 @@
 
 #include "control/coordinator.h"
 
-/* How many calls an answer holds, and the longest text of one. */
-#define INQUIRY_CALLS 32
-#define CALL_TEXT_MAX 256
-
 void inquiry_open(struct coordinator *coordinator, int asker, const Verbena__Inquiry *request);
 void inquiry_take_answer(struct coordinator *coordinator, int rank, const Verbena__Answer *answer);
-/* Gives the next deadline. */
-int64_t inquiries_tick(struct coordinator *coordinator, int64_t now);
 void inquiries_free(struct coordinator *coordinator);

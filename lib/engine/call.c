@@ -63,7 +63,7 @@ void call_describe(const struct call *call, const char *name, char text[CALL_TEX
 }
 
 void history_recall(const struct history *history, uint64_t sequence,
-                    struct recollection *recollection)
+                    struct call_history *recollection)
 {
     uint64_t last = MIN(sequence, history->sequence);
     recollection->latest = history->sequence;

@@ -1,7 +1,9 @@
 /* Calls, as ranks compare them and as errors show them. */
 #pragma once
 
-#include "control/control.h"
+#include "base/names.h"
+#include "base/text.h"
+#include "control/call_history.h"
 #include "sched/sched.h"
 
 #define CALL_NAME_MAX 64
@@ -62,4 +64,4 @@ static inline void history_add(struct history *history, const struct call *call,
 }
 
 void history_recall(const struct history *history, uint64_t sequence,
-                    struct recollection *recollection);
+                    struct call_history *recollection);

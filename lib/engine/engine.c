@@ -19,6 +19,7 @@ struct wait_context {
     int64_t until;
     vb_work *untimed;
     bool pauses; /* it returns when nothing moves */
+    bool lasts;
 };
 
 static struct session *session_of(struct engine *engine)
@@ -117,7 +118,7 @@ static void sleep_until_news(struct engine *engine, const struct wait_context *w
     if (!pass(engine, wait) && !wait_is_over(engine, wait)) {
         session_of(engine)->counters.sleeps++;
         engine->asleep = true;
-        int64_t until = MIN(wait->until, MIN(engine->next_alarm, engine->next_vigil));
+        int64_t until = MIN(wait->until, engine->next_alarm);
         loop_run(&engine->loop, until, &session_of(engine)->lock);
         engine->asleep = false;
     }
@@ -134,18 +135,6 @@ static void sound_alarms(struct engine *engine, int64_t now)
             diagnosis_sound_alarm(work, now);
         engine->next_alarm = MIN(engine->next_alarm, work->alarm);
     }
-}
-
-/* A death matters only to those that wait, so an idle rank need not wake to look for one. The
- * longer the wait, the less a little more of it matters. */
-static void keep_vigil(struct engine *engine, int64_t now, int64_t idle_since)
-{
-    struct membership *membership = &session_of(engine)->membership;
-    membership_keep_vigil(membership);
-    int64_t waited = now - MIN(idle_since, now);
-    engine->next_vigil = membership->witness.count
-                             ? now + MIN(MAX(waited / 8, VIGIL_INTERVAL), 5 * VIGIL_INTERVAL)
-                             : NEVER;
 }
 
 static void start_clock(struct wait_context *wait, int64_t now)
@@ -188,8 +177,9 @@ static void drive(struct engine *engine, struct wait_context *wait)
         start_clock(wait, now);
         if (now >= engine->next_alarm)
             sound_alarms(engine, now);
-        if (now >= engine->next_vigil)
-            keep_vigil(engine, now, idle_since);
+        if (!wait->lasts)
+            membership_note_wait(&session_of(engine)->membership, true);
+        wait->lasts = true;
         if (now >= wait->until)
             break;
         if (moved)
@@ -202,6 +192,8 @@ static void drive(struct engine *engine, struct wait_context *wait)
         else if (wait->remaining && engine->oversubscribed)
             sched_yield();
     }
+    if (unlikely(wait->lasts))
+        membership_note_wait(&session_of(engine)->membership, false);
     engine->driven = false;
 }
 
@@ -304,7 +296,6 @@ vb_status engine_start(struct engine *engine, unsigned transports)
         *next++ = session->transports[kind];
     *next = NULL;
     engine->halted = false;
-    engine->next_vigil = 0;
     engine->oversubscribed = roster_oversubscribed(&session->roster, session->roster.rank);
     if (engine->background_started)
         return VB_OK;

@@ -16,8 +16,6 @@ struct engine {
     uint64_t serials;      /* the latest Work's; `pending` is in their order */
     int64_t next_alarm;    /* no pending Work needs a look before this */
 
-    int64_t next_vigil; /* when a waiting thread next looks whether its neighbours live */
-
     bool driven, asleep;
     bool oversubscribed; /* a spinning thread would hold up a rank that it waits for */
     bool halted;

@@ -1,51 +1,50 @@
-/* A caller's first message, the knock, says who takes the connection: the hub, the voter, or the
- * owner's `report`. A rank may knock for a generation that this one has not opened yet, and is kept
- * waiting until it has. */
+/* A caller's first message, the hello, says who takes the connection: the coordinator, or one of
+ * the owner's callbacks. A rank may call for a generation that this member has not opened yet. It
+ * is kept waiting here until then. */
 #include "membership/control_listener.h"
 
 #include <stdlib.h>
 
 #include "base/heap.h"
 #include "base/message.h"
-#include "membership/membership.h"
-
-#define ASKER_PATIENCE (10 * SECOND)
+#include "proto/membership.pb-c.h"
 
 struct early_rank {
-    struct door *door;
+    struct control_listener *listener;
     Verbena__Join *join;
+    Verbena__ToCoordinator *readiness; /* its `ready` or its failure; NULL before either */
 };
-
-/* ---- Ranks that join the hub ---- */
-
-/* Leaves the connection open. */
-static void forget_early_rank(struct connection *connection)
-{
-    struct early_rank *early = connection->owner;
-    early->door->early_count--;
-    list_remove(&connection->node);
-    message_free(&early->join);
-    free(early);
-}
 
 static void drop_early_rank(struct connection *connection)
 {
-    forget_early_rank(connection);
+    struct early_rank *early = connection->owner;
+    early->listener->early_count--;
+    message_free(&early->join);
+    message_free(&early->readiness);
+    free(early);
     connection_close(&connection);
 }
 
-/* What it says meanwhile is lost, but a rank that gets no verdict fails by itself. */
-static void ignore(struct connection *connection, const void *message)
+/* The coordinator needs no other message from a rank that is still joining. */
+static void keep_readiness(struct connection *connection, const void *received)
 {
+    struct early_rank *early = connection->owner;
+    const Verbena__ToCoordinator *message = received;
+    if (message->body_case != VERBENA__TO_COORDINATOR__BODY_READY &&
+        message->body_case != VERBENA__TO_COORDINATOR__BODY_FAILURE)
+        return;
+    message_free(&early->readiness);
+    early->readiness = message_copy(message);
+    if (!early->readiness)
+        drop_early_rank(connection);
 }
 
-static void keep_waiting(struct membership *membership, struct connection *connection,
+static void keep_waiting(struct control_listener *listener, struct connection *connection,
                          const Verbena__Join *join)
 {
     static const struct connection_handler handler = {&verbena__to_coordinator__descriptor,
-                                                      64 * KIB, ignore, drop_early_rank};
-    struct door *door = &membership->door;
-    struct early_rank *early = door->early_count < (size_t)membership->settings->world_size
+                                                      64 * KIB, keep_readiness, drop_early_rank};
+    struct early_rank *early = listener->early_count < (size_t)listener->settings->world_size
                                    ? heap_calloc(1, sizeof *early)
                                    : NULL;
     if (!early || !(early->join = message_copy(join))) {
@@ -53,102 +52,83 @@ static void keep_waiting(struct membership *membership, struct connection *conne
         connection_close(&connection);
         return;
     }
-    early->door = door;
-    door->early_count++;
+    early->listener = listener;
+    listener->early_count++;
     connection->handler = &handler;
     connection->owner = early;
-    list_append(&door->early_ranks, &connection->node);
+    list_append(&listener->early_ranks, &connection->node);
 }
 
-static void on_join(struct membership *membership, struct connection *connection,
-                    const Verbena__Join *join)
+static bool is_early(const struct control_listener *listener, const Verbena__Join *join)
 {
-    const Verbena__Generation *own = membership->roster->generation;
-    struct coordinator *coordinator = &membership->control->coordinator;
-    if (!own || (join->job == own->job && join->generation > own->number))
-        keep_waiting(membership, connection, join);
-    else if (join->job == own->job && join->generation == own->number && coordinator->ranks)
-        coordinator_add_rank(coordinator, connection, join);
+    const Verbena__Generation *own = listener->roster->generation;
+    return !own || (join->job == own->job && join->generation > own->number);
+}
+
+static void admit(struct control_listener *listener, struct connection *connection,
+                  const Verbena__Join *join, const Verbena__ToCoordinator *readiness)
+{
+    const Verbena__Generation *own = listener->roster->generation;
+    if (join->job == own->job && join->generation == own->number && listener->coordinator->ranks)
+        coordinator_add_rank(listener->coordinator, connection, join->rank, readiness);
     else
         connection_close(&connection);
 }
 
-void door_seat_early_ranks(struct membership *membership)
+void control_listener_admit_early_ranks(struct control_listener *listener)
 {
-    struct list *early_ranks = &membership->door.early_ranks;
-    for (size_t left = membership->door.early_count; left--;) {
-        struct connection *connection = container_of(early_ranks->next, struct connection, node);
+    if (!listener->early_count)
+        return;
+    list_for_each (connection, &listener->early_ranks, struct connection, node) {
         struct early_rank *early = connection->owner;
-        Verbena__Join *join = early->join;
-        early->join = NULL;
-        forget_early_rank(connection);
-        on_join(membership, connection, join);
-        message_free(&join);
+        if (is_early(listener, early->join))
+            continue;
+        listener->early_count--;
+        list_remove(&connection->node);
+        admit(listener, connection, early->join, early->readiness);
+        message_free(&early->join);
+        message_free(&early->readiness);
+        free(early);
     }
 }
 
-/* ---- Those that ask for a report ---- */
-
-static void drop_asker(struct connection *connection)
-{
-    connection_close(&connection);
-}
-
-/* The connection stays until the asker hangs up, since the answer may take a while to leave. */
-static void on_status(struct membership *membership, struct connection *connection)
-{
-    static const struct connection_handler handler = {&verbena__control_hello__descriptor, 0,
-                                                      ignore, drop_asker};
-    list_for_each (asker, &membership->door.askers, struct connection, node)
-        if (connection_flushed(asker) || clock_now() > asker->heard + ASKER_PATIENCE)
-            drop_asker(asker);
-    connection->handler = &handler;
-    list_append(&membership->door.askers, &connection->node);
-    membership->report(membership, connection);
-}
-
-/* ---- The door ---- */
-
 static void on_hello(void *owner, struct connection *connection, const void *message)
 {
-    struct membership *membership = owner;
+    struct control_listener *listener = owner;
     const Verbena__ControlHello *hello = message;
-    switch (membership->info ? hello->purpose_case : VERBENA__CONTROL_HELLO__PURPOSE__NOT_SET) {
+    switch (hello->purpose_case) {
     case VERBENA__CONTROL_HELLO__PURPOSE_JOIN:
-        on_join(membership, connection, hello->join);
+        if (is_early(listener, hello->join))
+            keep_waiting(listener, connection, hello->join);
+        else
+            admit(listener, connection, hello->join, NULL);
         break;
     case VERBENA__CONTROL_HELLO__PURPOSE_VOTE:
-        acceptor_add_proposer(membership, connection);
+        listener->proposer_called(listener->owner, connection);
         break;
     case VERBENA__CONTROL_HELLO__PURPOSE_STATUS:
-        on_status(membership, connection);
+        listener->status_asked(listener->owner, connection);
         break;
     default:
         connection_close(&connection);
     }
 }
 
-void door_init(struct door *door)
+vb_status control_listener_open(struct control_listener *listener, struct loop *loop,
+                                const struct address *address, uint32_t *port)
 {
-    *door = (struct door){0};
-    list_init(&door->early_ranks);
-    list_init(&door->askers);
-}
-
-vb_status door_open(struct membership *membership, const struct address *address, uint32_t *port)
-{
-    struct listener *listener = &membership->door.listener;
-    TRY(listener_open(listener, membership->loop, address, membership->settings->token,
-                      &verbena__control_hello__descriptor, on_hello, membership));
-    *port = listener_port(listener);
+    list_init(&listener->early_ranks);
+    TRY(listener_open(&listener->listener, loop, address, listener->settings->token,
+                      &verbena__control_hello__descriptor, on_hello, listener));
+    *port = listener_port(&listener->listener);
     return VB_OK;
 }
 
-void door_close(struct door *door)
+void control_listener_close(struct control_listener *listener)
 {
-    listener_close(&door->listener);
-    list_for_each (connection, &door->early_ranks, struct connection, node)
+    listener_close(&listener->listener);
+    if (!listener->early_count)
+        return;
+    list_for_each (connection, &listener->early_ranks, struct connection, node)
         drop_early_rank(connection);
-    list_for_each (connection, &door->askers, struct connection, node)
-        drop_asker(connection);
 }

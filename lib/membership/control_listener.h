@@ -1,21 +1,29 @@
-/* A member's door: the port at which others join its hub, call for a vote, or ask what it is doing.
- * Any member may become rank 0, so each has one, for as long as it lives. */
+/* The one port at which a member takes all control traffic: ranks that join its coordinator,
+ * proposers, and `verbena status`. Any member may become rank 0, so each has such a port for as
+ * long as it lives. */
 #pragma once
 
 #include "base/listener.h"
+#include "control/coordinator.h"
 
-struct membership;
+struct control_listener {
+    /* Set by the owner. The callbacks take over the connection. */
+    const struct settings *settings;
+    const struct roster *roster;
+    struct coordinator *coordinator;
+    void (*proposer_called)(void *owner, struct connection *connection);
+    void (*status_asked)(void *owner, struct connection *connection);
+    void *owner;
 
-struct door {
     struct listener listener;
     struct list early_ranks; /* they have heard of a generation before its rank 0 has opened it */
     size_t early_count;
-    struct list askers; /* for a report */
 };
 
-void door_init(struct door *door);
-vb_status door_open(struct membership *membership, const struct address *address, uint32_t *port);
-void door_close(struct door *door);
+vb_status control_listener_open(struct control_listener *listener, struct loop *loop,
+                                const struct address *address, uint32_t *port);
+/* Safe if it was never opened. */
+void control_listener_close(struct control_listener *listener);
 
-/* Once a generation has been opened. */
-void door_seat_early_ranks(struct membership *membership);
+/* Once a generation has been opened: hands the ranks that wait for it to the coordinator. */
+void control_listener_admit_early_ranks(struct control_listener *listener);

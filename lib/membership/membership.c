@@ -4,6 +4,7 @@
 #include "membership/membership.h"
 
 #include <inttypes.h>
+#include <sys/random.h>
 
 #include "base/error.h"
 #include "base/log.h"
@@ -23,15 +24,6 @@ static void wait_until(struct membership *membership, int64_t time)
     signal_wait(membership->changed, membership->lock, time);
 }
 
-void membership_close(struct membership *membership)
-{
-    rendezvous_client_close(&membership->rendezvous);
-    acceptor_close(&membership->acceptor);
-    door_close(&membership->door);
-    failure_detector_close(&membership->detector);
-    message_free(&membership->info);
-}
-
 static vb_status check_included(const struct membership *membership)
 {
     const struct roster *roster = membership->roster;
@@ -44,6 +36,43 @@ static vb_status check_included(const struct membership *membership)
 }
 
 /* ---- Coming in ---- */
+
+vb_status membership_introduce(struct membership *membership,
+                               const struct rendezvous_addresses *addresses,
+                               Verbena__MemberInfo draft)
+{
+    draft.id = membership->id;
+    draft.liveness_fd = membership->detector.fd;
+    membership->roster->store_host = addresses->store;
+    TRY(member_info_complete(draft, membership->settings, &addresses->offer, &membership->info));
+    Verbena__MemberInfo *info = membership->info;
+    if (membership->settings->world_size > 1)
+        TRY(control_listener_open(&membership->listener, membership->loop, &addresses->listen,
+                                  &info->control_port));
+    struct liveness_page *page = membership->detector.own;
+    text_copy(page->address, sizeof page->address, info->address);
+    page->port = (int)info->control_port;
+    return VB_OK;
+}
+
+vb_status membership_gather(struct membership *membership, struct rendezvous *rendezvous)
+{
+    Verbena__Generation *first;
+    lock_release(membership->lock);
+    vb_status status =
+        roster_gather(rendezvous, membership->info, (int)membership->settings->world_size, &first);
+    lock_acquire(membership->lock);
+    TRY(status);
+    acceptor_learn(membership, first);
+    message_free(&first);
+    return membership->acceptor.latest ? VB_OK : VB_ERR_NOMEM;
+}
+
+static void on_lease_renewed(void *owner, int64_t end)
+{
+    struct membership *membership = owner;
+    loop_set_timer(membership->loop, &membership->lease_timer, end);
+}
 
 /* The last steps that keep a new group from running beside an old one. */
 static vb_status complete_founding(struct membership *membership,
@@ -73,7 +102,14 @@ vb_status membership_join(struct membership *membership,
     const struct settings *settings = membership->settings;
     int64_t deadline = clock_after_ms(settings->join_timeout_ms);
     membership->acceptor.status = ACCEPTOR_READY;
-    TRY(rendezvous_client_open(membership, addresses, deadline, &membership->rendezvous));
+    struct rendezvous_context context = {.settings = settings,
+                                         .lock = membership->lock,
+                                         .changed = membership->changed,
+                                         .info = membership->info,
+                                         .detector = &membership->detector,
+                                         .lease_renewed = on_lease_renewed,
+                                         .owner = membership};
+    TRY(rendezvous_client_open(&context, addresses, deadline, &membership->rendezvous));
     const struct rendezvous_client *lobby = membership->rendezvous;
     while (!membership->acceptor.latest) {
         if (lobby->founded)
@@ -120,7 +156,8 @@ static void warn_of_equal_hosts(const struct membership *membership)
 void membership_open_generation(struct membership *membership)
 {
     const struct roster *roster = membership->roster;
-    door_seat_early_ranks(membership);
+    control_listener_admit_early_ranks(&membership->listener);
+    liveness_poll_start(&membership->liveness_poll);
     int vanished = failure_detector_watch(&membership->detector, roster);
     if (roster->generation->number && vanished >= 0)
         control_report_death(membership->control, vanished);
@@ -153,10 +190,10 @@ static vb_status await_decision(struct membership *membership)
         if (acceptor->abort_status != VB_OK)
             return FAIL(acceptor->abort_status, "%s", acceptor->reason);
         if (acceptor_has_leader(membership)) {
-            wait_until(membership, clock_now() + VIGIL_INTERVAL);
+            wait_until(membership, clock_now() + REFORM_LOOK_INTERVAL);
             turn = turn_to_convene(membership);
         } else if (clock_now() < turn) {
-            wait_until(membership, MIN(turn, clock_now() + VIGIL_INTERVAL));
+            wait_until(membership, MIN(turn, clock_now() + REFORM_LOOK_INTERVAL));
         } else {
             TRY(convene(membership, &sitting));
             /* Rivals that cannot hear each other would otherwise outbid each other in step. */
@@ -243,47 +280,156 @@ void membership_end(struct membership *membership, enum member_fate fate)
                                  fate == FATE_STOPPED ? VB_ERR_ABORTED : VB_OK);
 }
 
-/* ---- The service thread ---- */
+/* ---- `verbena status` ---- */
 
-void membership_keep_vigil(struct membership *membership)
+static Verbena__Report__State report_state(const struct membership *membership)
 {
+    const Verbena__Generation *generation = membership->roster->generation;
+    if (!generation)
+        return VERBENA__REPORT__STATE__WAITING;
+    switch (membership->control->state) {
+    case CONTROL_RUNNING:
+        return VERBENA__REPORT__STATE__RUNNING;
+    case CONTROL_JOINING:
+        return generation->number ? VERBENA__REPORT__STATE__REFORMING
+                                  : VERBENA__REPORT__STATE__WAITING;
+    case CONTROL_LEAVING:
+    case CONTROL_LEFT:
+        return membership->finalizing ? VERBENA__REPORT__STATE__FINALIZING
+                                      : VERBENA__REPORT__STATE__REFORMING;
+    default:
+        return membership->acceptor.status == ACCEPTOR_READY ? VERBENA__REPORT__STATE__REFORMING
+                                                             : VERBENA__REPORT__STATE__FAILED;
+    }
+}
+
+static Verbena__Report report_without_activities(const struct membership *membership)
+{
+    Verbena__Report report = VERBENA__REPORT__INIT;
+    report.state = report_state(membership);
+    report.job_name = (char *)membership->settings->job_id;
+    report.info = membership->info;
+    report.generation = membership->roster->generation;
+    if (membership->control->state >= CONTROL_FAILING)
+        report.cause = membership->control->cause;
+    if (membership->rendezvous && membership->rendezvous->queue)
+        report.joiners = membership->rendezvous->queue->n_joiners;
+    return report;
+}
+
+void membership_report(struct membership *membership, Verbena__Activity **activities, size_t count)
+{
+    Verbena__Report report = report_without_activities(membership);
+    report.activities = activities;
+    report.n_activities = count;
+    status_requests_answer(&membership->status_requests, &report);
+}
+
+static void on_activities_overdue(void *owner)
+{
+    struct membership *membership = owner;
+    Verbena__Report report = report_without_activities(membership);
+    report.busy = true;
+    status_requests_answer(&membership->status_requests, &report);
+}
+
+static void on_status_asked(void *owner, struct connection *connection)
+{
+    struct membership *membership = owner;
+    status_requests_add(&membership->status_requests, connection);
+    if (membership->roster->generation)
+        membership->wants_activities(membership->owner);
+    else
+        membership_report(membership, NULL, 0);
+}
+
+/* ---- The control thread ---- */
+
+static void on_proposer_called(void *owner, struct connection *connection)
+{
+    struct membership *membership = owner;
+    acceptor_add_proposer(membership, connection);
+    liveness_poll_start(&membership->liveness_poll);
+}
+
+static enum poll_need check_neighbours(void *owner)
+{
+    struct membership *membership = owner;
     for (int rank; (rank = failure_detector_next_loss(&membership->detector)) >= 0;) {
         control_report_death(membership->control, rank);
         acceptor_respond_to_all(membership);
     }
+    if (!membership->detector.count)
+        return POLL_NEVER;
+    bool is_voting = !list_empty(&membership->acceptor.proposers);
+    return is_voting || membership->control->state == CONTROL_JOINING ? POLL_ALWAYS
+                                                                      : POLL_DURING_WAITS;
 }
 
-/* Re-forming then asks etcd whether the job is still this group's. */
-static int64_t watch_lease(struct membership *membership, int64_t now, int64_t next)
+void membership_note_wait(struct membership *membership, bool begins)
 {
-    struct rendezvous_client *lobby = membership->rendezvous;
-    if (now >= lobby->lease_end) {
-        lobby->lease_end = NEVER;
-        error_set("%s has not reached etcd for %" PRId64
-                  " s (VERBENA_HEARTBEAT_TIMEOUT_MS), so the job may have been started afresh",
-                  roster_name(membership->roster, membership->roster->rank).text,
-                  lobby->registry.lease_seconds);
-        control_report(membership->control, VB_ERR_PEER);
-    }
-    return MIN(next, lobby->lease_end);
+    liveness_poll_note_wait(&membership->liveness_poll, begins);
 }
 
-int64_t membership_tick(struct membership *membership, int64_t now)
+static void on_beat_timer(struct timer *timer, int64_t now)
 {
-    if (heartbeat_take_turn(&membership->last_beat, membership->settings, now))
-        acceptor_beat(membership);
-    int64_t next = membership->last_beat + heartbeat_interval(membership->settings);
-    if (!membership->control->roster)
-        return next;
+    struct membership *membership = container_of(timer, struct membership, beat_timer);
+    acceptor_beat(membership);
+    loop_set_timer(membership->loop, timer, now + heartbeat_interval(membership->settings));
+}
 
-    if (membership->rendezvous)
-        next = watch_lease(membership, now, next);
-    /* While the generation runs, the engine keeps the vigil, whenever it waits. */
-    if (membership->control->state == CONTROL_JOINING ||
-        !list_empty(&membership->acceptor.proposers)) {
-        membership_keep_vigil(membership);
-        next = MIN(next, now + VIGIL_INTERVAL);
+/* Ends the generation. Re-forming then asks etcd whether the job still belongs to these ranks. */
+static void on_lease_timer(struct timer *timer, int64_t now)
+{
+    struct membership *membership = container_of(timer, struct membership, lease_timer);
+    const struct roster *roster = membership->roster;
+    if (!roster->generation) { /* there is none to end yet */
+        loop_set_timer(membership->loop, timer, now + REFORM_LOOK_INTERVAL);
+        return;
     }
-    int64_t control_next = control_tick(membership->control, now);
-    return MIN(next, control_next);
+    error_set("%s has not reached etcd for %" PRId64
+              " s (VERBENA_HEARTBEAT_TIMEOUT_MS), so the job may have been started afresh",
+              roster_name(roster, roster->rank).text,
+              membership->rendezvous->registry.lease_seconds);
+    control_report(membership->control, VB_ERR_PEER);
+}
+
+/* ---- Opening and closing ---- */
+
+vb_status membership_init(struct membership *membership)
+{
+    getentropy(&membership->id, sizeof membership->id);
+    membership->listener = (struct control_listener){
+        .settings = membership->settings,
+        .roster = membership->roster,
+        .coordinator = &membership->control->coordinator,
+        .proposer_called = on_proposer_called,
+        .status_asked = on_status_asked,
+        .owner = membership,
+    };
+    acceptor_init(&membership->acceptor);
+    status_requests_init(&membership->status_requests, membership->loop, on_activities_overdue,
+                         membership);
+    membership->beat_timer.expired = on_beat_timer;
+    membership->lease_timer.expired = on_lease_timer;
+    loop_set_timer(membership->loop, &membership->beat_timer, 0);
+    membership->initialized = true;
+    TRY(liveness_poll_open(&membership->liveness_poll, membership->loop, check_neighbours,
+                           membership));
+    return failure_detector_open(&membership->detector, membership->settings, membership->id);
+}
+
+void membership_close(struct membership *membership)
+{
+    if (!membership->initialized)
+        return;
+    rendezvous_client_close(&membership->rendezvous);
+    loop_set_timer(membership->loop, &membership->beat_timer, NEVER);
+    loop_set_timer(membership->loop, &membership->lease_timer, NEVER);
+    liveness_poll_close(&membership->liveness_poll);
+    status_requests_close(&membership->status_requests);
+    acceptor_close(&membership->acceptor);
+    control_listener_close(&membership->listener);
+    failure_detector_close(&membership->detector);
+    message_free(&membership->info);
 }

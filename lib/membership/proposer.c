@@ -278,7 +278,7 @@ static vb_status decide(struct attendance *attendance)
 bool sitting_was_paused(struct sitting *sitting, const struct settings *settings)
 {
     int64_t gap = clock_now() - sitting->last_look;
-    bool paused = gap > MAX(2 * heartbeat_interval(settings), 5 * VIGIL_INTERVAL);
+    bool paused = gap > MAX(2 * heartbeat_interval(settings), 5 * REFORM_LOOK_INTERVAL);
     sitting->last_look += gap;
     if (paused) {
         sitting->start += gap;
@@ -340,7 +340,7 @@ static vb_status sit(struct attendance *attendance, struct sitting *sitting)
             return status;
         }
         if (membership->acceptor.adopted)
-            signal_wait(membership->changed, membership->lock, clock_now() + VIGIL_INTERVAL);
+            signal_wait(membership->changed, membership->lock, clock_now() + REFORM_LOOK_INTERVAL);
     }
     /* Whoever misses the decision has to convene to learn it. */
     for (int64_t end = clock_now() + SECOND; !attendance_flushed(attendance) && clock_now() < end;)

@@ -3,6 +3,9 @@
 
 #include "membership/membership.h"
 
+/* How often a rank in vb_reform looks at its deadlines. */
+#define REFORM_LOOK_INTERVAL (20 * MILLISECOND)
+
 /* What one vb_reform remembers from ballot to ballot. */
 struct sitting {
     int64_t start, last_look;

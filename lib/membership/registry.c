@@ -31,14 +31,18 @@ vb_status registry_open(struct registry *registry, const struct settings *settin
     int64_t seconds = settings->heartbeat_timeout_ms / 1000;
     *registry = (struct registry){
         .lock = lock, .lease_seconds = MIN(MAX(seconds, LEASE_SECONDS_MIN), LEASE_SECONDS_MAX)};
-    return etcd_open(settings, &registry->etcd);
+    return UNLOCKED(lock, etcd_open(settings, &registry->etcd)); /* it loads libcurl */
 }
 
 void registry_close(struct registry *registry)
 {
+    if (!registry->etcd)
+        return;
+    lock_release(registry->lock);
     if (registry->lease)
-        registry_revoke(registry, registry->lease);
+        etcd_lease_revoke(registry->etcd, registry->lease);
     etcd_close(registry->etcd);
+    lock_acquire(registry->lock);
 }
 
 static vb_status renew(struct registry *registry, uint64_t member)
@@ -152,10 +156,13 @@ static vb_status put_first_generation(struct etcd *etcd, const Verbena__Generati
 vb_status registry_found(const struct settings *settings, struct lock *lock,
                          const Verbena__Generation *generation, int64_t revision)
 {
-    struct etcd *etcd;
-    TRY(etcd_open(settings, &etcd));
-    vb_status status = UNLOCKED(lock, put_first_generation(etcd, generation, revision));
+    struct etcd *etcd = NULL;
+    lock_release(lock);
+    vb_status status = etcd_open(settings, &etcd);
+    if (status == VB_OK)
+        status = put_first_generation(etcd, generation, revision);
     etcd_close(etcd);
+    lock_acquire(lock);
     return status;
 }
 
@@ -179,11 +186,14 @@ static vb_status decide(struct etcd *etcd, const Verbena__Generation *proposal,
 vb_status registry_decide(const struct settings *settings, struct lock *lock,
                           Verbena__Generation **proposal)
 {
-    struct etcd *etcd;
+    struct etcd *etcd = NULL;
     Verbena__Generation *other = NULL;
-    TRY(etcd_open(settings, &etcd));
-    vb_status status = UNLOCKED(lock, decide(etcd, *proposal, &other));
+    lock_release(lock);
+    vb_status status = etcd_open(settings, &etcd);
+    if (status == VB_OK)
+        status = decide(etcd, *proposal, &other);
     etcd_close(etcd);
+    lock_acquire(lock);
     if (status == VB_OK && other) {
         message_free(proposal);
         *proposal = other;

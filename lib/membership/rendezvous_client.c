@@ -24,7 +24,7 @@
 
 static const struct settings *settings_of(const struct rendezvous_client *lobby)
 {
-    return lobby->membership->settings;
+    return lobby->context.settings;
 }
 
 static void say(struct line *line, Verbena__ToRendezvous message)
@@ -45,10 +45,10 @@ static void say_present(struct line *line)
     struct rendezvous_client *lobby = line->lobby;
     Verbena__Presence presence = VERBENA__PRESENCE__INIT;
     presence.job_name = (char *)settings_of(lobby)->job_id;
-    presence.info = lobby->membership->info;
+    presence.info = lobby->context.info;
     presence.member = lobby->member;
     presence.order = (int32_t)settings_of(lobby)->rank;
-    presence.restarts = lobby->membership->detector.own->restarts;
+    presence.restarts = lobby->context.detector->own->restarts;
     presence.predecessor = lobby->predecessor.size ? &lobby->predecessor : NULL;
     presence.sees_members = lobby->sees_members;
     presence.saw_group = lobby->saw_group;
@@ -71,7 +71,7 @@ void rendezvous_client_note_problem(struct rendezvous_client *lobby, vb_status s
     lobby->status = status;
     text_copy(lobby->problem, sizeof lobby->problem, vb_last_error());
     if (status != VB_OK)
-        signal_raise(lobby->membership->changed);
+        signal_raise(lobby->context.changed);
 }
 
 /* A stopped process keeps its port, so no other on its host can take the lobby over. */
@@ -100,7 +100,12 @@ static void choose_queue(struct rendezvous_client *lobby)
     for (size_t i = 0; i < lobby->line_count && !lobby->queue; i++)
         if (lobby->lines[i].queue && lobby->lines[i].queue->n_joiners)
             lobby->queue = lobby->lines[i].queue;
-    signal_raise(lobby->membership->changed);
+    signal_raise(lobby->context.changed);
+}
+
+void rendezvous_client_review_lines(struct rendezvous_client *lobby)
+{
+    loop_set_timer(&lobby->loop, &lobby->lines_timer, 0);
 }
 
 void rendezvous_client_hang_up(struct line *line)
@@ -120,6 +125,7 @@ static void on_news(struct connection *connection, const void *received)
     struct rendezvous_client *lobby = line->lobby;
     line->answers = true;
     line->broke = false;
+    rendezvous_client_review_lines(lobby);
     switch (news->kind_case) {
     case VERBENA__FROM_RENDEZVOUS__KIND_QUEUE:
         line->calls = 0;
@@ -130,9 +136,9 @@ static void on_news(struct connection *connection, const void *received)
         break;
     case VERBENA__FROM_RENDEZVOUS__KIND_FOUNDED:
         if (!lobby->founded && generation_is_sound(news->founded) &&
-            generation_find(news->founded, lobby->membership->info->id) >= 0)
+            generation_find(news->founded, lobby->context.info->id) >= 0)
             lobby->founded = message_copy(news->founded);
-        signal_raise(lobby->membership->changed);
+        signal_raise(lobby->context.changed);
         break;
     case VERBENA__FROM_RENDEZVOUS__KIND_REFUSAL:
         error_set("the lobby at %s refuses this rank: %s", line->endpoint.host,
@@ -160,6 +166,7 @@ static void on_broken(struct connection *connection)
     rendezvous_client_note_problem(line->lobby, connection->denied ? VB_ERR_MISMATCH : VB_OK);
     line->broke = true;
     rendezvous_client_hang_up(line);
+    rendezvous_client_review_lines(line->lobby);
 }
 
 /* ---- Calling ---- */
@@ -179,12 +186,12 @@ static void call(struct line *line)
     struct rendezvous_client *lobby = line->lobby;
     const struct settings *settings = settings_of(lobby);
     struct address found[RESOLVED_MAX], hosting = {0};
-    lock_release(lobby->membership->lock);
+    lock_release(lobby->context.lock);
     size_t count = addresses_resolve(&line->endpoint, found);
     const struct address *address = count ? &found[line->calls % count] : NULL;
     if (address && !settings_use_etcd(settings) && address_is_on_this_host(*address))
         hosting = addresses_for_server(settings);
-    lock_acquire(lobby->membership->lock);
+    lock_acquire(lobby->context.lock);
 
     if (hosting.length)
         rendezvous_client_try_hosting(lobby, &hosting);
@@ -213,7 +220,7 @@ static void hang_up_if_silent(struct line *line)
 }
 
 /* A member wants every line, and an applicant only those up to the first that answers. */
-static int64_t tend_lines(struct rendezvous_client *lobby, bool beats)
+static int64_t tend_lines(struct rendezvous_client *lobby)
 {
     int64_t next = NEVER;
     bool wanted = true;
@@ -222,8 +229,6 @@ static int64_t tend_lines(struct rendezvous_client *lobby, bool beats)
             rendezvous_client_hang_up(line);
         if (line->connection)
             hang_up_if_silent(line);
-        if (line->connection && beats)
-            connection_send(line->connection, NULL);
         if (!line->connection && wanted && clock_now() >= line->next_call)
             call(line);
         if (wanted && !line->answers)
@@ -239,7 +244,7 @@ static int64_t tend_lines(struct rendezvous_client *lobby, bool beats)
 /* Reads its vitals, and gives whether that differs from what the lobby was told. */
 static bool describe_predecessor(struct rendezvous_client *lobby)
 {
-    struct liveness_page *page = lobby->membership->detector.predecessor;
+    struct liveness_page *page = lobby->context.detector->predecessor;
     Verbena__Predecessor *told = &lobby->predecessor;
     if (!page || page->fate == FATE_FINISHED || lobby->founded || lobby->member ||
         (told->size && told->voted == vote_is_cast(page)))
@@ -252,23 +257,34 @@ static bool describe_predecessor(struct rendezvous_client *lobby)
     return true;
 }
 
+static void on_lines_timer(struct timer *timer, int64_t now)
+{
+    struct rendezvous_client *lobby = container_of(timer, struct rendezvous_client, lines_timer);
+    if (describe_predecessor(lobby))
+        rendezvous_client_say_present(lobby);
+    int64_t next = tend_lines(lobby);
+    /* Another thread may have asked for a review while a name was looked up. */
+    if (!timer_is_set(&lobby->loop.timers, timer))
+        loop_set_timer(&lobby->loop, timer, next);
+}
+
+static void on_beat_timer(struct timer *timer, int64_t now)
+{
+    struct rendezvous_client *lobby = container_of(timer, struct rendezvous_client, beat_timer);
+    for (size_t i = 0; i < lobby->line_count; i++)
+        if (lobby->lines[i].connection)
+            connection_send(lobby->lines[i].connection, NULL);
+    rendezvous_client_review_lines(lobby);
+    loop_set_timer(&lobby->loop, timer, now + heartbeat_interval(settings_of(lobby)));
+}
+
 static void *attend(void *argument)
 {
     struct rendezvous_client *lobby = argument;
-    int64_t interval = heartbeat_interval(settings_of(lobby));
-    lock_acquire(lobby->membership->lock);
-    while (!lobby->stopping) {
-        if (clock_now() >= lobby->next_look)
-            rendezvous_client_tend_etcd(lobby);
-        bool beats = heartbeat_take_turn(&lobby->last_beat, settings_of(lobby), clock_now());
-        if (describe_predecessor(lobby))
-            rendezvous_client_say_present(lobby);
-        int64_t next = tend_lines(lobby, beats);
-        int64_t host_next = lobby->host ? rendezvous_server_tick(lobby->host, clock_now()) : NEVER;
-        next = MIN(MIN(next, host_next), MIN(lobby->next_look, lobby->last_beat + interval));
-        loop_run(&lobby->loop, next, lobby->membership->lock);
-    }
-    lock_release(lobby->membership->lock);
+    lock_acquire(lobby->context.lock);
+    while (!lobby->stopping)
+        loop_run(&lobby->loop, NEVER, lobby->context.lock);
+    lock_release(lobby->context.lock);
     return NULL;
 }
 
@@ -292,31 +308,34 @@ static vb_status start(struct rendezvous_client *lobby)
         if (!settings->job_id[0])
             log_warn("VERBENA_JOB_ID is not set, so any other job without one in this etcd counts "
                      "as the same job");
-        TRY(registry_open(&lobby->registry, settings, lobby->membership->lock));
+        TRY(registry_open(&lobby->registry, settings, lobby->context.lock));
+        loop_set_timer(&lobby->loop, &lobby->etcd_timer, 0);
     } else {
-        lobby->next_look = NEVER;
         lobby->line_count = endpoints_parse(settings->endpoints, endpoints);
     }
     for (size_t i = 0; i < ENDPOINTS_MAX; i++)
         lobby->lines[i].lobby = lobby;
     for (size_t i = 0; i < lobby->line_count; i++)
         lobby->lines[i].endpoint = endpoints[i];
+    loop_set_timer(&lobby->loop, &lobby->beat_timer, 0);
     return thread_start(&lobby->thread, "vb-lobby", attend, lobby);
 }
 
-vb_status rendezvous_client_open(struct membership *membership,
+vb_status rendezvous_client_open(const struct rendezvous_context *context,
                                  const struct rendezvous_addresses *addresses, int64_t deadline,
                                  struct rendezvous_client **lobby)
 {
     struct rendezvous_client *made = heap_calloc(1, sizeof *made);
     if (!made)
         return VB_ERR_NOMEM;
-    made->membership = membership;
+    made->context = *context;
     made->addresses = *addresses;
     made->deadline = deadline;
-    made->lease_end = NEVER;
+    made->beat_timer.expired = on_beat_timer;
+    made->lines_timer.expired = on_lines_timer;
+    made->etcd_timer.expired = rendezvous_client_on_etcd_timer;
     verbena__predecessor__init(&made->predecessor);
-    note_silence(made, membership->settings->endpoints);
+    note_silence(made, context->settings->endpoints);
     vb_status status = start(made);
     if (status == VB_OK)
         *lobby = made;
@@ -333,9 +352,9 @@ void rendezvous_client_close(struct rendezvous_client **lobby)
     *lobby = NULL;
     old->stopping = true;
     loop_wake(&old->loop);
-    lock_release(old->membership->lock);
+    lock_release(old->context.lock);
     pthread_join(old->thread, NULL);
-    lock_acquire(old->membership->lock);
+    lock_acquire(old->context.lock);
     destroy(old);
 }
 
@@ -345,9 +364,9 @@ void rendezvous_client_claim(struct rendezvous_client *lobby)
         return;
     lobby->member = true;
     if (lobby->registry.etcd)
-        lobby->next_look = 0;
+        loop_set_timer(&lobby->loop, &lobby->etcd_timer, 0);
     rendezvous_client_say_present(lobby);
-    loop_wake(&lobby->loop);
+    rendezvous_client_review_lines(lobby);
 }
 
 void rendezvous_client_dismiss(struct rendezvous_client *lobby, uint64_t joiner)

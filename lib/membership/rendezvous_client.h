@@ -5,10 +5,23 @@
  * meanwhile, and raises the membership's signal when a field below changes. */
 #pragma once
 
+#include "base/error.h"
 #include "config/endpoint.h"
-#include "membership/membership.h"
+#include "membership/failure_detector.h"
 #include "membership/registry.h"
 #include "membership/rendezvous_server.h"
+
+/* What the client needs of its owner. */
+struct rendezvous_context {
+    const struct settings *settings;
+    struct lock *lock;
+    struct signal *changed;
+    Verbena__MemberInfo *info;
+    struct failure_detector *detector;
+    /* As a member, with etcd: its lease now lasts at least until then. */
+    void (*lease_renewed)(void *owner, int64_t end);
+    void *owner;
+};
 
 /* To one place where a lobby may be. */
 struct line {
@@ -31,19 +44,17 @@ struct rendezvous_client {
     char problem[ERROR_TEXT_MAX];     /* the error, or else why the last call failed */
     Verbena__Predecessor predecessor; /* as the lobby was told */
     bool enrolled;                    /* in etcd, as a member */
-    int64_t lease_end;                /* as a member, at the earliest; or NEVER */
     int64_t revision;                 /* of etcd's generation, when no member was seen there */
 
     /* The lobby's own. */
-    struct membership *membership;
+    struct rendezvous_context context;
     struct rendezvous_addresses addresses;
     int64_t deadline;                     /* for founding */
     bool member, sees_members, saw_group; /* as in its Presence */
     bool stopping;
     pthread_t thread;
     struct loop loop;
-    int64_t last_beat;
-    int64_t next_look;              /* at etcd; or NEVER */
+    struct timer beat_timer, lines_timer, etcd_timer;
     struct rendezvous_server *host; /* if this process is it */
     struct registry registry;
     size_t line_count;
@@ -51,7 +62,7 @@ struct rendezvous_client {
 };
 
 /* Starts to apply. */
-vb_status rendezvous_client_open(struct membership *membership,
+vb_status rendezvous_client_open(const struct rendezvous_context *context,
                                  const struct rendezvous_addresses *addresses, int64_t deadline,
                                  struct rendezvous_client **lobby);
 /* Sets the pointer to NULL; does nothing if it is. */
@@ -69,7 +80,9 @@ void rendezvous_client_dismiss(struct rendezvous_client *lobby, uint64_t joiner)
 void rendezvous_client_finish(struct rendezvous_client *lobby, vb_status status);
 
 /* Between lobby.c and lobby_etcd.c. */
-void rendezvous_client_tend_etcd(struct rendezvous_client *lobby);
+void rendezvous_client_on_etcd_timer(struct timer *timer, int64_t now);
+/* Has the thread look at its lines again, after one has changed. */
+void rendezvous_client_review_lines(struct rendezvous_client *lobby);
 void rendezvous_client_try_hosting(struct rendezvous_client *lobby, const struct address *address);
 void rendezvous_client_say_present(struct rendezvous_client *lobby);
 void rendezvous_client_hang_up(struct line *line);

@@ -13,7 +13,7 @@ static struct short_text own_lobby(const struct rendezvous_client *lobby)
     struct short_text text = {""};
     if (lobby->host)
         text_append(text.text, sizeof text.text, "%d %s", rendezvous_server_port(lobby->host),
-                    lobby->membership->info->address);
+                    lobby->context.info->address);
     return text;
 }
 
@@ -34,18 +34,20 @@ static void point_line(struct rendezvous_client *lobby, const char *place)
     rendezvous_client_hang_up(line);
     *line = (struct line){.lobby = lobby, .endpoint = endpoint};
     lobby->line_count = 1;
+    rendezvous_client_review_lines(lobby);
 }
 
 /* A replacement also ends its predecessor's, which would hold up a founding until it ran out. */
 static vb_status keep_lease(struct rendezvous_client *lobby)
 {
     struct registry *registry = &lobby->registry;
-    struct failure_detector *detector = &lobby->membership->detector;
+    struct failure_detector *detector = lobby->context.detector;
     int64_t asked = clock_now();
-    TRY(registry_renew(registry, lobby->member ? lobby->membership->info->id : 0));
+    TRY(registry_renew(registry, lobby->member ? lobby->context.info->id : 0));
     detector->own->lease = registry->lease;
     if (registry->enrolled)
-        lobby->lease_end = asked + registry->lease_seconds * SECOND;
+        lobby->context.lease_renewed(lobby->context.owner,
+                                     asked + registry->lease_seconds * SECOND);
     int64_t dead_lease = detector->predecessor && liveness_is_gone(detector->predecessor)
                              ? atomic_exchange(&detector->predecessor->lease, 0)
                              : 0;
@@ -73,16 +75,17 @@ static vb_status consult_etcd(struct rendezvous_client *lobby)
     bool changed = lobby->sees_members != view.has_members;
     lobby->sees_members = view.has_members;
     lobby->enrolled = registry->enrolled;
-    signal_raise(lobby->membership->changed);
+    signal_raise(lobby->context.changed);
     point_line(lobby, view.lobby.text);
     if (changed)
         rendezvous_client_say_present(lobby);
     return VB_OK;
 }
 
-void rendezvous_client_tend_etcd(struct rendezvous_client *lobby)
+void rendezvous_client_on_etcd_timer(struct timer *timer, int64_t now)
 {
-    lobby->next_look = clock_now() + LOOK_INTERVAL;
+    struct rendezvous_client *lobby = container_of(timer, struct rendezvous_client, etcd_timer);
+    loop_set_timer(&lobby->loop, timer, clock_now() + LOOK_INTERVAL);
     vb_status status = consult_etcd(lobby);
     if (status != VB_OK)
         rendezvous_client_note_problem(

@@ -28,12 +28,14 @@ struct guest {
 
 struct rendezvous_server {
     const struct settings *settings;
+    struct loop *loop;
     struct listener listener;
     struct list members, joiners;
     struct founding founding;
     bool finished;
     bool stirred; /* a guest has come, changed or gone since the last news */
-    int64_t last_news, last_beat;
+    int64_t last_news;
+    struct timer news_timer, beat_timer;
 };
 
 static void tell(struct guest *guest, Verbena__FromRendezvous__KindCase kind, const void *body)
@@ -44,9 +46,21 @@ static void tell(struct guest *guest, Verbena__FromRendezvous__KindCase kind, co
     connection_send(guest->connection, &message.base);
 }
 
-static void note_new_queue(struct rendezvous_server *host)
+static void schedule_news(struct rendezvous_server *host)
+{
+    loop_set_timer(host->loop, &host->news_timer,
+                   host->stirred ? host->last_news + NEWS_INTERVAL : host->founding.next_try);
+}
+
+static void note_change(struct rendezvous_server *host)
 {
     host->stirred = true;
+    schedule_news(host);
+}
+
+static void note_new_queue(struct rendezvous_server *host)
+{
+    note_change(host);
     list_for_each (member, &host->members, struct guest, node)
         member->informed = false;
 }
@@ -55,7 +69,7 @@ static void drop(struct guest *guest)
 {
     if (guest->presence && !guest->presence->member)
         note_new_queue(guest->host);
-    guest->host->stirred = true;
+    note_change(guest->host);
     list_remove(&guest->node);
     connection_close(&guest->connection);
     message_free(&guest->presence);
@@ -134,7 +148,7 @@ static void on_presence(struct guest *guest, const Verbena__Presence *presence)
     }
     if (guest->presence || !presence->member)
         note_new_queue(host);
-    host->stirred = true;
+    note_change(host);
     message_free(&guest->presence);
     guest->presence = copy;
     if (presence->member) {
@@ -263,8 +277,9 @@ static void take_stock(struct rendezvous_server *host, bool beats)
         length++;
     Verbena__Presence **queue = calloc(length + 1, sizeof(Verbena__Presence *)), **next = queue;
     Verbena__MemberInfo **infos = calloc(length + 1, sizeof(Verbena__MemberInfo *));
+    host->last_news = clock_now();
+    host->stirred = !queue || !infos; /* to try again */
     if (queue && infos) {
-        host->stirred = false;
         list_for_each (joiner, &host->joiners, struct guest, node)
             *next++ = joiner->presence;
         founding_sort(queue, length);
@@ -272,6 +287,12 @@ static void take_stock(struct rendezvous_server *host, bool beats)
     }
     free(infos);
     free(queue);
+    schedule_news(host);
+}
+
+static void on_news_timer(struct timer *timer, int64_t now)
+{
+    take_stock(container_of(timer, struct rendezvous_server, news_timer), false);
 }
 
 static void drop_silent(struct rendezvous_server *host, struct list *guests)
@@ -281,21 +302,13 @@ static void drop_silent(struct rendezvous_server *host, struct list *guests)
             drop(guest);
 }
 
-int64_t rendezvous_server_tick(struct rendezvous_server *host, int64_t now)
+static void on_beat_timer(struct timer *timer, int64_t now)
 {
-    bool beats = heartbeat_take_turn(&host->last_beat, host->settings, now);
-    if (beats) {
-        drop_silent(host, &host->members);
-        drop_silent(host, &host->joiners);
-    }
-    if (beats || now >= host->founding.next_try ||
-        (host->stirred && now >= host->last_news + NEWS_INTERVAL)) {
-        host->last_news = now;
-        take_stock(host, beats);
-    }
-    int64_t next =
-        MIN(host->last_beat + heartbeat_interval(host->settings), host->founding.next_try);
-    return host->stirred ? MIN(next, host->last_news + NEWS_INTERVAL) : next;
+    struct rendezvous_server *host = container_of(timer, struct rendezvous_server, beat_timer);
+    drop_silent(host, &host->members);
+    drop_silent(host, &host->joiners);
+    take_stock(host, true);
+    loop_set_timer(host->loop, timer, now + heartbeat_interval(host->settings));
 }
 
 vb_status rendezvous_server_open(const struct settings *settings, struct loop *loop,
@@ -305,16 +318,21 @@ vb_status rendezvous_server_open(const struct settings *settings, struct loop *l
     if (!made)
         return VB_ERR_NOMEM;
     made->settings = settings;
+    made->loop = loop;
+    made->news_timer.expired = on_news_timer;
+    made->beat_timer.expired = on_beat_timer;
     list_init(&made->members);
     list_init(&made->joiners);
     founding_init(&made->founding, settings);
     vb_status status = listener_open(&made->listener, loop, address, settings->token,
                                      &verbena__to_rendezvous__descriptor, on_greeting, made);
-    if (status == VB_OK)
-        *host = made;
-    else
+    if (status != VB_OK) {
         free(made);
-    return status;
+        return status;
+    }
+    loop_set_timer(loop, &made->beat_timer, 0);
+    *host = made;
+    return VB_OK;
 }
 
 int rendezvous_server_port(const struct rendezvous_server *host)
@@ -331,6 +349,8 @@ void rendezvous_server_close(struct rendezvous_server **host)
         drop(guest);
     list_for_each (guest, &(*host)->members, struct guest, node)
         drop(guest);
+    loop_set_timer((*host)->loop, &(*host)->news_timer, NEVER);
+    loop_set_timer((*host)->loop, &(*host)->beat_timer, NEVER);
     free(*host);
     *host = NULL;
 }

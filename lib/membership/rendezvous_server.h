@@ -21,5 +21,3 @@ int rendezvous_server_port(const struct rendezvous_server *host);
 
 /* Tells the applicants that the job is over, and takes no more. */
 void rendezvous_server_finish(struct rendezvous_server *host, const Verbena__Failure *failure);
-/* Gives the time to call it again. */
-int64_t rendezvous_server_tick(struct rendezvous_server *host, int64_t now);

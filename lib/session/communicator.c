@@ -132,6 +132,7 @@ vb_status vb_finalize(vb_comm *comm)
     engine_wait(&session->engine, &comm->unfinished, NEVER, NULL);
 
     if (--session->handles == 0) {
+        session->membership.finalizing = true;
         /* A rank that still waits for this one in a collective learns of it as a mismatch. */
         history_add(&comm->history, &(struct call){.kind = CALL_FINALIZE}, NULL);
         return WITHIN(session_close(session), "vb_finalize");
@@ -160,7 +161,8 @@ vb_status vb_abort(vb_comm *comm, const char *reason)
     /* The caller may exit next, so let the word get out. Another thread may finalize meanwhile. */
     session->holders++;
     while (session->control.state == CONTROL_FAILING && !session->service_stopping)
-        signal_wait(&session->engine.changed, &session->lock, session->control.root_cause_deadline);
+        signal_wait(&session->engine.changed, &session->lock,
+                    session->control.root_cause_timer.due);
     session_let_go(session);
     return VB_OK;
 }

@@ -1,6 +1,7 @@
 #include "session/generation.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 
 #include "base/log.h"
 #include "session/communicator.h"
@@ -13,11 +14,6 @@
 #define JOINS_MAX 8
 
 /* ---- What the lower layers tell the session ---- */
-
-static struct session *session_of(struct control *control)
-{
-    return container_of(control, struct session, control);
-}
 
 void generation_on_fault(void *owner, vb_status status, int peer)
 {
@@ -32,38 +28,49 @@ void generation_on_fault(void *owner, vb_status status, int peer)
     }
 }
 
-static void on_control_changed(struct control *control)
+static void on_control_changed(void *owner)
 {
-    engine_nudge(&session_of(control)->engine);
-    signal_raise(&session_of(control)->engine.changed);
+    struct session *session = owner;
+    engine_nudge(&session->engine);
+    signal_raise(&session->engine.changed);
 }
 
-static vb_comm *find_group(struct control *control, uint64_t id)
+static vb_comm *find_group(struct session *session, uint64_t id)
 {
-    list_for_each (comm, &session_of(control)->groups, vb_comm, node)
+    list_for_each (comm, &session->groups, vb_comm, node)
         if (comm->id == id && !comm->outdated)
             return comm;
     return NULL;
 }
 
-static bool recall(struct control *control, uint64_t group, uint64_t sequence,
-                   struct recollection *recollection)
+static void on_question(void *owner, const struct question *question)
 {
-    vb_comm *comm = find_group(control, group);
+    struct session *session = owner;
+    /* Too large for the stack. Not through heap.h: a slow step is still a steady one. */
+    struct call_history *history = calloc(1, sizeof *history);
+    if (!history)
+        return;
+    vb_comm *comm = find_group(session, question->group);
     if (comm)
-        history_recall(&comm->history, sequence, recollection);
-    return comm != NULL;
+        history_recall(&comm->history, question->sequence, history);
+    control_answer(&session->control, question, comm ? history : NULL);
+    free(history);
 }
 
-static void on_finding(struct control *control, uint64_t group, uint64_t sequence,
-                       const char *absentees)
+static void on_finding(void *owner, uint64_t group, uint64_t sequence, const char *absentees)
 {
-    vb_comm *comm = find_group(control, group);
+    vb_comm *comm = find_group(owner, group);
     if (comm)
         diagnosis_take_finding(comm, sequence, absentees);
 }
 
-static const struct control_handler control_handler = {on_control_changed, recall, on_finding};
+static void on_relayed(void *owner, int from_rank, const void *data, size_t bytes)
+{
+    session_fail(owner, FAIL(VB_ERR_PEER, "got an unexpected message from rank %d", from_rank));
+}
+
+const struct control_handler generation_control_handler = {on_control_changed, on_question,
+                                                           on_finding, on_relayed};
 
 /* ---- Ending ---- */
 
@@ -133,9 +140,11 @@ static vb_status join(struct session *session)
         links_stop(&session->links);
         error_prefix("%s", roster_name(&session->roster, session->roster.rank).text);
     }
-    control_join(&session->control, &session->service_loop, &session->roster, &session->settings,
-                 &control_handler, readiness);
+    struct kept_error problem = keep_error();
+    control_join(&session->control);
     membership_open_generation(&session->membership);
+    restore_error(&problem);
+    control_ready(&session->control, readiness);
     vb_status status = generation_await(session, CONTROL_JOINING);
     /* A faster rank's first operation may have failed already; this rank's will say so. */
     return session->control.joined ? VB_OK : status;

@@ -14,3 +14,5 @@ void generation_wind_up(struct session *session);
 vb_status generation_await(struct session *session, enum control_state passing);
 /* For transport_context. */
 void generation_on_fault(void *owner, vb_status status, int peer);
+
+extern const struct control_handler generation_control_handler;

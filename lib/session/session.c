@@ -1,7 +1,6 @@
 #include "session/session.h"
 
 #include <stdlib.h>
-#include <sys/random.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -42,8 +41,7 @@ static void *serve(void *argument)
     liveness_hold(session->membership.detector.own);
     lock_acquire(&session->lock);
     while (!session->service_stopping) {
-        loop_run(&session->service_loop, membership_tick(&session->membership, clock_now()),
-                 &session->lock);
+        loop_run(&session->service_loop, NEVER, &session->lock);
         engine_nudge(&session->engine);
     }
     lock_release(&session->lock);
@@ -90,29 +88,16 @@ static vb_status open_local_parts(struct session *session, Verbena__MemberInfo *
 static vb_status open_ports(struct session *session, const struct rendezvous_addresses *addresses,
                             Verbena__MemberInfo info)
 {
-    struct membership *membership = &session->membership;
-    session->roster.store_host = addresses->store;
-    if (session->settings.world_size > 1) {
+    if (session->settings.world_size > 1)
         TRY(routes_offer(session, &addresses->listen, &info));
-        TRY(door_open(membership, &addresses->listen, &info.control_port));
-    }
-    TRY(member_info_complete(info, &session->settings, &addresses->offer, &membership->info));
-    struct liveness_page *page = membership->detector.own;
-    text_copy(page->address, sizeof page->address, membership->info->address);
-    page->port = (int)info.control_port;
-    return VB_OK;
+    return membership_introduce(&session->membership, addresses, info);
 }
 
 static vb_status exchange_member_infos(struct session *session, struct rendezvous *rendezvous,
                                        Verbena__MemberInfo info)
 {
-    struct membership *membership = &session->membership;
-    Verbena__Generation *first;
     TRY(open_ports(session, rendezvous_addresses(rendezvous), info));
-    TRY(roster_gather(rendezvous, membership->info, (int)session->settings.world_size, &first));
-    acceptor_learn(membership, first);
-    message_free(&first);
-    return membership->acceptor.latest ? VB_OK : VB_ERR_NOMEM;
+    return membership_gather(&session->membership, rendezvous);
 }
 
 static vb_status meet_fixed_ranks(struct session *session, Verbena__MemberInfo info)
@@ -154,13 +139,11 @@ static vb_status open_session(struct session *session, const vb_config *config)
     TRY(loop_open(&session->service_loop));
     TRY(loop_open(&session->engine.loop));
     TRY(group_create(session, &session->world));
-    getentropy(&session->member_id, sizeof session->member_id);
-    TRY(failure_detector_open(&session->membership.detector, &session->settings,
-                              session->member_id));
+    TRY(membership_init(&session->membership));
+    session->member_id = session->membership.id;
 
     Verbena__MemberInfo info = VERBENA__MEMBER_INFO__INIT;
     info.id = session->member_id;
-    info.liveness_fd = session->membership.detector.fd;
     vb_status status = open_local_parts(session, &info);
     if (status == VB_OK)
         status = thread_start(&session->service_thread, "vb-service", serve, session);
@@ -264,9 +247,10 @@ vb_status vb_init(const vb_config *config, vb_comm **comm)
                                               .loop = &session->service_loop,
                                               .roster = &session->roster,
                                               .control = &session->control,
-                                              .report = report_send};
-    door_init(&session->membership.door);
-    acceptor_init(&session->membership.acceptor);
+                                              .wants_activities = report_send,
+                                              .owner = session};
+    control_init(&session->control, &session->service_loop, &session->roster, &session->settings,
+                 &generation_control_handler, session);
     lock_acquire(&session->lock);
     vb_status status = open_session(session, config);
     if (status != VB_OK) {

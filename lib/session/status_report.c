@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 
-#include "membership/rendezvous_client.h"
 #include "session/communicator.h"
 
 #define GROUPS_MAX 64
@@ -11,27 +10,6 @@ struct activity {
     Verbena__Activity message;
     char call[CALL_TEXT_MAX];
 };
-
-static Verbena__Report__State state_of(const struct session *session)
-{
-    const struct acceptor *acceptor = &session->membership.acceptor;
-    if (!session->roster.generation)
-        return VERBENA__REPORT__STATE__WAITING;
-    switch (session->control.state) {
-    case CONTROL_RUNNING:
-        return VERBENA__REPORT__STATE__RUNNING;
-    case CONTROL_JOINING:
-        return session->roster.generation->number ? VERBENA__REPORT__STATE__REFORMING
-                                                  : VERBENA__REPORT__STATE__WAITING;
-    case CONTROL_LEAVING:
-    case CONTROL_LEFT:
-        return session->handles ? VERBENA__REPORT__STATE__REFORMING
-                                : VERBENA__REPORT__STATE__FINALIZING;
-    default:
-        return acceptor->status == ACCEPTOR_READY ? VERBENA__REPORT__STATE__REFORMING
-                                                  : VERBENA__REPORT__STATE__FAILED;
-    }
-}
 
 /* The running collective, or else the oldest send or receive. */
 static const vb_work *foremost_work(vb_comm *comm)
@@ -69,29 +47,21 @@ static void describe(vb_comm *comm, struct activity *activity)
         message->waited_ms = (clock_now() - work->deadline) / MILLISECOND + operation->timeout_ms;
 }
 
-void report_send(struct membership *membership, struct connection *asker)
+void report_send(void *owner)
 {
-    struct session *session = container_of(membership, struct session, membership);
+    struct session *session = owner;
     struct activity *activities = calloc(GROUPS_MAX, sizeof *activities);
     if (!activities)
         return;
     Verbena__Activity *pointers[GROUPS_MAX];
-    Verbena__Report report = VERBENA__REPORT__INIT;
-    report.state = state_of(session);
-    report.job_name = session->settings.job_id;
-    report.info = membership->info;
-    report.generation = session->roster.generation;
-    report.cause = session_sound(session) ? "" : session->control.cause;
-    report.activities = pointers;
-    if (membership->rendezvous && membership->rendezvous->queue)
-        report.joiners = membership->rendezvous->queue->n_joiners;
+    size_t count = 0;
     list_for_each (comm, &session->groups, vb_comm, node) {
-        if (comm->outdated || report.n_activities == GROUPS_MAX)
+        if (comm->outdated || count == GROUPS_MAX)
             continue;
-        describe(comm, &activities[report.n_activities]);
-        pointers[report.n_activities] = &activities[report.n_activities].message;
-        report.n_activities++;
+        describe(comm, &activities[count]);
+        pointers[count] = &activities[count].message;
+        count++;
     }
-    connection_send(asker, &report.base);
+    membership_report(&session->membership, pointers, count);
     free(activities);
 }

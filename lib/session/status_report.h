@@ -3,4 +3,4 @@
 
 #include "membership/membership.h"
 
-void report_send(struct membership *membership, struct connection *asker);
+void report_send(void *owner);

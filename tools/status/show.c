@@ -61,12 +61,13 @@ static json_t *describe_rank(const struct roll *roll, int index)
     uint64_t generation =
         report && report->generation ? report->generation->number : contact->generation;
     // clang-format off
-    return json_pack("{s:o, s:o, s:I, s:o, s:s, s:o, s:o, s:o, s:o}",
+    return json_pack("{s:o, s:o, s:I, s:o, s:s, s:b, s:o, s:o, s:o, s:o}",
         "rank", number_if(index < roll->members, contact->rank),
         "host", text_or_null(contact->host),
         "pid", (json_int_t)contact->pid,
         "generation", number_if(contact->size, (int64_t)generation),
         "state", name_state(roll, index),
+        "busy", report && report->busy,
         "operation", text_or_null(operation ? operation->call : ""),
         "waited_ms", number_if(operation, operation ? operation->waited_ms : 0),
         "waits_for", list_awaited(roll, index),
@@ -136,7 +137,10 @@ static void print_doing(const json_t *rank)
     const char *problem = text_at(rank, "problem", NULL);
     const json_t *awaited = json_object_get(rank, "waits_for");
     const char *separator = "";
-    if (operation) {
+    if (json_is_true(json_object_get(rank, "busy"))) {
+        printf("unknown: it is alive, but busy with slow work such as a large copy");
+        separator = "; ";
+    } else if (operation) {
         printf("%s, for %.1f s", operation,
                json_number_value(json_object_get(rank, "waited_ms")) / 1000);
         separator = "; ";

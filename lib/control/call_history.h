@@ -1,0 +1,18 @@
+/* A group's recent calls on one rank, which an inquiry compares with those of the other ranks. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+/* How many calls an answer holds, and the longest text of one. */
+#define INQUIRY_CALLS 32
+#define CALL_TEXT_MAX 256
+
+struct call_history {
+    uint64_t latest; /* the number of the last call that the rank has started */
+    size_t count;
+    struct {
+        uint64_t sequence, call_hash;
+        char text[CALL_TEXT_MAX];
+    } calls[INQUIRY_CALLS]; /* the last ones up to the call in question, oldest first */
+};

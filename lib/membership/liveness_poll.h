@@ -1,0 +1,33 @@
+/* When the control thread reads its neighbours' liveness pages. A death matters only to a rank that
+ * waits for others, so the polls run only then, and an idle process is not woken for them. */
+#pragma once
+
+#include "base/loop.h"
+
+enum poll_need {
+    POLL_ALWAYS,       /* the owner itself waits */
+    POLL_DURING_WAITS, /* see liveness_poll_note_wait */
+    POLL_NEVER,        /* until liveness_poll_start: there is no neighbour */
+};
+
+struct liveness_poll {
+    struct loop *loop;
+    enum poll_need (*check)(void *owner); /* reads the pages, and says whether to go on */
+    void *owner;
+    struct timer timer;
+    struct watch wake; /* an eventfd, since a thread without the lock cannot set the timer */
+
+    atomic_int waits;       /* that last now */
+    atomic_bool has_waited; /* since the last check */
+    atomic_bool needs_wake; /* the polls have stopped, and the next wait must start them */
+};
+
+/* liveness_poll_close is safe after a failure. */
+vb_status liveness_poll_open(struct liveness_poll *poll, struct loop *loop,
+                             enum poll_need (*check)(void *owner), void *owner);
+void liveness_poll_close(struct liveness_poll *poll);
+
+/* Has the loop check at once, and from then on every 20 ms while that is needed. */
+void liveness_poll_start(struct liveness_poll *poll);
+/* The only call here that does not need the loop's lock. */
+void liveness_poll_note_wait(struct liveness_poll *poll, bool begins);

@@ -1,4 +1,4 @@
-#include "engine/operation.h"
+#include "api/arguments.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -10,6 +10,8 @@
 #define BUFFER_BYTES_MAX ((size_t)1 << 56)
 #define LIST_BUFFERS_MAX (1 << 20)
 #define RANGES_ON_STACK 64
+/* The first release's vb_opts ends here. Read a later field only if `size` covers it. */
+#define OPTS_SIZE_MIN (offsetof(vb_opts, algo) + sizeof(vb_algo))
 
 /* A buffer of a list. */
 struct use {
@@ -30,13 +32,13 @@ static uintptr_t block_start(const struct operation *operation, const struct buf
 
 static vb_status read_options(const vb_comm *comm, struct operation *operation, const vb_opts *opts)
 {
-    const struct settings *settings = &comm->session->settings;
+    const struct settings *settings = comm->engine->settings;
     operation->asked_algo = settings->algo;
     operation->timeout_ms = settings->timeout_ms;
     operation->factor = 1;
     if (likely(!opts))
         return VB_OK;
-    if (opts->size < sizeof *opts)
+    if (opts->size < OPTS_SIZE_MIN)
         return FAIL(VB_ERR_INVALID, "opts.size is %zu; start from VB_OPTS_INIT", opts->size);
     if (opts->timeout_ms < 0)
         return FAIL(VB_ERR_INVALID, "opts.timeout_ms is negative: %lld",
@@ -228,7 +230,7 @@ vb_status operation_check(const vb_comm *comm, struct operation *operation, cons
     bool has_peer = call_has_root(call) || call->kind == CALL_SEND ||
                     (call->kind == CALL_RECV && call->peer != VB_ANY_SOURCE);
     if (has_peer)
-        TRY(group_check_rank(comm, call_has_root(call) ? "root " : "peer ", call->peer));
+        TRY(handle_check_rank(comm, call_has_root(call) ? "root " : "peer ", call->peer));
     return unlikely(call->form == CALL_UNEVEN) ? check_uneven(comm, operation)
                                                : check_even(comm, operation);
 }

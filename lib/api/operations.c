@@ -1,4 +1,6 @@
 /* The public operations. Each says what its buffers are, and hands over to `start`. */
+#include "api/arguments.h"
+#include "api/submit.h"
 #include "session/communicator.h"
 
 #define NO_OP VB_MAX /* where nothing is reduced; every type has it */
@@ -90,7 +92,7 @@ static void summarize_counts(const vb_comm *comm, struct operation *operation)
 static vb_status prepare(const vb_comm *comm, struct operation *operation, vb_dtype dtype, vb_op op,
                          const vb_opts *opts)
 {
-    TRY(group_check(comm));
+    TRY(handle_check(comm));
     TRY(check_types(operation, dtype, op));
     shape_buffers(comm, operation);
     if (unlikely(operation->call.form == CALL_UNEVEN))
@@ -105,7 +107,7 @@ static vb_status start(vb_comm *comm, struct operation *operation, vb_dtype dtyp
                        const vb_opts *opts, vb_work **work)
 {
     TRY(WITHIN(prepare(comm, operation, dtype, op, opts), "%s", call_kind_name(&operation->call)));
-    return work_submit(comm, operation, work);
+    return submit_operation(comm, operation, work);
 }
 
 /* The designators fill in a struct operation. */

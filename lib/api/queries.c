@@ -2,8 +2,7 @@
 #include <string.h>
 
 #include "base/heap.h"
-#include "session/communicator.h"
-#include "session/routes.h"
+#include "session/session.h"
 
 int vb_rank(const vb_comm *comm)
 {
@@ -27,73 +26,89 @@ int vb_local_size(const vb_comm *comm)
 
 int64_t vb_generation(const vb_comm *comm)
 {
-    return comm ? (int64_t)comm->session->links.generation : -1;
+    return comm ? comm->session->generation : -1;
 }
 
 /* `sized` is one of the structs that start with their size. */
 static vb_status check_query(const vb_comm *comm, const size_t *sized, const char *function)
 {
-    TRY(WITHIN(group_check(comm), "%s", function));
+    TRY(WITHIN(handle_check(comm), "%s", function));
     if (!sized || *sized <= sizeof *sized)
         return FAIL(VB_ERR_INVALID, "%s: pass a struct whose `size` is set to its sizeof",
                     function);
     return VB_OK;
 }
 
-static void describe_member(const Verbena__MemberInfo *info, const char *transport,
-                            vb_member *member)
+/* The roster's own string could be freed at any time, by a vb_reform on another thread. */
+static vb_status describe_member(struct session *session, const Verbena__MemberInfo *info,
+                                 const char *transport, vb_member *member)
 {
-    vb_member known = {member->size, info->id,  info->host_name,
-                       transport,    info->pid, info->previous_rank};
+    const char *host = session_keep_host_name(session, info->host_name);
+    if (!host)
+        return VB_ERR_NOMEM;
+    vb_member known = {member->size, info->id, host, transport, info->pid, info->previous_rank};
     memcpy(member, &known, MIN(member->size, sizeof known));
+    return VB_OK;
+}
+
+static vb_status get_member(const vb_comm *comm, int rank, vb_member *member)
+{
+    struct session *session = comm->session;
+    TRY(handle_check_rank(comm, "", rank));
+    TRY(handle_check_current(comm));
+    int peer = comm->communicator->group.members[rank];
+    const char *transport =
+        rank == comm->rank ? "self" : transport_names[routes_transport(&session->routes, peer)];
+    return describe_member(session, session->roster.members[peer], transport, member);
 }
 
 vb_status vb_get_member(const vb_comm *comm, int rank, vb_member *member)
 {
     TRY(check_query(comm, (size_t *)member, "vb_get_member"));
-    TRY(WITHIN(group_check_rank(comm, "", rank), "vb_get_member"));
-    TRY(WITHIN(group_check_current(comm), "vb_get_member"));
-    struct session *session = comm->session;
-    int peer = comm->members[rank];
-    lock_acquire(&session->lock);
-    describe_member(session->roster.members[peer],
-                    rank == comm->rank ? "self" : transport_names[routes_transport(session, peer)],
-                    member);
-    lock_release(&session->lock);
-    return VB_OK;
+    lock_acquire(&comm->engine->lock);
+    vb_status status = get_member(comm, rank, member);
+    lock_release(&comm->engine->lock);
+    return WITHIN(status, "vb_get_member");
 }
 
 int vb_lost_count(const vb_comm *comm)
 {
-    return comm ? (int)comm->session->roster.generation->n_lost : -1;
+    return comm ? comm->session->lost_count : -1;
+}
+
+static vb_status get_lost(struct session *session, int index, vb_member *member)
+{
+    if (index < 0 || index >= session->lost_count)
+        return FAIL(VB_ERR_INVALID, "there is no index %d among the %d lost members", index,
+                    (int)session->lost_count);
+    return describe_member(session, session->roster.generation->lost[index], "", member);
 }
 
 vb_status vb_get_lost(const vb_comm *comm, int index, vb_member *member)
 {
     TRY(check_query(comm, (size_t *)member, "vb_get_lost"));
-    if (index < 0 || index >= vb_lost_count(comm))
-        return FAIL(VB_ERR_INVALID, "vb_get_lost: there is no index %d among the %d lost members",
-                    index, vb_lost_count(comm));
-    describe_member(comm->session->roster.generation->lost[index], "", member);
-    return VB_OK;
+    lock_acquire(&comm->engine->lock);
+    vb_status status = get_lost(comm->session, index, member);
+    lock_release(&comm->engine->lock);
+    return WITHIN(status, "vb_get_lost");
 }
 
 int vb_restarts(const vb_comm *comm)
 {
-    return comm ? (int)comm->session->roster.generation->restarts : -1;
+    return comm ? comm->session->restarts : -1;
 }
 
 vb_status vb_get_counters(vb_comm *comm, vb_counters *counters)
 {
     TRY(check_query(comm, (size_t *)counters, "vb_get_counters"));
-    struct session *session = comm->session;
-    lock_acquire(&session->lock);
-    vb_counters known = session->counters;
-    lock_release(&session->lock);
+    struct engine *engine = comm->engine;
+    lock_acquire(&engine->lock);
+    vb_counters known = engine->counters;
+    lock_release(&engine->lock);
 
-    struct pool_usage usage = pool_usage(session->pool);
+    struct pool_usage usage = pool_usage(engine->pool);
     known.size = counters->size;
-    known.registrations = session->context.registrations;
+    known.registrations = comm->session->routes.context.registrations;
     known.heap_allocations = heap_allocation_count();
     known.pool_bytes = usage.region_bytes;
     known.pool_bytes_in_use = usage.bytes_in_use;

@@ -1,54 +1,44 @@
-/* The public calls that change a job's members. */
-#include "base/error.h"
-#include "session/communicator.h"
+/* The public calls that change a job's members. No other call on the world's handle overlaps them,
+ * so they alone change the roster, and may read it with no lock. */
 #include "session/generation.h"
 
 static vb_status check_world(const vb_comm *comm)
 {
-    TRY(group_check(comm));
+    TRY(handle_check(comm));
     TRY(work_may_block());
     return comm == comm->session->world
                ? VB_OK
                : FAIL(VB_ERR_INVALID, "it takes the handle that vb_init gave, and no subgroup");
 }
 
-static vb_status change_members(struct session *session, bool after_failure, bool leaving)
+static vb_status reform(vb_comm *comm)
 {
-    generation_wind_up(session);
-    TRY(membership_reform(&session->membership, after_failure, leaving));
-    return generation_enter(session);
-}
-
-static vb_status reform(struct session *session)
-{
-    bool done_already = session->reformed_early && session_sound(session);
+    TRY(check_world(comm));
+    struct session *session = comm->session;
+    bool done_already = session->reformed_early && engine_is_healthy(session->engine);
     session->reformed_early = false;
     if (done_already)
         return VB_OK;
-    if (session->membership.detector.own->fate == FATE_LEFT)
+    if (session->control_plane.membership.detector.own->fate == FATE_LEFT)
         return FAIL(VB_ERR_INVALID, "this rank has left the job");
     error_set("%s called vb_reform", roster_name(&session->roster, session->roster.rank).text);
-    control_report(&session->control, VB_ERR_ABORTED);
-    return change_members(session, true, false);
+    engine_report(session->engine, VB_ERR_ABORTED);
+    return generation_change(session, true, false);
 }
 
 vb_status vb_reform(vb_comm *comm)
 {
-    TRY(WITHIN(check_world(comm), "vb_reform"));
-    lock_acquire(&comm->session->lock);
-    vb_status status = reform(comm->session);
-    lock_release(&comm->session->lock);
-    return WITHIN(status, "vb_reform");
+    return WITHIN(reform(comm), "vb_reform");
 }
 
 /* Whether any rank leaves, or knows of one that waits. */
 static vb_status agree_on_change(vb_comm *comm, bool leaving, bool *changes)
 {
-    struct session *session = comm->session;
-    lock_acquire(&session->lock);
-    session->reformed_early = false;
-    *changes = leaving || membership_next_joiner(&session->membership);
-    lock_release(&session->lock);
+    struct control_plane *plane = &comm->session->control_plane;
+    comm->session->reformed_early = false;
+    lock_acquire(&plane->lock);
+    *changes = leaving || membership_next_joiner(&plane->membership);
+    lock_release(&plane->lock);
     vb_opts opts = VB_OPTS_INIT;
     opts.name = "vb_admit";
     return vb_allreduce(comm, changes, changes, 1, VB_BOOL, VB_BOR, &opts, NULL);
@@ -58,9 +48,12 @@ static vb_status agree_on_change(vb_comm *comm, bool leaving, bool *changes)
  * the links for a failure. */
 static vb_status change_as_agreed(struct session *session, bool leaving)
 {
-    control_leave(&session->control);
-    bool failed = generation_await(session, CONTROL_LEAVING) != VB_OK;
-    return change_members(session, failed, leaving);
+    struct control_plane *plane = &session->control_plane;
+    lock_acquire(&plane->lock);
+    control_leave(&plane->control);
+    bool failed = control_plane_await(plane, CONTROL_LEAVING) != VB_OK;
+    lock_release(&plane->lock);
+    return generation_change(session, failed, leaving);
 }
 
 /* A failure may have ended the call on some ranks, which are then in vb_reform. For all to go on
@@ -83,12 +76,8 @@ static vb_status admit(vb_comm *comm, int *joined)
     TRY(agree_on_change(comm, false, &changes));
     if (!changes)
         return VB_OK;
-    lock_acquire(&comm->session->lock);
-    vb_status status = change_as_agreed(comm->session, false);
-    if (status == VB_OK)
-        status = count_newcomers(comm->session, joined);
-    lock_release(&comm->session->lock);
-    return status;
+    TRY(change_as_agreed(comm->session, false));
+    return count_newcomers(comm->session, joined);
 }
 
 vb_status vb_admit(vb_comm *comm, int *joined)
@@ -105,16 +94,19 @@ static vb_status leave(vb_comm *comm)
     bool changes;
     TRY(check_world(comm));
     TRY(agree_on_change(comm, true, &changes));
-    struct session *session = comm->session;
-    lock_acquire(&session->lock);
-    vb_status status = change_as_agreed(session, true);
-    if (status == VB_ERR_EVICTED) {
-        membership_end(&session->membership, FATE_LEFT);
-        text_copy(session->control.cause, sizeof session->control.cause,
-                  "this rank has left the job");
-    }
-    lock_release(&session->lock);
-    return status == VB_ERR_EVICTED ? VB_OK : status;
+    vb_status status = change_as_agreed(comm->session, true);
+    if (status != VB_ERR_EVICTED)
+        return status;
+
+    struct control_plane *plane = &comm->session->control_plane;
+    lock_acquire(&comm->engine->lock);
+    lock_acquire(&plane->lock);
+    membership_end(&plane->membership, FATE_LEFT);
+    text_copy(plane->control.cause, sizeof plane->control.cause, "this rank has left the job");
+    engine_reword_failure(comm->engine, plane->control.cause);
+    lock_release(&plane->lock);
+    lock_release(&comm->engine->lock);
+    return VB_OK;
 }
 
 vb_status vb_leave(vb_comm *comm)

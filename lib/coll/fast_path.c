@@ -1,9 +1,6 @@
 #include "coll/fast_path.h"
 
 #include <sched.h>
-#include <string.h>
-
-#include "session/communicator.h"
 
 /* Polls for one message: a few microseconds' worth, or a few turns of the scheduler. */
 #define POLLS_MAX 400
@@ -11,49 +8,48 @@
 
 #define ALWAYS_INLINE __attribute__((always_inline)) inline
 
-/* Where each place starts. */
-typedef uintptr_t origins[PLACE_PEER];
+/* Where the input, the output and the scratch start. */
+typedef uintptr_t place_starts[PLACE_PEER];
 
-static inline void *address_of(const origins starts, const struct slice *slice,
+static inline void *address_of(const place_starts starts, const struct slice *slice,
                                const struct operand *operand)
 {
     return (void *)(starts[slice->place] + operand->offset);
 }
 
-static inline struct request *prepare(struct message *message, const struct operand *operand,
-                                      void *buffer, uint64_t call_hash)
+static inline struct request *prepare(const struct runner *runner, struct step_message *message,
+                                      const struct operand *operand, void *buffer)
 {
     message->request.buffer = buffer;
     message->request.bytes = operand->bytes;
-    message->request.call_hash = call_hash;
+    message->request.call_hash = runner->group->history.call_hash;
+    message->request.memory = MEMORY_HOST;
     message->request.any_length = false;
     return &message->request;
 }
 
-static ALWAYS_INLINE bool send_now(vb_comm *comm, const struct cached_step *move,
-                                   const origins starts, struct message *message,
+static ALWAYS_INLINE bool send_now(struct runner *runner, const struct cached_step *cached,
+                                   const place_starts starts, struct step_message *message,
                                    const struct timing *timing)
 {
-    struct channel *channel = move->to.channel;
-    struct request *request =
-        prepare(message, &move->to, address_of(starts, &move->step.from[0], &move->from[0]),
-                comm->history.call_hash);
+    struct channel *channel = cached->to.channel;
+    struct request *request = prepare(runner, message, &cached->to,
+                                      address_of(starts, &cached->step.from[0], &cached->from[0]));
     channel->ops->send(channel, request);
     if (!request->done)
-        engine_flush(&comm->session->engine);
+        engine_flush(runner->engine);
     bool sent = request->done && !request->mismatched;
     if (timing && sent && unlikely(timing->transfers))
-        recording_add_transfer(comm, timing, move->step.to.index, request->bytes, true,
-                               timing->arrived);
+        recording_add_transfer(&runner->engine->recording, runner->group, timing,
+                               cached->step.to.index, request->bytes, true, timing->arrived);
     return sent;
 }
 
-static ALWAYS_INLINE bool await(struct session *session, const struct request *request)
+static ALWAYS_INLINE bool await(struct engine *engine, const struct request *request)
 {
-    struct engine *engine = &session->engine;
     for (int polls = 0; !request->done; polls++) {
         if (polls == (engine->oversubscribed ? OVERSUBSCRIBED_POLLS_MAX : POLLS_MAX) ||
-            !session->settings.spin_us || !session_sound(session))
+            !engine->settings->spin_us || !engine_is_healthy(engine))
             return false;
         engine_flush(engine);
         if (engine->oversubscribed && polls)
@@ -63,117 +59,129 @@ static ALWAYS_INLINE bool await(struct session *session, const struct request *r
     return !request->mismatched;
 }
 
-static ALWAYS_INLINE bool combine_now(vb_comm *comm, struct cached_step *move, const origins starts,
-                                      struct message *messages, struct timing *timing)
+static ALWAYS_INLINE bool execute_now(struct runner *runner, struct cached_step *cached,
+                                      const place_starts starts, struct step_message *messages,
+                                      struct timing *timing)
 {
-    struct reduction *reduction = &move->reduction;
+    struct engine *engine = runner->engine;
+    struct reduction *reduction = &cached->reduction;
     for (int i = 0; i < reduction->inputs; i++) {
-        const struct operand *from = &move->from[i];
+        const struct operand *from = &cached->from[i];
         if (from->channel)
-            from->channel->ops->receive(from->channel,
-                                        prepare(&messages[i], from, NULL, comm->history.call_hash));
+            from->channel->ops->receive(from->channel, prepare(runner, &messages[i], from, NULL));
         else
-            reduction->in[i] = address_of(starts, &move->step.from[i], from);
+            reduction->in[i] = address_of(starts, &cached->step.from[i], from);
     }
-    reduction->out = address_of(starts, &move->step.to, &move->to);
-    for_each_bit (i, move->message_mask) {
-        if (unlikely(!await(comm->session, &messages[i].request)))
+    reduction->out = address_of(starts, &cached->step.to, &cached->to);
+    for_each_bit (i, cached->message_mask) {
+        if (unlikely(!await(engine, &messages[i].request)))
             return false;
         reduction->in[i] = messages[i].request.data;
     }
     if (timing && unlikely(timing->transfers))
-        for_each_bit (i, move->message_mask)
-            recording_add_transfer(comm, timing, move->step.from[i].index, move->from[i].bytes,
-                                   false, timing->arrived);
-    if (timing && move->message_mask)
+        for_each_bit (i, cached->message_mask)
+            recording_add_transfer(&engine->recording, runner->group, timing,
+                                   cached->step.from[i].index, cached->from[i].bytes, false,
+                                   timing->arrived);
+    if (timing && cached->message_mask)
         timing->arrived = ticks_now();
 
-    if (move->to.bytes && move->step.kind == STEP_REDUCE)
-        reduce_run(comm->session->kernels, reduction);
-    else if (move->to.bytes)
-        memcpy(reduction->out, reduction->in[0], move->to.bytes);
-    for_each_bit (i, move->message_mask)
-        move->from[i].channel->ops->release(move->from[i].channel, &messages[i].request);
+    if (cached->to.bytes && cached->step.kind == STEP_REDUCE)
+        exec_reduce_small(engine->executor, reduction);
+    else
+        exec_copy_small(reduction->out, reduction->in[0], cached->to.bytes);
+    for_each_bit (i, cached->message_mask)
+        cached->from[i].channel->ops->release(cached->from[i].channel, &messages[i].request);
     return true;
 }
 
-/* The move's messages are with the transports, in the task's requests. */
-static void hand_over(vb_comm *comm, const struct operation *operation,
-                      const struct cached_schedule *schedule, const struct cached_step *move,
-                      struct task *task)
+/* The messages of the step at `next` are posted already. */
+static void hand_over(struct runner *runner, const struct operation *operation,
+                      const struct cached_step *next, const struct cached_step *end)
 {
-    struct run *run = &comm->run;
-    collective_start(comm, operation);
-    run->next_round = run->plan.rounds;
-    if (move == schedule->moves + schedule->length)
+    runner_start(runner, operation);
+    runner->next_round = runner->plan.rounds;
+    if (next == end)
         return;
-    for (int i = 0; i < move->step.inputs; i++) {
-        bool sends = move->step.kind == STEP_SEND;
-        task->messages[i].peer = sends ? move->step.to.index : move->step.from[i].index;
-        task->messages[i].channel = sends ? move->to.channel : move->from[i].channel;
-    }
-    run_queue_step(run, &move->step, task, true);
-    while (++move < schedule->moves + schedule->length)
-        run->sink.take(&run->sink, &move->step);
+    runner_adopt_step(runner, &next->step);
+    while (++next < end)
+        runner->sink.take(&runner->sink, &next->step);
 }
 
-static inline bool is_eligible(const vb_comm *comm, const struct operation *operation)
+static inline bool is_small_and_plain(const struct operation *operation)
 {
-    const struct engine *engine = &comm->session->engine;
     return operation->call.count * operation->element_size <= STEP_BUFFERED_BYTES &&
            likely(call_is_collective(&operation->call) && !operation->in.counts &&
                   !operation->out.counts && operation->call.op != VB_PREMUL_SUM &&
-                  !engine->driven && list_empty(&engine->busy_groups) &&
-                  !list_empty(&comm->run.spares) && session_sound(comm->session));
+                  operation->memory == MEMORY_HOST);
 }
 
-static ALWAYS_INLINE enum fast_path_outcome perform(vb_comm *comm, struct operation *operation,
-                                                    struct timing *timing)
+static ALWAYS_INLINE struct cached_schedule *find_schedule(struct collectives *collectives,
+                                                           const struct operation *operation)
 {
-    struct cached_schedule *schedule = is_eligible(comm, operation)
-                                           ? schedule_cache_find(comm, &comm->schedules, operation)
-                                           : NULL;
+    struct runner *runner = &collectives->runner;
+    struct engine *engine = runner->engine;
+    if (!is_small_and_plain(operation) || unlikely(!list_empty(&engine->busy)))
+        return NULL;
+    /* If the background thread is listening for messages, this has it stand by. */
+    engine->callers_poll = true;
+    if (unlikely(engine->driven || list_empty(&runner->spares) || !engine_is_healthy(engine)))
+        return NULL;
+    return schedule_cache_find(&collectives->schedules, operation)
+               ?: schedule_cache_build(&collectives->schedules, &collectives->planner, runner,
+                                       operation);
+}
+
+static ALWAYS_INLINE enum fast_path_outcome run(struct collectives *collectives,
+                                                struct operation *operation, struct timing *timing)
+{
+    struct runner *runner = &collectives->runner;
+    struct engine *engine = runner->engine;
+    struct cached_schedule *schedule = find_schedule(collectives, operation);
     if (!schedule || !schedule->usable)
         return FAST_PATH_DECLINED;
-    history_add(&comm->history, &schedule->call, operation->name);
+    history_add(&runner->group->history, &schedule->call, operation->name);
     if (timing) {
-        /* It has not queued, and a tick fewer is worth more than the time to find its schedule. */
+        /* It has not queued, so it counts as started when it was called. That saves a clock read.
+         */
         timing->started = timing->arrived = timing->busy_until = timing->called;
-        timing->sequence = comm->history.sequence;
+        timing->sequence = runner->group->history.sequence;
     }
 
-    /* A spare task's requests, so that the engine can take them over. */
-    struct task *task = container_of(comm->run.spares.next, struct task, node);
-    const origins starts = {[PLACE_INPUT] = (uintptr_t)operation->in.base,
-                            [PLACE_OUTPUT] = (uintptr_t)operation->out.base,
-                            [PLACE_SCRATCH] = (uintptr_t)comm->run.small_scratch};
-    struct cached_step *move = schedule->moves, *end = move + schedule->length;
-    while (move < end && likely(move->step.kind == STEP_SEND
-                                    ? send_now(comm, move, starts, task->messages, timing)
-                                    : combine_now(comm, move, starts, task->messages, timing)))
-        move++;
-    engine_flush(&comm->session->engine);
+    /* The requests are those of the runner's first spare step, so that it can take them over. */
+    struct step_message *messages =
+        container_of(runner->spares.next, struct active_step, node)->messages;
+    const place_starts starts = {[PLACE_INPUT] = (uintptr_t)operation->in.base,
+                                 [PLACE_OUTPUT] = (uintptr_t)operation->out.base,
+                                 [PLACE_SCRATCH] = (uintptr_t)runner->small_scratch};
+    struct cached_step *next = schedule->steps, *end = next + schedule->length;
+    while (next < end && likely(next->step.kind == STEP_SEND
+                                    ? send_now(runner, next, starts, messages, timing)
+                                    : execute_now(runner, next, starts, messages, timing)))
+        next++;
+    engine_flush(engine);
 
-    if (likely(move == end && session_sound(comm->session))) {
-        comm->session->counters.operations++;
+    if (likely(next == end && engine_is_healthy(engine))) {
+        engine->counters.operations++;
         if (timing)
-            recording_add_operation(comm, operation, &schedule->call, timing, VB_OK);
+            recording_add_operation(&engine->recording, runner->group, operation, &schedule->call,
+                                    timing, VB_OK);
         return FAST_PATH_FINISHED;
     }
     if (timing)
         timing->arrived = 0;
     operation->call = schedule->call;
-    hand_over(comm, operation, schedule, move, task);
+    hand_over(runner, operation, next, end);
     return FAST_PATH_HANDED_OVER;
 }
 
-enum fast_path_outcome fast_path_run(vb_comm *comm, struct operation *operation)
+enum fast_path_outcome fast_path_run(struct collectives *collectives, struct operation *operation)
 {
-    return perform(comm, operation, NULL);
+    return run(collectives, operation, NULL);
 }
 
-enum fast_path_outcome fast_path_run_timed(vb_comm *comm, struct operation *operation,
-                                           struct timing *timing)
+enum fast_path_outcome fast_path_run_timed(struct collectives *collectives,
+                                           struct operation *operation, struct timing *timing)
 {
-    return perform(comm, operation, timing);
+    return run(collectives, operation, timing);
 }

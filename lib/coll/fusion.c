@@ -2,18 +2,24 @@
 
 #include <stdlib.h>
 
-#include "base/clock.h"
-#include "base/heap.h"
-#include "session/communicator.h"
-
 #define FUSION_BYTES_MAX (64 * KIB) /* of one operation */
 /* Past this, a batch gains nothing more, and its first operation only ends later. */
 #define BATCH_BYTES_MAX MIB
 
-vb_status fusion_create(vb_comm *comm)
+static const struct settings *settings_of(const struct fusion *fusion)
 {
-    struct fusion *fusion = &comm->fusion;
-    size_t most = comm->session->settings.max_batch_size;
+    return fusion->runner->engine->settings;
+}
+
+/* The timer only wakes the driver, whose next pass sees that the time is up. */
+static void on_hold_timer(struct timer *timer, int64_t now)
+{
+}
+
+vb_status fusion_init(struct fusion *fusion, struct planner *planner, struct runner *runner)
+{
+    *fusion = (struct fusion){planner, runner, .hold_timer.expired = on_hold_timer};
+    size_t most = settings_of(fusion)->max_batch_size;
     if (most < 2)
         return VB_OK;
     fusion->ins = heap_calloc(most, sizeof *fusion->ins);
@@ -29,29 +35,42 @@ void fusion_free(struct fusion *fusion)
     free(fusion->counts);
 }
 
-void fusion_mark(const vb_comm *comm, struct operation *operation)
+void fusion_mark(const struct fusion *fusion, struct operation *operation)
 {
     struct call *call = &operation->call;
-    if (comm->fusion.ins && call->kind == COLLECTIVE_ALLREDUCE && call->op != VB_PREMUL_SUM &&
+    if (fusion->ins && call->kind == COLLECTIVE_ALLREDUCE && call->op != VB_PREMUL_SUM &&
         !operation->in.counts && call->count * operation->element_size <= FUSION_BYTES_MAX) {
         call->form = CALL_FUSIBLE;
         call->digest = operation->asked_algo; /* from which the batch's algorithm follows */
     }
 }
 
-void fusion_count(vb_comm *comm, int change)
+static void set_queued(struct fusion *fusion, size_t queued)
 {
-    const struct settings *settings = &comm->session->settings;
+    const struct settings *settings = settings_of(fusion);
     size_t limit = settings->max_enqueued_batches * settings->max_batch_size;
-    comm->fusion.queued += change;
-    comm->fusion.full = limit && comm->fusion.queued >= limit;
+    fusion->queued = queued;
+    fusion->full = limit && queued >= limit;
 }
 
-bool fusion_should_close(const vb_comm *comm, const struct operation *operation)
+bool fusion_note_queued(struct fusion *fusion, const struct operation *operation)
 {
-    return comm->fusion.holding &&
-           (operation->call.form != CALL_FUSIBLE ||
-            comm->fusion.queued >= (size_t)comm->session->settings.max_batch_size);
+    if (operation->call.form != CALL_FUSIBLE)
+        return fusion->holding;
+    set_queued(fusion, fusion->queued + 1);
+    return fusion->holding && fusion->queued >= (size_t)settings_of(fusion)->max_batch_size;
+}
+
+static void stop_holding(struct fusion *fusion)
+{
+    fusion->holding = false;
+    timers_cancel(&fusion->runner->engine->timers, &fusion->hold_timer);
+}
+
+void fusion_abandon(struct fusion *fusion)
+{
+    stop_holding(fusion);
+    set_queued(fusion, 0);
 }
 
 /* ---- Proposing ---- */
@@ -81,13 +100,13 @@ static bool depends_on_batch(const struct fusion *fusion, struct range in, struc
 }
 
 /* Lists the operations that could form the batch. Whether one that is queued later could join. */
-static bool propose(vb_comm *comm, const struct operation *first)
+static bool propose(struct fusion *fusion, const struct operation *first)
 {
-    struct fusion *fusion = &comm->fusion;
+    struct group *group = fusion->runner->group;
     struct range all_ins = {UINTPTR_MAX, 0}, all_outs = all_ins; /* to spare most of the search */
     size_t total = 0;
     fusion->batch = 0;
-    list_for_each (work, &comm->collectives, vb_work, node) {
+    list_for_each (work, &group->collectives, vb_work, node) {
         const struct operation *next = work->operation;
         size_t bytes = next->call.count * next->element_size;
         struct range in = bounds_of(next->in.base, bytes), out = bounds_of(next->out.base, bytes);
@@ -104,55 +123,54 @@ static bool propose(vb_comm *comm, const struct operation *first)
         fusion->ins[fusion->batch] = next->in.base;
         fusion->outs[fusion->batch] = next->out.base;
         fusion->counts[fusion->batch] = next->call.count;
-        if (++fusion->batch == comm->session->settings.max_batch_size)
+        if (++fusion->batch == settings_of(fusion)->max_batch_size)
             return false;
     }
     return true;
 }
 
-/* A caller that waits will queue nothing more. */
-static bool hold(vb_comm *comm)
+/* Whether to wait for more operations. A caller that waits will queue nothing more. */
+static bool hold(struct fusion *fusion)
 {
-    struct fusion *fusion = &comm->fusion;
-    struct engine *engine = &comm->session->engine;
+    struct engine *engine = fusion->runner->engine;
     int64_t now = clock_now();
-    if (!fusion->holding)
-        fusion->hold_until = now + comm->session->settings.batch_timeout_us * MICROSECOND;
-    fusion->holding = now < fusion->hold_until && !engine->callers;
-    if (fusion->holding)
-        engine->next_alarm = MIN(engine->next_alarm, fusion->hold_until);
-    return fusion->holding;
+    if (!fusion->holding) {
+        fusion->holding = true;
+        timers_set(&engine->timers, &fusion->hold_timer,
+                   now + settings_of(fusion)->batch_timeout_us * MICROSECOND);
+    }
+    return now < fusion->hold_timer.due && !engine->callers;
 }
 
 /* ---- Running ---- */
 
-static void start_vote(vb_comm *comm, const struct operation *first)
+static void start_agreeing(struct fusion *fusion, const struct operation *first)
 {
-    struct fusion *fusion = &comm->fusion;
-    struct buffer ballot = {.base = (char *)&fusion->batch, .blocks = 1};
+    struct group *group = fusion->runner->group;
+    struct buffer count = {.base = (char *)&fusion->batch, .blocks = 1};
     fusion->operation = (struct operation){
         .call = {.kind = COLLECTIVE_ALLREDUCE, .count = 1, .dtype = VB_I32, .op = VB_MIN},
-        .in = ballot,
-        .out = ballot,
+        .in = count,
+        .out = count,
         .in_place = true,
         .element_size = sizeof fusion->batch,
     };
-    fusion->state = FUSION_VOTING;
-    fusion->holding = false;
-    history_add(&comm->history, &first->call, first->name);
-    collective_time(comm, group_first_collective(comm));
-    collective_resolve(comm, &fusion->operation);
-    collective_start(comm, &fusion->operation);
+    fusion->state = FUSION_AGREEING;
+    stop_holding(fusion);
+    history_add(&group->history, &first->call, first->name);
+    runner_time(fusion->runner, group_first_collective(group));
+    planner_resolve(fusion->planner, &fusion->operation);
+    runner_start(fusion->runner, &fusion->operation);
 }
 
-/* The wait for the peers was the vote's, so only the first operation shows it. */
-static void time_batch(vb_comm *comm)
+/* The wait for the peers came while the ranks agreed, so only the first operation shows it. */
+static void time_batch(struct fusion *fusion)
 {
-    const struct fusion *fusion = &comm->fusion;
-    uint64_t now = ticks_now(), sequence = comm->history.sequence - fusion->batch;
-    list_for_each (work, &comm->collectives, vb_work, node) {
+    struct group *group = fusion->runner->group;
+    uint64_t now = ticks_now(), sequence = group->history.sequence - fusion->batch;
+    list_for_each (work, &group->collectives, vb_work, node) {
         struct timing *timing = &work->timing;
-        if (sequence++ == comm->history.sequence)
+        if (sequence++ == group->history.sequence)
             break;
         if (!timing_is_on(timing))
             continue;
@@ -161,13 +179,13 @@ static void time_batch(vb_comm *comm)
         timing->sequence = sequence;
         timing->batch = fusion->batch;
         timing->algo = fusion->operation.call.algo;
-        timing->scratch_bytes = comm->run.plan.scratch_bytes;
+        timing->scratch_bytes = fusion->runner->plan.scratch_bytes;
     }
 }
 
-static void start_batch(vb_comm *comm, const struct operation *first)
+static void start_batch(struct fusion *fusion, const struct operation *first)
 {
-    struct fusion *fusion = &comm->fusion;
+    struct group *group = fusion->runner->group;
     fusion->operation = (struct operation){
         .call = {.kind = COLLECTIVE_ALLREDUCE, .dtype = first->call.dtype, .op = first->call.op},
         .in = {.list = fusion->ins, .counts = fusion->counts, .blocks = fusion->batch},
@@ -177,40 +195,41 @@ static void start_batch(vb_comm *comm, const struct operation *first)
     };
     int taken = 0;
     bool timed = false;
-    list_for_each (work, &comm->collectives, vb_work, node) {
+    list_for_each (work, &group->collectives, vb_work, node) {
         if (taken++ == fusion->batch)
             break;
         if (work->operation != first)
-            history_add(&comm->history, &work->operation->call, work->operation->name);
+            history_add(&group->history, &work->operation->call, work->operation->name);
         fusion->operation.call.count += work->operation->call.count;
         timed |= timing_is_on(&work->timing);
     }
     fusion->state = FUSION_RUNNING;
-    comm->session->counters.batches++;
-    collective_resolve(comm, &fusion->operation);
-    collective_start(comm, &fusion->operation);
+    fusion->runner->engine->counters.batches++;
+    planner_resolve(fusion->planner, &fusion->operation);
+    runner_start(fusion->runner, &fusion->operation);
     if (timed)
-        time_batch(comm);
+        time_batch(fusion);
 }
 
-bool fusion_advance(vb_comm *comm)
+bool fusion_advance(struct fusion *fusion)
 {
-    struct fusion *fusion = &comm->fusion;
-    const struct operation *first = group_first_collective(comm)->operation;
+    struct runner *runner = fusion->runner;
+    const struct operation *first = group_first_collective(runner->group)->operation;
     bool moved = fusion->state == FUSION_IDLE;
-    if (moved && propose(comm, first) && hold(comm))
+    if (moved && propose(fusion, first) && hold(fusion))
         return false;
     if (moved)
-        start_vote(comm, first);
+        start_agreeing(fusion, first);
 
-    moved |= run_advance(&comm->run);
-    if (comm->run.operation)
+    moved |= runner_advance(runner);
+    if (runner->operation)
         return moved;
-    if (fusion->state == FUSION_VOTING) {
-        start_batch(comm, first);
+    if (fusion->state == FUSION_AGREEING) {
+        start_batch(fusion, first);
     } else {
         for (int i = 0; i < fusion->batch; i++)
-            work_end(group_first_collective(comm), VB_OK);
+            work_end(group_first_collective(runner->group));
+        set_queued(fusion, fusion->queued - fusion->batch);
         fusion->state = FUSION_IDLE;
     }
     return true;

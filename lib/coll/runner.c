@@ -1,457 +1,571 @@
 #include "coll/runner.h"
 
 #include <stdlib.h>
-#include <string.h>
 
-#include "base/heap.h"
-#include "session/communicator.h"
+#include "coll/planner.h"
+#include "coll/step_tasks.h"
 
 /* How far receives are posted ahead. Those that are reduced land in scratch, which this bounds. */
-#define TASKS_AHEAD 24
+#define STEPS_AHEAD 24
 #define BYTES_AHEAD (2 * MIB)
-#define TASKS_RESERVED_MAX 1024
-/* Around a task this long the engine gets a turn, so that peers get what is ready for them. */
-#define LONG_TASK_BYTES (16 * KIB)
+#define STEPS_RESERVED_MAX 1024
 
 _Static_assert(STEP_BUFFERED_BYTES <= TRANSPORT_EAGER_BYTES, "the transports keep the steps' rule");
 
-static vb_comm *group_of(struct run *run)
+static struct active_step *step_at(struct list *node)
 {
-    return container_of(run, vb_comm, run);
+    return container_of(node, struct active_step, node);
 }
 
-static struct task *task_at(struct list *node)
-{
-    return container_of(node, struct task, node);
-}
+/* ---- Queueing the algorithm's steps ---- */
 
-/* ---- From steps to tasks ---- */
-
-static inline void locate(struct run *run, struct task *task, const struct slice *slice,
-                          struct extent *extent)
+static inline void locate(struct runner *runner, struct active_step *active,
+                          const struct slice *slice, struct extent *extent)
 {
-    size_t bytes = run_slice_bytes(run, slice, task->count);
+    size_t bytes = runner_slice_bytes(runner, slice, active->count);
     if (slice->place == PLACE_SCRATCH) {
-        uintptr_t at = (uintptr_t)run->scratch + slice->offset;
+        uintptr_t at = (uintptr_t)runner->scratch + slice->offset;
         *extent = (struct extent){(char *)at, at, bytes};
     } else {
-        *extent = view_locate(slice->place == PLACE_INPUT ? &run->in : &run->out, slice, bytes);
-        task->packs |= extent_needs_packing(extent);
+        *extent =
+            view_locate(slice->place == PLACE_INPUT ? &runner->in : &runner->out, slice, bytes);
+        active->staged |= extent_needs_packing(extent);
     }
 }
 
-/* All but its messages. */
-static inline void fill_task(struct run *run, const struct step *step, struct task *task)
+/* Takes the first spare, and fills in all but its messages. */
+static inline struct active_step *activate(struct runner *runner, const struct step *step)
 {
-    task->kind = step->kind;
-    task->count = step->count;
-    task->round = run->next_round;
-    task->inputs = step->inputs;
-    task->message_mask = task->partial_mask = 0;
-    task->packs = false;
-    task->copy = NULL;
+    struct active_step *active = step_at(runner->spares.next);
+    list_remove(&active->node);
+    active->kind = step->kind;
+    active->count = step->count;
+    active->round = runner->next_round;
+    active->inputs = step->inputs;
+    active->message_mask = active->partial_mask = 0;
+    active->staged = active->started = false;
     for (int i = 0; i < step->inputs; i++) {
-        task->partial_mask |= (unsigned)run_is_partial(run, &step->from[i]) << i;
+        active->partial_mask |= (unsigned)runner_is_partial(runner, &step->from[i]) << i;
         if (step->from[i].place == PLACE_PEER) {
-            task->message_mask |= 1U << i;
-            task->from[i] = (struct extent){0};
+            active->message_mask |= 1U << i;
+            active->from[i] = (struct extent){0};
         } else {
-            locate(run, task, &step->from[i], &task->from[i]);
+            locate(runner, active, &step->from[i], &active->from[i]);
         }
     }
     if (step->kind == STEP_SEND) {
-        task->to = (struct extent){0};
-        task->premultiplies = step->from[0].form == FORM_RAW && run->premultiplies;
-        return;
+        active->to = (struct extent){0};
+        active->finishes = active->streams = false;
+        active->premultiplies =
+            runner->premultiplies && step->from[0].form == FORM_RAW && step->count;
+        active->staged |= active->premultiplies;
+        return active;
     }
-    locate(run, task, &step->to, &task->to);
-    task->finishes = step->to.form == FORM_FINAL;
-    task->streams = run->streams && step->last_use;
+    locate(runner, active, &step->to, &active->to);
+    active->finishes = step->to.form == FORM_FINAL;
+    active->streams = runner->streams && step->last_use;
     if (step->kind == STEP_COPY &&
         (step->to.place == PLACE_SCRATCH || step->from[0].place == PLACE_SCRATCH))
-        group_of(run)->session->counters.staged_bytes += task->to.bytes;
+        runner->engine->counters.staged_bytes += active->to.bytes;
+    return active;
 }
 
-void run_queue_step(struct run *run, const struct step *step, struct task *task, bool started)
+/* Asking for the channel this early lets the links of a whole round be made at once. */
+static inline void prepare_message(struct runner *runner, const struct step *step,
+                                   const struct slice *peer, struct step_message *message)
 {
-    list_remove(&task->node);
-    fill_task(run, step, task);
-    if (started && step->kind == STEP_SEND) {
-        list_append(&run->sends, &task->node);
-        return;
-    }
-    list_append(&run->tasks, &task->node);
-    run->task_count++;
-    if (started) {
-        for_each_bit (i, task->message_mask)
-            run->posted_bytes += task->messages[i].request.bytes;
-        return;
-    }
-    if (run->unposted == &run->tasks)
-        run->unposted = &task->node;
-    if (step->kind == STEP_SEND)
-        message_prepare(&task->messages[0], group_of(run), step, &step->to);
-    for_each_bit (i, task->message_mask)
-        message_prepare(&task->messages[i], group_of(run), step, &step->from[i]);
+    struct request *request = &message->request;
+    message->peer = peer->index;
+    message->channel = runner_channel(runner, peer->index);
+    request->buffer = NULL;
+    request->bytes = runner_slice_bytes(runner, peer, step->count);
+    request->call_hash = runner->group->history.call_hash + step->check;
+    request->memory = runner->operation->memory;
+    request->any_length = request->done = false;
 }
 
-static bool add_spare(struct run *run)
+static bool add_spare(struct runner *runner)
 {
-    struct task *fresh = heap_calloc(1, sizeof *fresh);
+    struct active_step *fresh = heap_calloc(1, sizeof *fresh);
     if (!fresh) {
-        session_fail(group_of(run)->session, VB_ERR_NOMEM);
+        engine_fail(runner->engine, VB_ERR_NOMEM);
         return false;
     }
-    list_append(&run->spares, &fresh->node);
-    run->tasks_made++;
+    list_append(&runner->spares, &fresh->node);
+    runner->steps_made++;
     return true;
 }
 
-static void take_step(struct step_sink *sink, const struct step *step)
+static void queue_step(struct step_sink *sink, const struct step *step)
 {
-    struct run *run = container_of(sink, struct run, sink);
-    if (likely(!list_empty(&run->spares)) || add_spare(run))
-        run_queue_step(run, step, task_at(run->spares.next), false);
+    struct runner *runner = container_of(sink, struct runner, sink);
+    if (unlikely(list_empty(&runner->spares)) && !add_spare(runner))
+        return;
+    struct active_step *active = activate(runner, step);
+    list_append(&runner->queued, &active->node);
+    runner->queued_count++;
+    if (runner->unposted == &runner->queued)
+        runner->unposted = &active->node;
+    if (step->kind == STEP_SEND)
+        prepare_message(runner, step, &step->to, &active->messages[0]);
+    for_each_bit (i, active->message_mask)
+        prepare_message(runner, step, &step->from[i], &active->messages[i]);
 }
 
-static inline bool yield_round(struct run *run)
+void runner_adopt_step(struct runner *runner, const struct step *step)
 {
-    if (run->next_round == run->plan.rounds)
-        return false;
-    size_t queued = run->task_count;
-    run->plan.yield_round(&run->plan, run->next_round, &run->sink);
-    run->next_round++;
+    struct active_step *active = activate(runner, step);
+    for (int i = 0; i < step->inputs; i++) {
+        const struct slice *peer = step->kind == STEP_SEND ? &step->to : &step->from[i];
+        if (peer->place != PLACE_PEER)
+            continue;
+        active->messages[i].peer = peer->index;
+        active->messages[i].channel = runner->channels[peer->index];
+    }
+    for_each_bit (i, active->message_mask)
+        runner->posted_bytes += active->messages[i].request.bytes;
+    list_append(step->kind == STEP_SEND ? &runner->sending : &runner->queued, &active->node);
+    runner->queued_count += step->kind != STEP_SEND;
+}
 
-    /* How many tasks are in use at once depends on the peers' pace. Make as many as can be, so that
+/* False if the algorithm has no round left. */
+static inline bool queue_round(struct runner *runner)
+{
+    struct plan *plan = &runner->plan;
+    if (runner->next_round == plan->rounds)
+        return false;
+    size_t before = runner->queued_count;
+    plan->yield_round(plan, runner->next_round, &runner->sink);
+    runner->next_round++;
+
+    /* How many steps are active at once depends on the peers' pace. Make as many as can be, so that
      * a repeat of this operation allocates none. */
-    size_t rounds_at_once = MIN(run->plan.rounds, STEP_SEND_WINDOW + 1);
-    size_t most = TASKS_AHEAD + (run->task_count - queued) * rounds_at_once;
-    while (unlikely(run->tasks_made < MIN(most, TASKS_RESERVED_MAX)) && add_spare(run))
+    size_t rounds_at_once = MIN(plan->rounds, STEP_SEND_WINDOW + 1);
+    size_t most = STEPS_AHEAD + runner->engine->executor->depth +
+                  (runner->queued_count - before) * rounds_at_once;
+    while (unlikely(runner->steps_made < MIN(most, STEPS_RESERVED_MAX)) && add_spare(runner))
         continue;
     return true;
 }
 
 /* ---- Step statistics ---- */
 
-static inline void note_posted(const struct run *run, struct message *message)
+static inline void note_posted(const struct runner *runner, struct step_message *message)
 {
-    if (unlikely(run->timing) && run->timing->transfers)
+    if (unlikely(runner->timing) && runner->timing->transfers)
         message->posted = ticks_now();
 }
 
-static void record_message(struct run *run, const struct message *message, bool sends)
+static void record_message(struct runner *runner, const struct step_message *message, bool sends)
 {
-    recording_add_transfer(group_of(run), run->timing, message->peer, message->request.bytes, sends,
-                           message->posted);
+    recording_add_transfer(&runner->engine->recording, runner->group, runner->timing, message->peer,
+                           message->request.bytes, sends, message->posted);
 }
 
-__attribute__((noinline)) static void combine_timed(struct run *run, struct task *task)
+void runner_time(struct runner *runner, vb_work *work)
 {
-    if (task->message_mask)
-        timing_resume(run->timing, true);
-    task_combine(run, task);
-    for_each_bit (i, task->message_mask)
-        record_message(run, &task->messages[i], false);
-    run->timing->busy_until = ticks_now();
+    runner->timing = timing_is_on(&work->timing) ? &work->timing : NULL;
+    if (unlikely(runner->timing) && !work->timing.started)
+        timing_start(&work->timing, runner->group->history.sequence);
 }
 
-/* ---- Sends in flight ---- */
+/* ---- Retiring steps ---- */
 
-static inline bool retire_if_done(struct run *run, struct task *send)
+static inline void recycle(struct runner *runner, struct active_step *step)
 {
-    const struct request *request = &send->messages[0].request;
-    if (!request->done)
+    if (unlikely(step->staged))
+        step_tasks_free_scratch(runner, step);
+    list_remove(&step->node);
+    list_prepend(&runner->spares, &step->node);
+}
+
+static inline bool retire_send_if_done(struct runner *runner, struct active_step *send)
+{
+    const struct step_message *message = &send->messages[0];
+    if (!message->request.done)
         return false;
-    if (unlikely(request->mismatched)) {
-        diagnosis_mismatch(group_of(run), send->messages[0].peer);
+    if (unlikely(message->request.mismatched)) {
+        diagnosis_mismatch(&runner->diagnosis, message->peer);
         return false;
     }
-    if (unlikely(run->timing)) {
-        timing_resume(run->timing, false);
-        record_message(run, &send->messages[0], true);
+    if (unlikely(runner->timing)) {
+        timing_resume(runner->timing, false);
+        record_message(runner, message, true);
     }
-    if (unlikely(send->copy))
-        pool_scratch_free(group_of(run)->session->pool, send->copy);
-    list_remove(&send->node);
-    list_prepend(&run->spares, &send->node);
+    recycle(runner, send);
     return true;
 }
 
-static inline bool held_by_send(struct run *run, const struct extent *extent)
+/* Its tasks are done, so the peers can have their messages back. */
+static inline void retire_executed(struct runner *runner, struct active_step *step)
 {
-    list_for_each (send, &run->sends, struct task, node)
-        if (!retire_if_done(run, send) && extents_overlap(&send->from[0], extent))
+    if (unlikely(runner->timing)) {
+        for_each_bit (i, step->message_mask)
+            record_message(runner, &step->messages[i], false);
+        runner->timing->busy_until = ticks_now();
+    }
+    for_each_bit (i, step->message_mask) {
+        struct step_message *message = &step->messages[i];
+        runner->posted_bytes -= message->request.bytes;
+        message->channel->ops->release(message->channel, &message->request);
+    }
+    recycle(runner, step);
+}
+
+/* Tasks finish in any order, but a channel's receives must be released in theirs. */
+static bool advance_executing(struct runner *runner)
+{
+    bool moved = false;
+    list_for_each (step, &runner->executing, struct active_step, node) {
+        if (step_tasks_continue(runner, step) && runner->executing.next == &step->node) {
+            runner->executing_count--;
+            retire_executed(runner, step);
+            moved = true;
+        }
+    }
+    return moved;
+}
+
+/* ---- Which slices are held ---- */
+
+static inline bool step_touches(const struct active_step *step, const struct extent *extent)
+{
+    for (int i = 0; i < step->inputs; i++)
+        if (extents_overlap(&step->from[i], extent))
             return true;
-    return false;
+    return extents_overlap(&step->to, extent);
+}
+
+static inline bool may_write(struct runner *runner, const struct extent *extent)
+{
+    list_for_each (step, &runner->executing, struct active_step, node)
+        if (step_touches(step, extent))
+            return false;
+    list_for_each (send, &runner->sending, struct active_step, node)
+        if (!retire_send_if_done(runner, send) && extents_overlap(&send->from[0], extent))
+            return false;
+    return true;
+}
+
+static inline bool inputs_are_written(struct runner *runner, const struct active_step *step)
+{
+    list_for_each (earlier, &runner->executing, struct active_step, node)
+        for (int i = 0; i < step->inputs; i++)
+            if (extents_overlap(&earlier->to, &step->from[i]))
+                return false;
+    return true;
 }
 
 /* ---- Posting receives ---- */
 
-/* Whether a message may land in the task's destination from now on. */
-static bool destination_is_free(struct run *run, const struct task *task)
+/* Whether a message may land in the step's destination from now on. */
+static bool destination_is_free(struct runner *runner, const struct active_step *step)
 {
-    for (struct list *node = run->tasks.next; node != &task->node; node = node->next) {
-        const struct task *earlier = task_at(node);
-        if (extents_overlap(&earlier->to, &task->to))
+    for (struct list *node = runner->queued.next; node != &step->node; node = node->next)
+        if (step_touches(step_at(node), &step->to))
             return false;
-        for (int i = 0; i < earlier->inputs; i++)
-            if (extents_overlap(&earlier->from[i], &task->to))
-                return false;
-    }
-    return !held_by_send(run, &task->to);
+    return may_write(runner, &step->to);
 }
 
-static inline bool find_channel(struct run *run, struct task *task, int index)
+static inline bool has_channel(struct runner *runner, struct step_message *message)
 {
-    if (unlikely(!task->messages[index].channel))
-        task->messages[index].channel =
-            group_channel(group_of(run), task->messages[index].peer, LANE_COLLECTIVES);
-    return task->messages[index].channel != NULL;
+    if (unlikely(!message->channel))
+        message->channel = runner_channel(runner, message->peer);
+    return message->channel != NULL;
 }
 
-static inline bool post_next(struct run *run)
+static inline bool post_receives(struct runner *runner)
 {
-    struct task *task = task_at(run->unposted);
-    for_each_bit (i, task->message_mask)
-        if (!find_channel(run, task, i))
+    struct active_step *step = step_at(runner->unposted);
+    for_each_bit (i, step->message_mask)
+        if (!has_channel(runner, &step->messages[i]))
             return false;
-    if (task->kind == STEP_RECV && task->messages[0].channel->writes_buffer &&
-        task->to.bytes > STEP_BUFFERED_BYTES && !task->packs) {
-        if (!destination_is_free(run, task))
+    if (step->kind == STEP_RECV && step->messages[0].channel->writes_buffer &&
+        step->to.bytes > STEP_BUFFERED_BYTES && !step->staged) {
+        if (!destination_is_free(runner, step))
             return false;
-        task->messages[0].request.buffer = task->to.at;
+        step->messages[0].request.buffer = step->to.at;
     }
-    for_each_bit (i, task->message_mask) {
-        run->posted_bytes += task->messages[i].request.bytes;
-        note_posted(run, &task->messages[i]);
-        task->messages[i].channel->ops->receive(task->messages[i].channel,
-                                                &task->messages[i].request);
+    for_each_bit (i, step->message_mask) {
+        struct step_message *message = &step->messages[i];
+        runner->posted_bytes += message->request.bytes;
+        note_posted(runner, message);
+        message->channel->ops->receive(message->channel, &message->request);
     }
-    run->unposted = task->node.next;
+    runner->unposted = step->node.next;
     return true;
 }
 
-static bool look_ahead(struct run *run)
+static bool look_ahead(struct runner *runner)
 {
     bool moved = false;
-    while (run->posted_bytes < BYTES_AHEAD && session_sound(group_of(run)->session) &&
-           (run->unposted != &run->tasks ? post_next(run)
-                                         : run->task_count < TASKS_AHEAD && yield_round(run)))
+    while (runner->posted_bytes < BYTES_AHEAD && engine_is_healthy(runner->engine) &&
+           (runner->unposted != &runner->queued
+                ? post_receives(runner)
+                : runner->queued_count < STEPS_AHEAD && queue_round(runner)))
         moved = true;
     return moved;
 }
 
-/* ---- Running ---- */
+/* ---- Starting steps. These two give false if the step must wait. ---- */
 
-static inline bool can_send(struct run *run, struct task *task)
+static inline void dequeue(struct runner *runner, struct active_step *step, struct list *to)
 {
-    while (!list_empty(&run->sends) &&
-           task->round - task_at(run->sends.next)->round >= STEP_SEND_WINDOW)
-        if (!retire_if_done(run, task_at(run->sends.next)))
-            return false;
-    return find_channel(run, task, 0);
+    list_remove(&step->node);
+    runner->queued_count--;
+    list_append(to, &step->node);
 }
 
-static inline bool can_combine(struct run *run, struct task *task)
+static inline bool send_window_is_open(struct runner *runner, const struct active_step *step)
+{
+    while (!list_empty(&runner->sending) &&
+           step->round - step_at(runner->sending.next)->round >= STEP_SEND_WINDOW)
+        if (!retire_send_if_done(runner, step_at(runner->sending.next)))
+            return false;
+    return true;
+}
+
+static inline bool try_send(struct runner *runner, struct active_step *step)
+{
+    struct step_message *message = &step->messages[0];
+    if (!send_window_is_open(runner, step) || !has_channel(runner, message) ||
+        !inputs_are_written(runner, step))
+        return false;
+    if (likely(!step->staged)) {
+        message->request.buffer = step->from[0].at;
+    } else {
+        /* It stays first in the queue meanwhile, so no later send overtakes it. */
+        if (!(step->started ? step_tasks_continue : step_tasks_start)(runner, step))
+            return false;
+        step->from[0] = (struct extent){0}; /* it goes from scratch, so the slice is free */
+    }
+    dequeue(runner, step, &runner->sending);
+    note_posted(runner, message);
+    message->channel->ops->send(message->channel, &message->request);
+    if (unlikely(runner->timing))
+        runner->timing->busy_until = ticks_now();
+    retire_send_if_done(runner, step);
+    return true;
+}
+
+static inline bool messages_have_arrived(struct runner *runner, const struct active_step *step)
 {
     bool arrived = true;
-    for_each_bit (i, task->message_mask) {
-        const struct request *request = &task->messages[i].request;
+    for_each_bit (i, step->message_mask) {
+        const struct request *request = &step->messages[i].request;
         arrived &= request->done;
         if (request->done && unlikely(request->mismatched)) {
-            diagnosis_mismatch(group_of(run), task->messages[i].peer);
+            diagnosis_mismatch(&runner->diagnosis, step->messages[i].peer);
             return false;
         }
     }
-    return arrived && !held_by_send(run, &task->to);
+    return arrived;
 }
 
-static inline void start_send(struct run *run, struct task *task)
+static inline bool try_execute(struct runner *runner, struct active_step *step)
 {
-    struct request *request = &task->messages[0].request;
-    request->buffer = task->from[0].at;
-    list_append(&run->sends, &task->node);
-    if (unlikely(task->premultiplies || task->packs) && !task_prepare_send(run, task))
-        return;
-    note_posted(run, &task->messages[0]);
-    task->messages[0].channel->ops->send(task->messages[0].channel, request);
-    if (unlikely(run->timing))
-        run->timing->busy_until = ticks_now();
-    retire_if_done(run, task);
-}
-
-static inline void combine(struct run *run, struct task *task)
-{
-    if (unlikely(run->timing))
-        combine_timed(run, task);
+    if (runner->executing_count == runner->engine->executor->depth ||
+        !messages_have_arrived(runner, step) || !inputs_are_written(runner, step) ||
+        !may_write(runner, &step->to))
+        return false;
+    dequeue(runner, step, &runner->executing);
+    if (unlikely(runner->timing) && step->message_mask)
+        timing_resume(runner->timing, true);
+    if (step_tasks_start(runner, step) && !runner->executing_count)
+        retire_executed(runner, step);
     else
-        task_combine(run, task);
-    for_each_bit (i, task->message_mask) {
-        run->posted_bytes -= task->messages[i].request.bytes;
-        task->messages[i].channel->ops->release(task->messages[i].channel,
-                                                &task->messages[i].request);
-    }
-    list_prepend(&run->spares, &task->node);
+        runner->executing_count++;
+    return true;
 }
 
-/* Runs tasks until one must wait, or the engine is due a turn. */
-static inline bool run_tasks(struct run *run)
+static inline bool start_steps(struct runner *runner)
 {
     bool moved = false;
-    while (session_sound(group_of(run)->session)) {
-        if (list_empty(&run->tasks)) {
-            if (!yield_round(run))
+    while (engine_is_healthy(runner->engine)) {
+        if (list_empty(&runner->queued)) {
+            if (!queue_round(runner))
                 break;
             continue;
         }
-        struct task *task = task_at(run->tasks.next);
-        if (run->unposted == &task->node) {
-            if (!post_next(run))
+        struct active_step *step = step_at(runner->queued.next);
+        if (runner->unposted == &step->node) {
+            if (!post_receives(runner))
                 break;
             moved = true;
         }
-        bool is_send = task->kind == STEP_SEND, is_long = task->to.bytes >= LONG_TASK_BYTES;
-        if (is_send ? !can_send(run, task) : !can_combine(run, task))
+        if (!(step->kind == STEP_SEND ? try_send(runner, step) : try_execute(runner, step)))
             break;
-        if (is_long && moved)
-            break;
-        list_remove(&task->node);
-        run->task_count--;
-        if (is_send)
-            start_send(run, task);
-        else
-            combine(run, task);
         moved = true;
     }
     return moved;
 }
 
-bool run_advance(struct run *run)
+/* ---- The collective as a whole ---- */
+
+/* Algorithms know only in place or not. So where a list is partly in place, its other inputs are
+ * first copied to their outputs. */
+static bool list_is_partly_in_place(const struct operation *operation)
 {
-    if (unlikely(group_of(run)->diagnosis.mismatched))
+    const struct buffer *in = &operation->in, *out = &operation->out;
+    for (size_t block = 0; block < in->blocks; block++)
+        if (in->counts[block] && in->list[block] == out->list[block])
+            return true;
+    return false;
+}
+
+/* Whether it is done. */
+static bool copy_list(struct runner *runner)
+{
+    const struct operation *operation = runner->operation;
+    const struct buffer *in = &operation->in, *out = &operation->out;
+    while (runner->list_copy.done && runner->buffers_to_copy) {
+        size_t block = --runner->buffers_to_copy;
+        if (in->counts[block] && in->list[block] != out->list[block])
+            exec_submit_copy(runner->engine->executor, &runner->list_copy, out->list[block],
+                             in->list[block], in->counts[block] * operation->element_size);
+    }
+    return runner->list_copy.done;
+}
+
+bool runner_advance(struct runner *runner)
+{
+    if (unlikely(runner->diagnosis.mismatched))
         return false;
-    bool moved = run_tasks(run);
-    list_for_each (send, &run->sends, struct task, node)
-        moved |= retire_if_done(run, send);
-    if (!list_empty(&run->tasks) || run->next_round < run->plan.rounds)
-        return look_ahead(run) | moved;
-    if (!list_empty(&run->sends) || !session_sound(group_of(run)->session))
+    if (unlikely(runner->buffers_to_copy || !runner->list_copy.done) && !copy_list(runner))
+        return false;
+    bool moved = runner->executing_count && advance_executing(runner);
+    moved |= start_steps(runner);
+    list_for_each (send, &runner->sending, struct active_step, node)
+        moved |= retire_send_if_done(runner, send);
+    if (!list_empty(&runner->queued) || runner->next_round < runner->plan.rounds)
+        return look_ahead(runner) | moved;
+    if (!list_empty(&runner->sending) || runner->executing_count ||
+        !engine_is_healthy(runner->engine))
         return moved;
-    run_finish(run);
+    runner_finish(runner);
     return true;
 }
 
-void run_finish(struct run *run)
+void runner_finish(struct runner *runner)
 {
-    if (run->scratch && run->scratch != run->small_scratch)
-        pool_scratch_free(group_of(run)->session->pool, run->scratch);
-    run->operation = NULL;
+    if (runner->scratch && runner->scratch != runner->small_scratch)
+        pool_scratch_free(runner->engine->pool, runner->scratch);
+    runner->operation = NULL;
 }
 
-int run_awaited_peer(const struct run *run)
+/* Whether ranks on this host would need a copy to read it. */
+static bool output_is_private(const struct runner *runner)
 {
-    if (!list_empty(&run->tasks)) {
-        const struct task *task = task_at(run->tasks.next);
-        for_each_bit (i, task->message_mask)
-            if (!task->messages[i].request.done)
-                return task->messages[i].peer;
-    }
-    return list_empty(&run->sends) ? -1 : task_at(run->sends.next)->messages[0].peer;
-}
-
-/* ---- Starting ---- */
-
-/* Algorithms know only in place or not, so a list that is both becomes all in place. */
-static bool unify_list(const struct operation *operation)
-{
-    const struct buffer *in = &operation->in, *out = &operation->out;
-    bool some_in_place = false;
-    for (size_t block = 0; block < in->blocks; block++)
-        some_in_place |= in->counts[block] && in->list[block] == out->list[block];
-    for (size_t block = 0; some_in_place && block < in->blocks; block++)
-        if (in->counts[block] && in->list[block] != out->list[block])
-            memcpy(out->list[block], in->list[block], in->counts[block] * operation->element_size);
-    return some_in_place;
-}
-
-static bool output_is_private(vb_comm *comm, const struct operation *operation)
-{
-    const struct buffer *out = &operation->out;
+    const struct buffer *out = &runner->operation->out;
     struct pool_span span;
-    return comm->layout.hosts < comm->size && out->blocks &&
-           !pool_find_region(comm->session->pool, out->list ? out->list[0] : out->base, 1, &span);
+    return runner->plan.layout->hosts < runner->group->size && out->blocks &&
+           !pool_find_region(runner->engine->pool, out->list ? out->list[0] : out->base, 1, &span);
 }
 
-static vb_status find_scratch(struct run *run, vb_pool *pool)
+static char *find_scratch(struct runner *runner)
 {
-    if (run->plan.scratch_bytes > RUN_SMALL_SCRATCH)
-        return pool_scratch_alloc(pool, run->plan.scratch_bytes, (void **)&run->scratch);
-    if (!run->small_scratch)
-        TRY(pool_scratch_alloc(pool, RUN_SMALL_SCRATCH, (void **)&run->small_scratch));
-    run->scratch = run->small_scratch;
-    return VB_OK;
+    if (runner->plan.scratch_bytes > RUNNER_SMALL_SCRATCH)
+        return engine_alloc_scratch(runner->engine, runner->plan.scratch_bytes);
+    if (!runner->small_scratch)
+        runner->small_scratch = engine_alloc_scratch(runner->engine, RUNNER_SMALL_SCRATCH);
+    return runner->small_scratch;
 }
 
-void run_start(struct run *run, const struct operation *operation)
+void runner_start(struct runner *runner, const struct operation *operation)
 {
-    vb_comm *comm = group_of(run);
-    struct plan *plan = &run->plan;
-    size_t block_bytes = operation->call.count * operation->element_size;
-    bool joined =
-        operation->call.kind == COLLECTIVE_ALLREDUCE && operation->in.list && operation->out.list;
+    const struct call *call = &operation->call;
+    struct plan *plan = &runner->plan;
+    size_t block_bytes = call->count * operation->element_size;
+    bool joined = call->kind == COLLECTIVE_ALLREDUCE && operation->in.list && operation->out.list;
+    bool copies = unlikely(joined) && list_is_partly_in_place(operation);
 
-    run->operation = operation;
-    run->premultiplies = operation->call.op == VB_PREMUL_SUM;
-    run->next_round = 0;
-    run->scratch = NULL;
-    run->streams = plan->private_output = false;
-    plan->in_place = unlikely(joined) ? unify_list(operation) : operation->in_place;
-    view_open(&run->in, operation, joined && plan->in_place ? &operation->out : &operation->in);
-    view_open(&run->out, operation, &operation->out);
+    plan_describe_call(plan, operation);
+    runner->operation = operation;
+    runner->premultiplies = call->op == VB_PREMUL_SUM;
+    runner->next_round = 0;
+    runner->streams = plan->private_output = false;
+    runner->buffers_to_copy = copies ? operation->in.blocks : 0;
+    plan->in_place = joined ? copies : operation->in_place;
+    view_open(&runner->in, operation, copies ? &operation->out : &operation->in);
+    view_open(&runner->out, operation, &operation->out);
     if (block_bytes > STEP_BUFFERED_BYTES) {
         size_t blocks = joined ? 2 : operation->in.blocks + operation->out.blocks;
         /* An output that is read first is in the cache anyway. */
-        bool overwrites_input = plan->in_place && (call_reduces(&operation->call) ||
-                                                   operation->call.kind == COLLECTIVE_ALLTOALL);
-        plan->private_output = output_is_private(comm, operation);
-        run->streams = !overwrites_input &&
-                       block_bytes * blocks > comm->session->cache_bytes / comm->local_size;
+        bool overwrites_input =
+            plan->in_place && (call_reduces(call) || call->kind == COLLECTIVE_ALLTOALL);
+        plan->private_output = output_is_private(runner);
+        runner->streams = !overwrites_input && block_bytes * blocks > runner->cache_bytes;
     }
 
-    sched_prepare(operation->call.algo, plan);
-    vb_status status = plan->scratch_bytes ? find_scratch(run, comm->session->pool) : VB_OK;
-    if (status != VB_OK)
-        session_fail(comm->session, status);
+    sched_prepare(call->algo, plan);
+    runner->scratch = plan->scratch_bytes ? find_scratch(runner) : NULL;
 }
 
-void run_init(struct run *run)
+int runner_awaited_peer(const struct runner *runner)
 {
-    run->sink.take = take_step;
-    list_init(&run->tasks);
-    list_init(&run->sends);
-    list_init(&run->spares);
-    run->unposted = &run->tasks;
+    if (!list_empty(&runner->queued)) {
+        const struct active_step *step = step_at(runner->queued.next);
+        for_each_bit (i, step->message_mask)
+            if (!step->messages[i].request.done)
+                return step->messages[i].peer;
+    }
+    return list_empty(&runner->sending) ? -1 : step_at(runner->sending.next)->messages[0].peer;
 }
 
-vb_status run_create(vb_comm *comm)
+/* ---- The runner's life ---- */
+
+static int awaited_peer(const void *runner)
 {
-    comm->run.in.starts = heap_calloc(comm->size, sizeof(size_t));
-    comm->run.out.starts = heap_calloc(comm->size, sizeof(size_t));
-    return comm->run.in.starts && comm->run.out.starts ? VB_OK : VB_ERR_NOMEM;
+    return runner_awaited_peer(runner);
 }
 
-static void free_tasks(struct list *tasks)
+vb_status runner_init(struct runner *runner, struct engine *engine, struct group *group,
+                      const struct plan *base, size_t cache_bytes)
 {
-    list_for_each (task, tasks, struct task, node)
-        free(task);
+    runner->engine = engine;
+    runner->group = group;
+    runner->plan = *base;
+    runner->cache_bytes = cache_bytes;
+    runner->sink.take = queue_step;
+    runner->unposted = &runner->queued;
+    runner->list_copy.done = true;
+    list_init(&runner->queued);
+    list_init(&runner->sending);
+    list_init(&runner->executing);
+    list_init(&runner->spares);
+    diagnosis_init(&runner->diagnosis, engine, group, awaited_peer, runner);
+    runner->channels = heap_calloc(group->size, sizeof(struct channel *));
+    runner->in.starts = heap_calloc(group->size, sizeof(size_t));
+    runner->out.starts = heap_calloc(group->size, sizeof(size_t));
+    return runner->channels && runner->in.starts && runner->out.starts ? VB_OK : VB_ERR_NOMEM;
 }
 
-void run_free(struct run *run)
+void runner_close_channels(struct runner *runner)
 {
-    free_tasks(&run->tasks);
-    free_tasks(&run->sends);
-    free_tasks(&run->spares);
-    pool_scratch_free(group_of(run)->session->pool, run->small_scratch);
-    free(run->in.starts);
-    free(run->out.starts);
+    const struct group *group = runner->group;
+    for (int rank = 0; rank < group->size; rank++) {
+        struct link *link = links_peek(runner->engine->links, group->members[rank]);
+        if (link)
+            link->transport->ops->channel_close(link, group->id);
+    }
+    engine_flush(runner->engine);
+}
+
+static void free_steps(struct list *steps)
+{
+    list_for_each (step, steps, struct active_step, node)
+        free(step);
+}
+
+/* Scratch that a failed collective holds goes with its generation. */
+void runner_free(struct runner *runner)
+{
+    free_steps(&runner->queued);
+    free_steps(&runner->sending);
+    free_steps(&runner->executing);
+    free_steps(&runner->spares);
+    pool_scratch_free(runner->engine->pool, runner->small_scratch);
+    free(runner->channels);
+    free(runner->in.starts);
+    free(runner->out.starts);
 }

@@ -1,92 +1,97 @@
-/* Runs one collective's steps over any transport, by the rules in sched/step.h. Steps become tasks
- * a few rounds early, so that their receives are posted while earlier ones run. */
+/* Runs one collective's steps over any transport, by the rules in sched/step.h.
+ *
+ *     algorithm --> queued --+--> sending ----+--> spare
+ *                            +--> executing --+
+ *
+ * Steps are queued a few rounds early, so that their receives are posted while earlier ones run.
+ * They start in order. A step that is sending or executing holds its slices, and a later one that
+ * needs them waits. */
 #pragma once
 
-#include "coll/view.h"
-#include "engine/timing.h"
-#include "transport/transport.h"
+#include "coll/active_step.h"
+#include "engine/diagnosis.h"
 
 /* Scratch that a group keeps, so that a small collective allocates none. */
-#define RUN_SMALL_SCRATCH (8 * KIB)
+#define RUNNER_SMALL_SCRATCH (8 * KIB)
 
-/* One end of a step's message. */
-struct message {
-    int peer;
-    struct channel *channel; /* NULL until the link is up */
-    struct request request;
-    uint64_t posted; /* in ticks, if the operation is recorded */
-};
+struct runner {
+    struct engine *engine;
+    struct group *group;
+    struct channel **channels; /* by rank; NULL until first use */
+    size_t cache_bytes;        /* this rank's share of the CPU's cache */
 
-struct task {
-    struct list node;
-    enum step_kind kind;
-    int inputs;
-    size_t count, round;
-    unsigned message_mask; /* bit i: from[i] is a peer's message */
-    unsigned partial_mask;
-    bool finishes, streams;
-    bool premultiplies; /* a send of raw input, which must be scaled first */
-    bool packs;         /* some extent must be packed */
-    void *copy;         /* scratch that a send goes from, in place of its slice */
-    struct extent to, from[REDUCE_INPUTS_MAX];
-    struct message messages[REDUCE_INPUTS_MAX]; /* by input; a send has the first */
-};
-
-struct run {
     const struct operation *operation; /* NULL between collectives */
     struct timing *timing;             /* its Work's, or NULL if that is not recorded */
     struct step_sink sink;
     size_t next_round;
-    struct list tasks;     /* that have not run, in order */
-    struct list *unposted; /* the first of them whose receives are not posted */
-    size_t task_count, posted_bytes;
-    struct list sends; /* in flight, in order */
-    struct list spares;
-    size_t tasks_made;
+    struct list queued, sending, executing, spares; /* steps; all but the spares are in order */
+    struct list *unposted; /* the first queued step whose receives are not posted */
+    size_t queued_count, executing_count, steps_made;
+    size_t posted_bytes;
     bool streams; /* the operation outgrows the cache */
     bool premultiplies;
     char *scratch, *small_scratch;
     struct view in, out;
     struct plan plan;
+
+    /* Before the steps of a list that is partly in place: the buffers left to copy. */
+    size_t buffers_to_copy;
+    struct exec_task list_copy;
+
+    struct diagnosis diagnosis;
 };
 
-void run_init(struct run *run);
-vb_status run_create(vb_comm *comm);
-void run_free(struct run *run);
+/* The runner is zeroed. runner_free is safe after a failure. */
+vb_status runner_init(struct runner *runner, struct engine *engine, struct group *group,
+                      const struct plan *base, size_t cache_bytes);
+/* Tells the peers that the group is gone. No collective is pending. */
+void runner_close_channels(struct runner *runner);
+void runner_free(struct runner *runner);
 
-/* The shared part of the plan is set. */
-void run_start(struct run *run, const struct operation *operation);
+/* For a resolved operation. */
+void runner_start(struct runner *runner, const struct operation *operation);
+/* Keeps the times of this Work, if it is recorded. Its call is the latest in the history. */
+void runner_time(struct runner *runner, vb_work *work);
 /* Whether anything happened. It clears `operation` at the end. */
-bool run_advance(struct run *run);
-/* For express.c. The task is a spare; if it has started, its messages are with the transports. */
-void run_queue_step(struct run *run, const struct step *step, struct task *task, bool started);
-void run_finish(struct run *run);
-/* For a deadline's error; -1 if there is none. */
-int run_awaited_peer(const struct run *run);
+bool runner_advance(struct runner *runner);
+void runner_finish(struct runner *runner);
+/* The rank with which the next message is, or -1. */
+int runner_awaited_peer(const struct runner *runner);
+
+/* For the fast path, which has posted the step's messages in the first spare's requests. */
+void runner_adopt_step(struct runner *runner, const struct step *step);
+
+/* NULL while the link is being made, or after a fault. */
+static inline struct channel *runner_channel(struct runner *runner, int rank)
+{
+    struct channel **channel = &runner->channels[rank];
+    if (unlikely(!*channel))
+        *channel =
+            engine_open_channel(runner->engine, runner->group->members[rank], runner->group->id);
+    return *channel;
+}
 
 /* Under VB_PREMUL_SUM each rank scales its own input, which then travels as a partial sum. */
-static inline bool run_is_partial(const struct run *run, const struct slice *slice)
+static inline bool runner_is_partial(const struct runner *runner, const struct slice *slice)
 {
-    return slice->form == FORM_PARTIAL ||
-           (unlikely(run->premultiplies) && slice->form == FORM_RAW && slice->place == PLACE_PEER);
+    return slice->form == FORM_PARTIAL || (unlikely(runner->premultiplies) &&
+                                           slice->form == FORM_RAW && slice->place == PLACE_PEER);
 }
 
-static inline size_t run_slice_bytes(const struct run *run, const struct slice *slice, size_t count)
+static inline size_t runner_slice_bytes(const struct runner *runner, const struct slice *slice,
+                                        size_t count)
 {
-    return count * (run_is_partial(run, slice) ? run->plan.partial_size : run->plan.element_size);
+    const struct plan *plan = &runner->plan;
+    return count * (runner_is_partial(runner, slice) ? plan->partial_size : plan->element_size);
 }
 
-static inline void run_describe_reduction(const struct run *run, size_t count, int inputs,
-                                          struct reduction *reduction)
+static inline void runner_describe_reduction(const struct runner *runner, size_t count, int inputs,
+                                             struct reduction *reduction)
 {
     reduction->count = count;
     reduction->inputs = inputs;
-    reduction->dtype = run->operation->call.dtype;
-    reduction->op = run->operation->call.op;
-    reduction->ranks = run->plan.layout->size;
-    reduction->factor = run->operation->factor;
+    reduction->dtype = runner->operation->call.dtype;
+    reduction->op = runner->operation->call.op;
+    reduction->ranks = runner->group->size;
+    reduction->factor = runner->operation->factor;
 }
-
-/* task.c: what a task does with the data. On failure they end the generation. */
-bool task_prepare_send(struct run *run, struct task *task);
-void task_combine(struct run *run, struct task *task);

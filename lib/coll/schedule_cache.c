@@ -3,27 +3,27 @@
 #include <stdlib.h>
 
 #include "base/heap.h"
-#include "session/communicator.h"
 
-#define MOVES_MAX 32
+#define CACHED_STEPS_MAX 32
 
 struct builder {
     struct step_sink sink;
-    vb_comm *comm;
+    struct runner *runner;
     struct cached_schedule *schedule;
     bool complete; /* no link or memory was missing */
 };
 
-static struct operand learn_operand(struct builder *builder, const struct slice *slice,
-                                    size_t count)
+static struct operand make_operand(struct builder *builder, const struct slice *slice, size_t count)
 {
-    const struct run *run = &builder->comm->run;
-    struct operand operand = {.bytes = run_slice_bytes(run, slice, count), .offset = slice->offset};
+    struct runner *runner = builder->runner;
+    struct operand operand = {.bytes = runner_slice_bytes(runner, slice, count),
+                              .offset = slice->offset};
     if (slice->place == PLACE_PEER) {
-        operand.channel = group_channel(builder->comm, slice->index, LANE_COLLECTIVES);
+        operand.channel = runner_channel(runner, slice->index);
         builder->complete &= operand.channel != NULL;
     } else if (slice->place != PLACE_SCRATCH) {
-        operand.offset = (slice->index * run->plan.count + slice->offset) * run->plan.element_size;
+        operand.offset =
+            (slice->index * runner->plan.count + slice->offset) * runner->plan.element_size;
     }
     return operand;
 }
@@ -33,60 +33,60 @@ static bool make_room(struct cached_schedule *schedule)
     if (schedule->length < schedule->capacity)
         return true;
     size_t capacity = MAX(2, 2 * schedule->capacity);
-    struct cached_step *moves = heap_resize(schedule->moves, capacity, sizeof *moves);
-    if (moves) {
-        schedule->moves = moves;
+    struct cached_step *steps = heap_resize(schedule->steps, capacity, sizeof *steps);
+    if (steps) {
+        schedule->steps = steps;
         schedule->capacity = capacity;
     }
-    return moves != NULL;
+    return steps != NULL;
 }
 
-static void learn_step(struct step_sink *sink, const struct step *step)
+static void add_step(struct step_sink *sink, const struct step *step)
 {
     struct builder *builder = container_of(sink, struct builder, sink);
     struct cached_schedule *schedule = builder->schedule;
-    schedule->usable &= schedule->length < MOVES_MAX;
+    schedule->usable &= schedule->length < CACHED_STEPS_MAX;
     if (!schedule->usable || !(builder->complete &= make_room(schedule)))
         return;
 
-    struct cached_step *move = &schedule->moves[schedule->length++];
-    *move = (struct cached_step){.to = learn_operand(builder, &step->to, step->count),
-                                 .reduction.finish = step->to.form == FORM_FINAL,
-                                 .step = *step};
-    run_describe_reduction(&builder->comm->run, step->count, step->inputs, &move->reduction);
+    struct cached_step *cached = &schedule->steps[schedule->length++];
+    *cached = (struct cached_step){.to = make_operand(builder, &step->to, step->count),
+                                   .reduction.finish = step->to.form == FORM_FINAL,
+                                   .step = *step};
+    runner_describe_reduction(builder->runner, step->count, step->inputs, &cached->reduction);
     for (int i = 0; i < MIN(step->inputs, REDUCE_INPUTS_MAX); i++) {
-        move->from[i] = learn_operand(builder, &step->from[i], step->count);
-        move->message_mask |= (unsigned)(step->from[i].place == PLACE_PEER) << i;
-        move->reduction.partial_mask |= (unsigned)(step->from[i].form == FORM_PARTIAL) << i;
+        cached->from[i] = make_operand(builder, &step->from[i], step->count);
+        cached->message_mask |= (unsigned)(step->from[i].place == PLACE_PEER) << i;
+        cached->reduction.partial_mask |= (unsigned)(step->from[i].form == FORM_PARTIAL) << i;
     }
 }
 
-struct cached_schedule *schedule_cache_build(vb_comm *comm, const struct operation *operation,
-                                             uint64_t key)
+struct cached_schedule *schedule_cache_build(struct schedule_cache *cache, struct planner *planner,
+                                             struct runner *runner,
+                                             const struct operation *operation)
 {
-    struct schedule_cache *schedules = &comm->schedules;
-    struct cached_schedule *schedule = &schedules->known[schedules->next];
-    struct run *run = &comm->run;
+    struct cached_schedule *schedule = &cache->schedules[cache->next];
+    struct plan *plan = &runner->plan;
     struct operation resolved = *operation;
-    collective_resolve(comm, &resolved);
-    collective_start(comm, &resolved);
+    planner_resolve(planner, &resolved);
+    runner_start(runner, &resolved);
 
     schedule->call = resolved.call;
-    schedule->usable = !resolved.narrows && run->plan.scratch_bytes <= RUN_SMALL_SCRATCH;
+    schedule->usable = !resolved.narrows && plan->scratch_bytes <= RUNNER_SMALL_SCRATCH;
     schedule->length = 0;
-    struct builder builder = {{learn_step}, comm, schedule, true};
-    for (size_t round = 0; schedule->usable && round < run->plan.rounds; round++)
-        run->plan.yield_round(&run->plan, round, &builder.sink);
-    run_finish(run);
+    struct builder builder = {{add_step}, runner, schedule, true};
+    for (size_t round = 0; schedule->usable && round < plan->rounds; round++)
+        plan->yield_round(plan, round, &builder.sink);
+    runner_finish(runner);
 
-    bool learnt = builder.complete && session_sound(comm->session);
-    schedules->keys[schedules->next] = learnt ? key : 0;
-    schedules->next = (schedules->next + learnt) % CACHED_SCHEDULES;
-    return learnt ? schedule : NULL;
+    bool built = builder.complete && engine_is_healthy(runner->engine);
+    cache->keys[cache->next] = built ? schedule_key(operation) : 0;
+    cache->next = (cache->next + built) % CACHED_SCHEDULES;
+    return built ? schedule : NULL;
 }
 
-void schedule_cache_free(struct schedule_cache *schedules)
+void schedule_cache_free(struct schedule_cache *cache)
 {
     for (int i = 0; i < CACHED_SCHEDULES; i++)
-        free(schedules->known[i].moves);
+        free(cache->schedules[i].steps);
 }

@@ -1,7 +1,8 @@
-/* A schedule is a small collective's steps, worked out once: its algorithm, channels and offsets.
+/* A cached schedule is a small collective's steps, worked out once, with channels and offsets.
  * Training repeats the same few calls, and planning would be half of their latency. */
 #pragma once
 
+#include "coll/planner.h"
 #include "coll/runner.h"
 
 #define CACHED_SCHEDULES 16
@@ -24,31 +25,36 @@ struct cached_schedule {
     struct call call;
     bool usable; /* false if it has too many steps, or needs too much scratch */
     size_t length, capacity;
-    struct cached_step *moves;
+    struct cached_step *steps;
 };
 
 struct schedule_cache {
     uint64_t keys[CACHED_SCHEDULES]; /* 0: none */
-    struct cached_schedule known[CACHED_SCHEDULES];
+    struct cached_schedule schedules[CACHED_SCHEDULES];
     unsigned next; /* to be replaced */
 };
 
-/* NULL while a link is being made. */
-struct cached_schedule *schedule_cache_build(vb_comm *comm, const struct operation *operation,
-                                             uint64_t key);
-void schedule_cache_free(struct schedule_cache *schedules);
-
-/* For an even operation of up to STEP_BUFFERED_BYTES, on an idle group. */
-static inline struct cached_schedule *schedule_cache_find(vb_comm *comm,
-                                                          struct schedule_cache *schedules,
-                                                          const struct operation *operation)
+/* For an even operation of up to STEP_BUFFERED_BYTES. */
+static inline uint64_t schedule_key(const struct operation *operation)
 {
     const struct call *call = &operation->call;
-    uint64_t key = (uint64_t)call->peer << 40 | call->count << 24 | call->kind << 20 |
-                   call->form << 16 | call->dtype << 12 | call->op << 8 |
-                   operation->asked_algo << 4 | operation->in_place << 1 | 1;
-    for (int i = 0; i < CACHED_SCHEDULES; i++)
-        if (schedules->keys[i] == key)
-            return &schedules->known[i];
-    return schedule_cache_build(comm, operation, key);
+    return (uint64_t)call->peer << 40 | call->count << 24 | call->kind << 20 | call->form << 16 |
+           call->dtype << 12 | call->op << 8 | operation->asked_algo << 4 |
+           operation->in_place << 1 | 1;
 }
+
+static inline struct cached_schedule *schedule_cache_find(struct schedule_cache *cache,
+                                                          const struct operation *operation)
+{
+    uint64_t key = schedule_key(operation);
+    for (int i = 0; i < CACHED_SCHEDULES; i++)
+        if (cache->keys[i] == key)
+            return &cache->schedules[i];
+    return NULL;
+}
+
+/* The runner is idle. NULL while a link is being made. */
+struct cached_schedule *schedule_cache_build(struct schedule_cache *cache, struct planner *planner,
+                                             struct runner *runner,
+                                             const struct operation *operation);
+void schedule_cache_free(struct schedule_cache *cache);

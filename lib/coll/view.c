@@ -1,7 +1,5 @@
 #include "coll/view.h"
 
-#include <string.h>
-
 /* Above every address, and far enough apart for any buffer. */
 #define JOINED_INPUT_KEY ((uintptr_t)1 << 62)
 #define JOINED_OUTPUT_KEY ((uintptr_t)1 << 63)
@@ -66,45 +64,37 @@ bool view_holds(const struct view *view, const struct extent *extent)
     return extent->key & view->joined_key;
 }
 
-/* To bf16's kernels, fp32 is a partial sum. */
-static void convert(const struct reduce_kernels *kernels, void *to, const void *from, size_t count,
-                    bool narrow)
+static void describe_piece(struct view *view, const struct extent *extent, char *packed,
+                           size_t *bytes_done, bool packs, struct exec_task *task)
 {
-    reduce_run(kernels, &(struct reduction){.out = to,
-                                            .in = {from},
-                                            .count = count,
+    size_t widening = view->narrows ? 2 : 1, offset = *bytes_done * widening, room = SIZE_MAX;
+    char *piece = view->joined_key ? seek(view, extent->key - view->joined_key + offset, &room)
+                                   : (char *)extent->key + offset;
+    size_t packed_bytes = MIN(room / widening, extent->bytes - *bytes_done);
+    task->kind = view->narrows ? EXEC_REDUCE : EXEC_COPY;
+    task->bytes = packs ? packed_bytes : packed_bytes * widening;
+    /* To bf16's kernels, fp32 is a partial sum. So a sum of one input converts between the two. */
+    if (view->narrows)
+        task->operands = (struct reduction){.count = packed_bytes / vb_dtype_size(VB_BF16),
                                             .inputs = 1,
-                                            .partial_mask = narrow,
-                                            .finish = narrow,
+                                            .partial_mask = packs,
+                                            .finish = packs,
                                             .dtype = VB_BF16,
-                                            .op = VB_SUM});
+                                            .op = VB_SUM};
+    task->operands.out = packs ? packed + *bytes_done : piece;
+    task->operands.in[0] = packs ? piece : packed + *bytes_done;
+    task->operands.stream = false;
+    *bytes_done += packed_bytes;
 }
 
-static void move_pieces(struct view *view, const struct reduce_kernels *kernels,
-                        const struct extent *extent, char *packed, bool packs)
+void view_pack_piece(struct view *view, const struct extent *extent, void *packed,
+                     size_t *bytes_done, struct exec_task *task)
 {
-    size_t shrink = view->narrows ? 2 : 1, bytes = extent->bytes * shrink;
-    for (size_t done = 0, room = bytes; done < bytes; done += room) {
-        char *piece = view->joined_key ? seek(view, extent->key - view->joined_key + done, &room)
-                                       : (char *)extent->key;
-        char *to = packs ? packed + done / shrink : piece,
-             *from = packs ? piece : packed + done / shrink;
-        room = MIN(room, bytes - done);
-        if (view->narrows)
-            convert(kernels, to, from, room / sizeof(float), packs);
-        else
-            memcpy(to, from, room);
-    }
+    describe_piece(view, extent, packed, bytes_done, true, task);
 }
 
-void view_pack(struct view *view, const struct reduce_kernels *kernels, const struct extent *extent,
-               void *packed)
+void view_unpack_piece(struct view *view, const struct extent *extent, const void *packed,
+                       size_t *bytes_done, struct exec_task *task)
 {
-    move_pieces(view, kernels, extent, packed, true);
-}
-
-void view_unpack(struct view *view, const struct reduce_kernels *kernels,
-                 const struct extent *extent, const void *packed)
-{
-    move_pieces(view, kernels, extent, (char *)packed, false);
+    describe_piece(view, extent, (char *)packed, bytes_done, false, task);
 }

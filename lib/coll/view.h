@@ -3,6 +3,7 @@
 
 #include "base/range.h"
 #include "engine/operation.h"
+#include "exec/executor.h"
 
 /* Some bytes of a buffer or of scratch. */
 struct extent {
@@ -63,10 +64,11 @@ static inline struct extent view_locate(struct view *view, const struct slice *s
     return (struct extent){at, (uintptr_t)at, bytes};
 }
 
-/* Packs an extent into one piece of memory, as it travels, and unpacks it. */
-void view_pack(struct view *view, const struct reduce_kernels *kernels, const struct extent *extent,
-               void *packed);
-void view_unpack(struct view *view, const struct reduce_kernels *kernels,
-                 const struct extent *extent, const void *packed);
+/* An extent is packed into one piece of memory, in the form that it travels in. These describe the
+ * task that moves the next piece of it, and add its share of the extent to *bytes_done. */
+void view_pack_piece(struct view *view, const struct extent *extent, void *packed,
+                     size_t *bytes_done, struct exec_task *task);
+void view_unpack_piece(struct view *view, const struct extent *extent, const void *packed,
+                       size_t *bytes_done, struct exec_task *task);
 /* Whether the extent is this view's. */
 bool view_holds(const struct view *view, const struct extent *extent);

@@ -62,18 +62,17 @@ void call_describe(const struct call *call, const char *name, char text[CALL_TEX
     text_append(text, CALL_TEXT_MAX, ")");
 }
 
-void history_recall(const struct history *history, uint64_t sequence,
-                    struct call_history *recollection)
+void history_recall(const struct history *history, uint64_t sequence, struct call_history *recalled)
 {
     uint64_t last = MIN(sequence, history->sequence);
-    recollection->latest = history->sequence;
+    recalled->latest = history->sequence;
     for (uint64_t number = last - MIN(last, INQUIRY_CALLS) + 1; number <= last; number++) {
         if (history->sequence - number >= HISTORY_CALLS)
             continue;
-        size_t entry = number % HISTORY_CALLS, told = recollection->count++;
-        recollection->calls[told].sequence = number;
-        recollection->calls[told].call_hash = history->call_hashes[entry];
+        size_t entry = number % HISTORY_CALLS, told = recalled->count++;
+        recalled->calls[told].sequence = number;
+        recalled->calls[told].call_hash = history->call_hashes[entry];
         call_describe(&history->calls[entry], history->named[entry] ? history->names[entry] : NULL,
-                      recollection->calls[told].text);
+                      recalled->calls[told].text);
     }
 }

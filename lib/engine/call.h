@@ -64,4 +64,4 @@ static inline void history_add(struct history *history, const struct call *call,
 }
 
 void history_recall(const struct history *history, uint64_t sequence,
-                    struct call_history *recollection);
+                    struct call_history *recalled);

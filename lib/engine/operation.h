@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/call.h"
+#include "mem/memory_kind.h"
 
 /* Blocks lie end to end from `base`, or each at its own entry of `list`. */
 struct buffer {
@@ -14,7 +15,8 @@ struct buffer {
 struct operation {
     struct call call;
     struct buffer in, out;
-    const size_t *counts; /* by rank, in an uneven form other than alltoall */
+    const size_t *counts;    /* by rank, in an uneven form other than alltoall */
+    enum memory_kind memory; /* of both buffers */
     bool in_place;
     bool narrows; /* fp32 that travels as bf16 */
     uint8_t asked_algo;
@@ -24,6 +26,3 @@ struct operation {
     const char *name;
     vb_received *received;
 };
-
-/* Checks the operation and its options, and fills in those and `in_place`. */
-vb_status operation_check(const vb_comm *comm, struct operation *operation, const vb_opts *opts);

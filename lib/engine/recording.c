@@ -1,57 +1,27 @@
 #include "engine/recording.h"
 
-#include "session/communicator.h"
-#include "session/routes.h"
-#include "stats/recorder.h"
-
-vb_status recording_open(struct session *session)
+void recording_set_place(struct recording *recording, struct standing place)
 {
-    char port_folder[PATH_MAX] = "";
-    struct transport *device = session->transports[TRANSPORT_VERBS];
-    if (device)
-        device->ops->counters_folders(device, port_folder, sizeof port_folder);
-    return recorder_create(&session->settings, session->member_id, session->pool, port_folder,
-                           &session->recorder);
+    recording->place = place;
+    recording->moved = true;
 }
 
-__attribute__((noinline)) static void move(struct session *session)
+void recording_catch_up(struct recording *recording)
 {
-    struct standing place = {session->links.job, session->links.generation, session->roster.rank,
-                             session->roster.size, session->control.clock_offset};
-    recorder_move(session->recorder, &place);
-}
-
-/* Before each record, so that no change of members or of the clock has to tell the recorder. */
-static inline void note_place(struct session *session)
-{
-    const struct standing *known = &session->recorder->place;
-    if (unlikely(known->generation != session->links.generation ||
-                 known->ranks != session->roster.size ||
-                 known->clock_offset != session->control.clock_offset))
-        move(session);
-}
-
-void recording_close(struct session *session)
-{
-    struct recorder *recorder = session->recorder;
-    if (!recorder)
+    int64_t clock_offset = atomic_load_explicit(recording->clock_offset, memory_order_relaxed);
+    if (likely(!recording->moved && recording->place.clock_offset == clock_offset))
         return;
-    if (recorder->threads && (session->control.joined || recorder->place.ranks)) {
-        note_place(session);
-        recorder_end_run(recorder, &session->counters);
-    }
-    recorder_destroy(recorder);
-    session->recorder = NULL;
+    recording->moved = false;
+    recording->place.clock_offset = clock_offset;
+    recorder_move(recording->recorder, &recording->place);
 }
 
-/* ---- Records ---- */
-
-static inline struct record *claim(struct session *session, enum record_kind kind,
+static inline struct record *claim(struct recording *recording, enum record_kind kind,
                                    const struct timing *timing)
 {
     uint64_t now = ticks_now();
-    note_place(session);
-    struct record *record = record_queue_claim(&session->recorder->records, false);
+    recording_catch_up(recording);
+    struct record *record = record_queue_claim(&recording->recorder->records, false);
     if (likely(record)) {
         record->kind = kind;
         record->ticks = now;
@@ -75,7 +45,7 @@ static inline size_t elements_in(const struct buffer *buffer, const struct call 
 }
 
 /* As `verbena perf` counts: where some rank has a block for each rank, all of those. */
-static inline size_t elements_moved(const vb_comm *comm, const struct operation *operation)
+static inline size_t elements_moved(const struct group *group, const struct operation *operation)
 {
     const struct call *call = &operation->call;
     switch (call->kind) {
@@ -85,7 +55,7 @@ static inline size_t elements_moved(const vb_comm *comm, const struct operation 
     case COLLECTIVE_ALLGATHER:
     case COLLECTIVE_GATHER:
     case COLLECTIVE_SCATTER:
-        return operation->counts ? sum(operation->counts, comm->size) : comm->size * call->count;
+        return operation->counts ? sum(operation->counts, group->size) : group->size * call->count;
     default:
         return call->count;
     }
@@ -108,12 +78,12 @@ static inline void describe_memory(struct recorder *recorder, const struct opera
     record->allocated_bytes = pooled ? chunk.allocated_bytes : 0;
 }
 
-static inline void describe_call(const vb_comm *comm, const struct call *call,
+static inline void describe_call(const struct group *group, const struct call *call,
                                  struct operation_record *record)
 {
     record->type = call_kind_name(call);
-    record->group = comm->id;
-    record->ranks = comm->size;
+    record->group = group->id;
+    record->ranks = group->size;
     record->peer = call->peer;
     record->tag = call->tag;
     record->dtype = call->dtype;
@@ -123,12 +93,13 @@ static inline void describe_call(const vb_comm *comm, const struct call *call,
     record->is_message = !call_is_collective(call);
 }
 
-void recording_add_operation(vb_comm *comm, const struct operation *operation,
-                             const struct call *call, const struct timing *timing, vb_status status)
+void recording_add_operation(struct recording *recording, const struct group *group,
+                             const struct operation *operation, const struct call *call,
+                             const struct timing *timing, vb_status status)
 {
-    struct recorder *recorder = comm->session->recorder;
+    struct recorder *recorder = recording->recorder;
     struct record *slot = recorder_takes(recorder, THREAD_OPERATIONS)
-                              ? claim(comm->session, RECORD_OPERATION, timing)
+                              ? claim(recording, RECORD_OPERATION, timing)
                               : NULL;
     if (unlikely(!slot))
         return;
@@ -141,8 +112,8 @@ void recording_add_operation(vb_comm *comm, const struct operation *operation,
     record->algo = timing->batch ? timing->algo : call->algo;
     record->scratch_bytes = timing->scratch_bytes;
     record->status = status;
-    record->bytes = elements_moved(comm, operation) * operation->element_size;
-    describe_call(comm, call, record);
+    record->bytes = elements_moved(group, operation) * operation->element_size;
+    describe_call(group, call, record);
     describe_memory(recorder, operation, record);
     if (unlikely(timing->matched) && status == VB_OK) {
         record->peer = timing->source;
@@ -155,65 +126,17 @@ void recording_add_operation(vb_comm *comm, const struct operation *operation,
     record_queue_publish(&recorder->records);
 }
 
-void recording_add_transfer(vb_comm *comm, const struct timing *timing, int peer, size_t bytes,
-                            bool sends, uint64_t posted)
+void recording_add_transfer(struct recording *recording, const struct group *group,
+                            const struct timing *timing, int peer, size_t bytes, bool sends,
+                            uint64_t posted)
 {
-    struct session *session = comm->session;
     struct record *record =
-        timing->transfers && peer != comm->rank ? claim(session, RECORD_TRANSFER, timing) : NULL;
+        timing->transfers && peer != group->rank ? claim(recording, RECORD_TRANSFER, timing) : NULL;
     if (!record)
         return;
-    int member = comm->members[peer];
-    record->transfer = (struct transfer_record){MAX(posted, timing->started), bytes, member,
-                                                routes_transport(session, member), sends};
-    record_queue_publish(&session->recorder->records);
-}
-
-/* ---- The public side ---- */
-
-static vb_status mark_step(vb_comm *comm, const uint64_t *beginning)
-{
-    TRY(group_check(comm));
-    struct session *session = comm->session;
-    struct recorder *recorder = session->recorder;
-    lock_acquire(&session->lock);
-    if (recorder->threads)
-        note_place(session);
-    /* The NIC's counters are read as the beginning is encoded. */
-    bool drains = beginning ? recorder_takes(recorder, THREAD_COUNTERS) : recorder->active;
-    vb_status status = beginning ? recorder_begin_step(recorder, *beginning, &session->counters)
-                                 : recorder_end_step(recorder, &session->counters);
-    lock_release(&session->lock);
-    TRY(status);
-
-    pool_set_step(session->pool, beginning ? *beginning : 0);
-    if (drains)
-        recorder_drain(recorder);
-    return VB_OK;
-}
-
-vb_status vb_step_begin(vb_comm *comm, uint64_t step)
-{
-    return WITHIN(mark_step(comm, &step), "vb_step_begin");
-}
-
-vb_status vb_step_end(vb_comm *comm)
-{
-    return WITHIN(mark_step(comm, NULL), "vb_step_end");
-}
-
-static vb_status get_step(vb_comm *comm, vb_stats_message message, void **data, size_t *bytes)
-{
-    TRY(group_check(comm));
-    if (message != VB_STATS_STEP_STATS && message != VB_STATS_RUN_METADATA)
-        return FAIL(VB_ERR_INVALID,
-                    "message %d is neither VB_STATS_STEP_STATS nor VB_STATS_RUN_METADATA", message);
-    if (!data || !bytes)
-        return FAIL(VB_ERR_INVALID, "%s is NULL", data ? "bytes" : "data");
-    return recorder_last_step(comm->session->recorder, message, data, bytes);
-}
-
-vb_status vb_get_step_stats(vb_comm *comm, vb_stats_message message, void **data, size_t *bytes)
-{
-    return WITHIN(get_step(comm, message, data, bytes), "vb_get_step_stats");
+    int member = group->members[peer];
+    record->transfer =
+        (struct transfer_record){MAX(posted, timing->started), bytes, member,
+                                 recording->transport_to(recording->routes, member), sends};
+    record_queue_publish(&recording->recorder->records);
 }

@@ -1,20 +1,34 @@
-/* A session's step statistics: what the data path tells its recorder, which it always has. All of
- * this runs with the lock held. */
+/* What the data path tells the step statistics. All of it needs the engine's lock. */
 #pragma once
 
+#include "engine/group.h"
 #include "engine/operation.h"
 #include "engine/timing.h"
-#include "session/session.h"
+#include "stats/recorder.h"
 
-/* After memory_open, and before the ranks meet. */
-vb_status recording_open(struct session *session);
-/* When no Work is left. The roster may be empty. Safe if recording_open failed, or never ran. */
-void recording_close(struct session *session);
+struct routes;
+
+struct recording {
+    /* Set by the owner. */
+    struct recorder *recorder;
+    const _Atomic int64_t *clock_offset; /* to rank 0's clock */
+    enum transport_kind (*transport_to)(const struct routes *routes, int rank);
+    const struct routes *routes;
+
+    struct standing place;
+    bool moved; /* the recorder has not been told of this place yet */
+};
+
+/* For each generation. The recorder hears of it with the first record. */
+void recording_set_place(struct recording *recording, struct standing place);
+/* Before a call of the recorder that makes a record. */
+void recording_catch_up(struct recording *recording);
 
 /* The call is the operation's, with its algorithm settled. */
-void recording_add_operation(vb_comm *comm, const struct operation *operation,
-                             const struct call *call, const struct timing *timing,
-                             vb_status status);
+void recording_add_operation(struct recording *recording, const struct group *group,
+                             const struct operation *operation, const struct call *call,
+                             const struct timing *timing, vb_status status);
 /* A message with that rank of the group, which is done now. */
-void recording_add_transfer(vb_comm *comm, const struct timing *timing, int peer, size_t bytes,
-                            bool sends, uint64_t posted);
+void recording_add_transfer(struct recording *recording, const struct group *group,
+                            const struct timing *timing, int peer, size_t bytes, bool sends,
+                            uint64_t posted);

@@ -1,40 +1,92 @@
-/* An operation in flight. A blocking call keeps its Work on the stack. */
+/* An operation in flight. A blocking call keeps its Work on the stack. All functions need the
+ * engine's lock, unless they say otherwise. */
 #pragma once
 
+#include "engine/engine.h"
+#include "engine/group.h"
 #include "engine/operation.h"
-#include "engine/recording.h"
 
 struct vb_work {
     const struct operation *operation;
-    struct session *session;
-    vb_comm *comm;            /* until it ends */
-    struct list node;         /* in the queue that it waits in */
-    struct list pending_node; /* in the engine's lists */
+    struct engine *engine;
+    struct group *group;      /* until it has finished */
+    struct list node;         /* in one of the group's lists, until it ends */
+    struct list pending_node; /* in one of the engine's lists */
     size_t unfinished;        /* 1 until it has ended and its callback has run */
     uint64_t serial;
-    vb_status status;
-    bool orphan; /* it has no handle, and is reused when it finishes */
-    int64_t deadline, alarm;
-    bool inquired; /* for the last time before its deadline */
+    bool released; /* it has no handle, and is reused when it finishes */
     vb_callback callback;
     void *callback_context;
-    struct timing timing;
 
-    /* A send or receive. */
-    uint64_t message; /* the number of its announcement, or 0 */
-    int source;       /* whose announcement a receive has accepted */
-    struct list held_node;
-    size_t bytes, bytes_started;
-    char problem[160]; /* empty: the error is the session's */
+    vb_status status;
+    struct cause *cause; /* of a failure; NULL if there was no memory for it */
+
+    /* Whoever runs the operation sets the alarm's callback and its context. The first alarm comes
+     * well before the deadline, and the callback sets the next. */
+    struct timer alarm;
+    void *context;
+    int64_t clock_start, deadline; /* NEVER until the clock starts */
+    bool inquired;                 /* for the last time before its deadline */
+
+    struct timing timing;
 };
 
-/* Runs a checked operation, or starts it if there is a handle to set. */
-vb_status work_submit(vb_comm *comm, struct operation *operation, vb_work **handle);
-
-/* With the lock held. */
-void work_end(vb_work *work, vb_status status);
-void work_run_callbacks(struct session *session);
+/* Work for an asynchronous call, with its own copy of all that the caller passed. Its handle holds
+ * the engine. work_begin must follow. */
+vb_status work_create(struct engine *engine, const struct operation *operation, int ranks,
+                      vb_work **work);
+/* Gives up the handle, and releases the lock. */
+void work_release(vb_work *work);
 void work_free_spares(struct engine *engine);
 
-/* An error inside a completion callback, where the wait could never end. */
+/* The Work has its `operation`. The timing is NULL unless it is recorded. */
+static inline void work_begin(vb_work *work, struct engine *engine, struct group *group,
+                              const struct timing *timing)
+{
+    work->timing.called = 0;
+    if (unlikely(timing))
+        work->timing = *timing;
+    work->engine = engine;
+    work->group = group;
+    work->serial = ++engine->serials;
+    work->unfinished = 1;
+    work->released = work->inquired = false;
+    work->callback = NULL;
+    work->status = VB_OK;
+    work->cause = NULL;
+    work->alarm = (struct timer){0};
+    work->clock_start = work->deadline = NEVER;
+    group->unfinished++;
+    list_append(&engine->pending, &work->pending_node);
+    list_append(call_is_collective(&work->operation->call) ? &group->collectives : &group->messages,
+                &work->node);
+}
+
+/* Sets the deadline, unless it is set, and makes sure that an alarm comes soon. */
+void work_start_clock(vb_work *work, int64_t now);
+static inline void work_set_alarm(vb_work *work, int64_t time)
+{
+    timers_set(&work->engine->timers, &work->alarm, time);
+}
+/* Ends the generation. The reason says what the Work was waiting for. */
+void work_report_timeout(vb_work *work, const char *reason);
+
+void work_end(vb_work *work);
+/* It takes over the caller's hold on the cause. */
+void work_fail(vb_work *work, vb_status status, struct cause *cause);
+/* Of finished Work. A failure becomes the last error. */
+vb_status work_result(const vb_work *work);
+/* For an operation that cannot start, since the generation has failed. */
+vb_status work_refuse(struct engine *engine, const struct operation *operation);
+
+/* As vb_on_done. It releases the lock. */
+vb_status work_set_callback(vb_work *work, vb_callback callback, void *context);
+void work_run_callbacks(struct engine *engine);
+/* These two need no lock. A wait inside a completion callback could never end. */
+bool work_in_callback(void);
 vb_status work_may_block(void);
+
+static inline vb_work *group_first_collective(const struct group *group)
+{
+    return container_of(group->collectives.next, vb_work, node);
+}

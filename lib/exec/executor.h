@@ -31,12 +31,13 @@ struct executor {
     const struct executor_ops *ops;
     const struct reduce_kernels *kernels;
     size_t small_bytes; /* a smaller task runs at once, on the thread that submits it */
+    size_t depth;       /* how many tasks of one operation are worth having in flight */
     size_t unfinished;  /* tasks */
 };
 
 struct executor_ops {
     void (*submit)(struct executor *executor, struct exec_task *task);
-    /* Marks finished tasks as done. False means that a sleep would miss nothing. It may release
+    /* Marks finished tasks as done, and tells whether it may have. It may release
      * the lock meanwhile. */
     bool (*poll)(struct executor *executor);
     /* When it returns, no task touches memory any more. Those that had not run may be dropped. */

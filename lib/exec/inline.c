@@ -55,7 +55,7 @@ vb_status executor_create(const struct reduce_kernels *kernels, struct lock *loc
     struct inline_executor *made = heap_calloc(1, sizeof *made);
     if (!made)
         return VB_ERR_NOMEM;
-    *made = (struct inline_executor){{&ops, kernels, EXEC_SMALL_BYTES}, lock};
+    *made = (struct inline_executor){{&ops, kernels, EXEC_SMALL_BYTES, .depth = 1}, lock};
     list_init(&made->queue);
     *executor = &made->executor;
     return VB_OK;

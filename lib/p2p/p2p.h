@@ -1,40 +1,38 @@
-/* Sends and receives with tags, on two channels to each partner.
+/* Sends and receives with tags, for all groups of one generation. Start here to read this folder.
  *
- * Letters are always read, whatever their tags. A small message is a letter with its payload, for
- * which the sender spends a credit; that bounds what the receiver holds. Any other is announced by
- * a letter, and accepted by one once a receive matches. A large one then moves as freight, in order
- * of acceptance, straight between the two buffers. A small one that was announced for want of a
- * credit sends its payload after, on acceptance or on the next credit. */
+ * Each peer has two channels, whatever the number of groups. One carries messages, which are always
+ * read, whatever their groups and tags. The other carries rendezvous data.
+ *
+ *     eager        sender --EAGER, with the payload--> receiver
+ *
+ *     rendezvous   sender --RTS--> receiver, which waits until a receive matches
+ *                  sender <--CTS-- receiver
+ *                  sender ==data=> receiver, straight between the two buffers
+ *
+ * A small send is eager. It spends a credit, which bounds the unexpected messages that the receiver
+ * must hold. With no credit left it sends an RTS, so that it can still be matched, and its payload
+ * follows as a message on the CTS or on the next credit.
+ *
+ * All functions need the engine's lock. */
 #pragma once
 
 #include "engine/work.h"
 
-struct partner;
-struct pigeonhole;
+struct p2p;
 
-struct mailbox {
-    size_t tasks;                   /* pending Work, and letters that have not left */
-    struct partner **partners;      /* by rank; NULL until first use */
-    struct list active;             /* the partners that exist */
-    struct pigeonhole *pigeonholes; /* NULL until first use */
-    uint64_t last_message;
-    bool hears_all; /* every rank is a partner */
-};
+vb_status p2p_create(struct engine *engine, struct p2p **p2p);
+/* With the transports halted. Sets the pointer to NULL; does nothing if it is. */
+void p2p_destroy(struct p2p **p2p);
 
-static inline bool mail_busy(const struct mailbox *mailbox)
-{
-    return mailbox->tasks != 0;
-}
+/* Does all that can fail, so that p2p_submit cannot. The lock is kept between the two. */
+vb_status p2p_prepare(struct p2p *p2p, const struct group *group,
+                      const struct operation *operation);
+/* For Work that has begun. It may end at once. */
+void p2p_submit(struct p2p *p2p, vb_work *work);
 
-void mail_init(struct mailbox *mailbox);
-/* Before the group's channels close, and then at its end. */
-void mail_close(vb_comm *comm);
-void mail_free(vb_comm *comm);
-
-/* Does all that can fail, so that mail_submit cannot. */
-vb_status mail_admit(vb_comm *comm, const struct operation *operation);
-void mail_submit(vb_comm *comm, vb_work *work);
-bool mail_advance(vb_comm *comm);
-
-/* Ends a send or receive. Its `problem`, if set, makes it a mismatch. */
-void mail_end(vb_work *work);
+/* The application has finalized the group, which has no Work left. */
+void p2p_close_group(struct p2p *p2p, const struct group *group);
+/* It will make no more calls on any group. */
+void p2p_close_all(struct p2p *p2p);
+/* What a rank of the job sent with the engine's `relay` hook. */
+void p2p_take_relayed(struct p2p *p2p, int rank, const void *data, size_t bytes);

@@ -1,107 +1,129 @@
 #include "p2p/rendezvous.h"
 
-#include <string.h>
-
-#include "session/communicator.h"
+#include "p2p/peer.h"
+#include "p2p/request.h"
 
 #define PIECE_BYTES (256 * KIB)
 
-static vb_work *first_work(struct freight *freight)
+static struct p2p_request *first_request(struct rendezvous_queue *queue)
 {
-    return list_first(&freight->queue, vb_work, node);
+    return list_first(&queue->requests, struct p2p_request, queue_node);
 }
 
-void freight_init(struct freight *freight)
+static struct rendezvous_piece *piece_at(struct rendezvous_queue *queue, unsigned number)
 {
-    list_init(&freight->queue);
+    return &queue->pieces[number % RENDEZVOUS_PIECES];
 }
 
-void freight_add(struct freight *freight, vb_work *work)
+void rendezvous_add(struct rendezvous_queue *queue, struct p2p_request *request)
 {
-    list_remove(&work->node);
-    list_append(&freight->queue, &work->node);
-    work->bytes_started = 0;
-    if (!freight->starting)
-        freight->starting = work;
+    list_append(&queue->requests, &request->queue_node);
+    request->bytes_started = 0;
+    if (!queue->starting)
+        queue->starting = request;
 }
 
-static void start_piece(struct freight *freight, struct channel *channel)
+static void start_piece(struct p2p *p2p, struct rendezvous_queue *queue, struct channel *channel)
 {
-    vb_work *work = freight->starting;
-    const struct operation *operation = work->operation;
-    bool sending = operation->call.kind == CALL_SEND;
-    size_t limit = (size_t)work->session->settings.chunk_bytes ?: PIECE_BYTES;
+    struct p2p_request *request = queue->starting;
+    const struct operation *operation = request->work->operation;
+    bool sends = request_is_send(request);
+    size_t limit = (size_t)p2p->engine->settings->chunk_bytes ?: PIECE_BYTES;
 
-    struct freight_piece *piece = &freight->pieces[freight->started++ % FREIGHT_PIECES];
-    piece->at = work->bytes
-                    ? (sending ? operation->in.base : operation->out.base) + work->bytes_started
-                    : NULL;
+    struct rendezvous_piece *piece = piece_at(queue, queue->started++);
+    piece->at = (sends ? operation->in.base : operation->out.base) + request->bytes_started;
     piece->request = (struct request){.buffer = piece->at,
-                                      .bytes = MIN(work->bytes - work->bytes_started, limit),
-                                      .call_hash = work->message};
-    work->bytes_started += piece->request.bytes;
-    piece->last = work->bytes_started == work->bytes;
+                                      .bytes = MIN(request->bytes - request->bytes_started, limit),
+                                      .call_hash = request->send_id,
+                                      .memory = operation->memory};
+    request->bytes_started += piece->request.bytes;
+    piece->last = request->bytes_started == request->bytes;
     if (piece->last)
-        freight->starting = work->node.next == &freight->queue
-                                ? NULL
-                                : container_of(work->node.next, vb_work, node);
-    if (timing_is_on(&work->timing))
+        queue->starting =
+            request->queue_node.next == &queue->requests
+                ? NULL
+                : container_of(request->queue_node.next, struct p2p_request, queue_node);
+    if (timing_is_on(&request->work->timing))
         piece->posted = ticks_now();
-    (sending ? channel->ops->send : channel->ops->receive)(channel, &piece->request);
+    (sends ? channel->ops->send : channel->ops->receive)(channel, &piece->request);
 }
 
-static bool finish_piece(struct freight *freight, struct channel *channel, int peer)
+/* Starts the copy of a received piece that the transport has not landed in place. */
+static bool take_arrived_piece(struct p2p *p2p, struct p2p_peer *peer,
+                               struct rendezvous_queue *queue)
 {
-    struct freight_piece *piece = &freight->pieces[freight->finished % FREIGHT_PIECES];
-    struct request *request = &piece->request;
-    if (freight->finished == freight->started || !request->done)
+    struct rendezvous_piece *piece = piece_at(queue, queue->arrived);
+    if (queue->arrived == queue->started || !piece->request.done)
         return false;
-    vb_work *work = first_work(freight);
-    if (request->mismatched) {
-        session_fail(work->session,
-                     FAIL(VB_ERR_PEER, "a peer sent another message than it announced"));
+    if (piece->request.mismatched) {
+        peer_report_malformed(p2p, peer);
         return false;
     }
-    if (work->operation->call.kind == CALL_RECV) {
-        if (request->bytes && request->data != piece->at)
-            memcpy(piece->at, request->data, request->bytes);
-        channel->ops->release(channel, request);
-    }
-    if (timing_is_on(&work->timing))
-        recording_add_transfer(work->comm, &work->timing, peer, request->bytes,
-                               work->operation->call.kind == CALL_SEND, piece->posted);
-    freight->finished++;
-    if (piece->last && session_sound(work->session))
-        mail_end(work);
+    queue->arrived++;
+    piece->copy.done = queue == &peer->outbound || piece->request.data == piece->at;
+    if (!piece->copy.done)
+        exec_submit_copy(p2p->engine->executor, &piece->copy, piece->at, piece->request.data,
+                         piece->request.bytes);
     return true;
 }
 
-bool freight_advance(struct freight *freight, vb_comm *comm, int peer)
+static bool finish_piece(struct p2p_peer *peer, struct rendezvous_queue *queue)
 {
-    struct channel *channel =
-        list_empty(&freight->queue) ? NULL : group_channel(comm, peer, LANE_FREIGHT);
-    if (!channel)
+    struct rendezvous_piece *piece = piece_at(queue, queue->finished);
+    if (queue->finished == queue->arrived || !piece->copy.done)
         return false;
+    struct p2p_request *request = first_request(queue);
+    if (queue == &peer->inbound)
+        peer->data->ops->release(peer->data, &piece->request);
+    request_record_transfer(request, piece->request.bytes, piece->posted);
+    queue->finished++;
+    if (piece->last)
+        request_end(request);
+    return true;
+}
+
+static bool advance_queue(struct p2p *p2p, struct p2p_peer *peer, struct rendezvous_queue *queue)
+{
     bool moved = false;
-    while (freight->starting && freight->started - freight->finished < FREIGHT_PIECES) {
-        start_piece(freight, channel);
+    while (engine_is_healthy(p2p->engine)) {
+        if (queue->starting && queue->started - queue->finished < RENDEZVOUS_PIECES)
+            start_piece(p2p, queue, peer->data);
+        else if (!finish_piece(peer, queue) && !take_arrived_piece(p2p, peer, queue))
+            break;
         moved = true;
     }
-    while (session_sound(comm->session) && finish_piece(freight, channel, peer))
-        moved = true;
     return moved;
 }
 
-bool freight_loop_back(struct freight *sends, struct freight *receives)
+/* A rank's sends to itself are copied one piece at a time, so that other Work goes on meanwhile. */
+static bool advance_self(struct p2p *p2p, struct p2p_peer *self)
 {
-    vb_work *send = first_work(sends), *receive = first_work(receives);
-    if (!send || !receive)
+    struct p2p_request *send = first_request(&self->outbound);
+    struct p2p_request *receive = first_request(&self->inbound);
+    struct exec_task *copy = &self->inbound.pieces[0].copy;
+    if (!send || !receive || (send->bytes_started && !copy->done))
         return false;
     size_t offset = send->bytes_started, bytes = MIN(send->bytes - offset, PIECE_BYTES);
-    memmove(receive->operation->out.base + offset, send->operation->in.base + offset, bytes);
-    if ((send->bytes_started += bytes) < send->bytes)
-        return true;
-    mail_end(send);
-    mail_end(receive);
+    send->bytes_started += bytes;
+    if (bytes) {
+        exec_submit_copy(p2p->engine->executor, copy, receive->work->operation->out.base + offset,
+                         send->work->operation->in.base + offset, bytes);
+    } else {
+        request_end(send);
+        request_end(receive);
+    }
     return true;
+}
+
+bool rendezvous_advance(struct p2p *p2p, struct p2p_peer *peer)
+{
+    if (rendezvous_is_idle(peer))
+        return false;
+    if (peer_is_self(p2p, peer))
+        return advance_self(p2p, peer);
+    if (unlikely(!peer->data) &&
+        !(peer->data = engine_open_channel(p2p->engine, peer->rank, CHANNEL_RENDEZVOUS_DATA)))
+        return false;
+    bool moved = advance_queue(p2p, peer, &peer->inbound);
+    return advance_queue(p2p, peer, &peer->outbound) | moved;
 }

@@ -1,27 +1,13 @@
-/* The payloads of accepted messages, in one direction between two ranks, piece by piece. */
+/* Moves the data of large sends that have had their CTS, piece by piece. */
 #pragma once
 
-#include "engine/work.h"
+#include "p2p/state.h"
 
-#define FREIGHT_PIECES 4
+void rendezvous_add(struct rendezvous_queue *queue, struct p2p_request *request);
+/* In both directions. Whether anything happened. */
+bool rendezvous_advance(struct p2p *p2p, struct p2p_peer *peer);
 
-struct freight_piece {
-    struct request request;
-    char *at;
-    bool last;
-    uint64_t posted; /* in ticks, if its Work is recorded */
-};
-
-struct freight {
-    struct list queue; /* Work, of `bytes` each; it leaves when its last piece has finished */
-    vb_work *starting; /* the first that has pieces left to start, or NULL */
-    unsigned started, finished;
-    struct freight_piece pieces[FREIGHT_PIECES];
-};
-
-void freight_init(struct freight *freight);
-void freight_add(struct freight *freight, vb_work *work);
-/* Whether anything happened. */
-bool freight_advance(struct freight *freight, vb_comm *comm, int peer);
-/* The same for messages to this rank itself. */
-bool freight_loop_back(struct freight *sends, struct freight *receives);
+static inline bool rendezvous_is_idle(const struct p2p_peer *peer)
+{
+    return list_empty(&peer->outbound.requests) && list_empty(&peer->inbound.requests);
+}

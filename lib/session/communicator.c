@@ -1,168 +1,125 @@
 #include "session/communicator.h"
 
-#include <stdlib.h>
-#include <string.h>
-
-#include "base/clock.h"
-#include "base/heap.h"
 #include "session/layout.h"
 
-static void place_self(vb_comm *comm)
+/* Each use of a name gives a new id. So a peer that is still in the last group of that name, or
+ * already in the next, cannot be taken for a member of this one. */
+struct subgroup_name {
+    struct hash_node node;
+    uint64_t uses;
+};
+
+static void destroy(struct communicators *communicators, struct communicator *communicator)
 {
-    const struct roster *roster = &comm->session->roster;
-    for (int rank = 0; rank < comm->size; rank++) {
-        if (comm->members[rank] == roster->rank) {
-            comm->rank = rank;
-            comm->local_rank = comm->local_size;
+    if (communicator->handle)
+        communicator->handle->communicator = NULL;
+    list_remove(&communicator->node);
+    hash_table_remove(&communicators->by_id, &communicator->by_id);
+    if (communicator->collectives.runner.engine)
+        collectives_free(&communicator->collectives);
+    layout_free(&communicator->layout);
+    free(communicator->group.members);
+    free(communicator);
+}
+
+/* Sets the group's rank, and gives the handle's view of it. */
+static vb_comm find_self(const struct roster *roster, struct group *group)
+{
+    vb_comm view = {.size = group->size};
+    for (int rank = 0; rank < group->size; rank++) {
+        if (group->members[rank] == roster->rank) {
+            view.rank = group->rank = rank;
+            view.local_rank = view.local_size;
         }
-        comm->local_size +=
-            roster->members[comm->members[rank]]->host == roster->members[roster->rank]->host;
+        view.local_size +=
+            roster->members[group->members[rank]]->host == roster->members[roster->rank]->host;
     }
+    return view;
 }
 
-static vb_status make_parts(vb_comm *comm, const int *members)
+static vb_status make_parts(struct communicators *communicators, struct communicator *communicator,
+                            vb_comm *handle, const int *members)
 {
-    comm->members = heap_calloc(comm->size, sizeof *comm->members);
-    comm->channels = heap_calloc((size_t)comm->size * LANE_COUNT, sizeof(struct channel *));
-    if (!comm->members || !comm->channels)
+    const struct roster *roster = communicators->engine->roster;
+    struct group *group = &communicator->group;
+    if (!(group->members = heap_calloc(group->size, sizeof *group->members)))
         return VB_ERR_NOMEM;
-    for (int rank = 0; rank < comm->size; rank++)
-        comm->members[rank] = members ? members[rank] : rank;
-    place_self(comm);
-    TRY(layout_create(&comm->session->roster, comm->members, comm->size, &comm->layout));
-    collective_init(comm);
-    TRY(fusion_create(comm));
-    return run_create(comm);
-}
-
-vb_status group_create(struct session *session, vb_comm **made)
-{
-    vb_comm *comm = heap_calloc(1, sizeof *comm);
-    if (!comm)
-        return VB_ERR_NOMEM;
-    comm->session = session;
-    comm->outdated = true;
-    list_init(&comm->busy_node);
-    list_append(&session->groups, &comm->node);
-    session->handles++;
-    *made = comm;
+    for (int rank = 0; rank < group->size; rank++)
+        group->members[rank] = members ? members[rank] : rank;
+    vb_comm view = find_self(roster, group);
+    TRY(layout_create(roster, group->members, group->size, &communicator->layout));
+    TRY(collectives_init(&communicator->collectives, communicators->engine, group,
+                         &communicator->layout, communicators->tuning,
+                         communicators->cache_bytes / MAX(view.local_size, 1)));
+    communicator->handle = handle;
+    handle->communicator = communicator;
+    handle->rank = view.rank;
+    handle->size = view.size;
+    handle->local_rank = view.local_rank;
+    handle->local_size = view.local_size;
     return VB_OK;
 }
 
-vb_status group_fill(vb_comm *comm, uint64_t id, const int *members, int size)
+vb_status communicator_create(struct communicators *communicators, vb_comm *handle, uint64_t id,
+                              const int *members, int size)
 {
-    if (comm->size)
-        memset(&comm->rank, 0, sizeof *comm - offsetof(vb_comm, rank));
-    comm->outdated = false;
-    comm->size = size;
-    comm->id = comm->history.call_hash = id;
-    list_init(&comm->collectives);
-    list_init(&comm->busy_node);
-    mail_init(&comm->mailbox);
-    run_init(&comm->run);
-    vb_status status = make_parts(comm, members);
+    struct communicator *communicator = heap_calloc(1, sizeof *communicator);
+    if (!communicator)
+        return VB_ERR_NOMEM;
+    struct group *group = &communicator->group;
+    group->id = group->history.call_hash = id;
+    group->size = size;
+    list_init(&group->collectives);
+    list_init(&group->messages);
+    list_append(&communicators->all, &communicator->node);
+    hash_table_insert(&communicators->by_id, &communicator->by_id, id);
+    vb_status status = make_parts(communicators, communicator, handle, members);
     if (status != VB_OK)
-        group_retire(comm);
+        destroy(communicators, communicator);
     return status;
 }
 
-static uint64_t channel_id(const vb_comm *comm, enum lane lane)
+vb_status communicator_create_named(struct communicators *communicators, vb_comm *handle,
+                                    uint64_t name, const int *members, int size)
 {
-    return hash_mix(comm->id, lane);
-}
-
-static void close_channels(vb_comm *comm)
-{
-    mail_close(comm);
-    for (int rank = 0; rank < comm->size; rank++) {
-        struct link *link = links_peek(&comm->session->links, comm->members[rank]);
-        for (int lane = 0; link && lane < LANE_COUNT; lane++)
-            link->transport->ops->channel_close(link, channel_id(comm, lane));
+    struct subgroup_name *known =
+        hash_table_get(&communicators->subgroup_names, name, struct subgroup_name, node);
+    if (!known) {
+        if (!(known = heap_calloc(1, sizeof *known)))
+            return VB_ERR_NOMEM;
+        hash_table_insert(&communicators->subgroup_names, &known->node, name);
     }
-    engine_flush(&comm->session->engine);
+    const struct communicator *last = communicator_find(communicators, hash_mix(name, known->uses));
+    if (last && last->handle)
+        return FAIL(VB_ERR_INVALID, "these ranks have a subgroup with this tag already");
+    TRY(communicator_create(communicators, handle, hash_mix(name, known->uses + 1), members, size));
+    known->uses++;
+    return VB_OK;
 }
 
-void group_retire(vb_comm *comm)
+void communicator_finalize(struct communicators *communicators, struct communicator *communicator)
 {
-    if (comm->outdated)
+    /* After a fault the transports may hold its requests, so it stays until they are halted. */
+    if (!engine_is_healthy(communicators->engine))
         return;
-    comm->outdated = true;
-    mail_free(comm);
-    fusion_free(&comm->fusion);
-    schedule_cache_free(&comm->schedules);
-    run_free(&comm->run);
-    layout_free(&comm->layout);
-    list_remove(&comm->busy_node);
-    free(comm->channels);
-    free(comm->members);
-    /* What a call reads before it learns that the group is outdated. */
-    comm->fusion = (struct fusion){0};
-    run_init(&comm->run);
+    runner_close_channels(&communicator->collectives.runner);
+    destroy(communicators, communicator);
 }
 
-void group_destroy(vb_comm *comm)
+struct communicator *communicator_find(struct communicators *communicators, uint64_t id)
 {
-    if (comm->finalized && !comm->outdated && !comm->session->engine.halted)
-        close_channels(comm);
-    group_retire(comm);
-    list_remove(&comm->node);
-    free(comm);
+    return hash_table_get(&communicators->by_id, id, struct communicator, by_id);
 }
 
-struct channel *group_open_channel(vb_comm *comm, int rank, enum lane lane)
+static void free_name(struct hash_node *node)
 {
-    struct session *session = comm->session;
-    struct link *link =
-        session_sound(session) ? links_get(&session->links, comm->members[rank]) : NULL;
-    if (!link)
-        return NULL;
-    struct channel **channel = &comm->channels[rank * LANE_COUNT + lane];
-    vb_status status = link->transport->ops->channel_open(link, channel_id(comm, lane), channel);
-    if (status != VB_OK)
-        link_fault(link, status);
-    return *channel;
+    free(container_of(node, struct subgroup_name, node));
 }
 
-vb_status vb_finalize(vb_comm *comm)
+void communicator_destroy_all(struct communicators *communicators)
 {
-    TRY(WITHIN(group_check(comm), "vb_finalize"));
-    TRY(WITHIN(work_may_block(), "vb_finalize"));
-    struct session *session = comm->session;
-    lock_acquire(&session->lock);
-    engine_wait(&session->engine, &comm->unfinished, NEVER, NULL);
-
-    if (--session->handles == 0) {
-        session->membership.finalizing = true;
-        /* A rank that still waits for this one in a collective learns of it as a mismatch. */
-        history_add(&comm->history, &(struct call){.kind = CALL_FINALIZE}, NULL);
-        return WITHIN(session_close(session), "vb_finalize");
-    }
-    comm->finalized = true;
-    if (comm == session->world)
-        session->world = NULL;
-    /* After a fault the transports may hold its requests, so it stays until the session ends. */
-    if (comm->outdated || (list_empty(&comm->busy_node) && session_sound(session))) {
-        group_destroy(comm);
-        engine_nudge(&session->engine);
-    }
-    lock_release(&session->lock);
-    return VB_OK;
-}
-
-vb_status vb_abort(vb_comm *comm, const char *reason)
-{
-    TRY(WITHIN(group_check(comm), "vb_abort"));
-    struct session *session = comm->session;
-    lock_acquire(&session->lock);
-    error_set("%s called vb_abort%s%s", roster_name(&session->roster, session->roster.rank).text,
-              reason ? ": " : "", reason ? reason : "");
-    control_report(&session->control, VB_ERR_ABORTED);
-    session->failure_told = true;
-    /* The caller may exit next, so let the word get out. Another thread may finalize meanwhile. */
-    session->holders++;
-    while (session->control.state == CONTROL_FAILING && !session->service_stopping)
-        signal_wait(&session->engine.changed, &session->lock,
-                    session->control.root_cause_timer.due);
-    session_let_go(session);
-    return VB_OK;
+    list_for_each (communicator, &communicators->all, struct communicator, node)
+        destroy(communicators, communicator);
+    hash_table_clear(&communicators->by_id, NULL);
+    hash_table_clear(&communicators->subgroup_names, free_name);
 }

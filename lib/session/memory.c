@@ -1,61 +1,35 @@
-/* Ties the pool to its session, and has the public calls that reach it through a group. */
 #include "session/memory.h"
 
-#include <stdlib.h>
-
-#include "base/heap.h"
 #include "base/log.h"
 #include "engine/work.h"
 #include "mem/host.h"
-#include "session/communicator.h"
-#include "stats/dump.h"
 
-struct owner {
-    struct pool_owner base;
-    struct session *session;
-    struct dump_folder folder;
-    bool preallocated;
-};
-
-static struct owner *as_owner(struct pool_owner *base)
+static struct session_memory *as_memory(struct pool_owner *owner)
 {
-    return container_of(base, struct owner, base);
+    return container_of(owner, struct session_memory, owner);
 }
 
-/* Work counts as unfinished until its callback has returned. */
-static bool has_callbacks(struct session *session)
+static struct pool_work look_at_work(struct pool_owner *owner, bool for_callbacks)
 {
-    size_t unfinished = 0;
-    list_for_each (comm, &session->groups, vb_comm, node)
-        unfinished += comm->unfinished;
-    list_for_each (work, &session->engine.pending, vb_work, pending_node)
-        unfinished -= !work->callback;
-    return unfinished != 0;
-}
-
-static struct pool_work look_at_work(struct pool_owner *base, bool for_callbacks)
-{
-    struct session *session = as_owner(base)->session;
-    lock_acquire(&session->lock);
-    const struct engine *engine = &session->engine;
-    struct pool_work work = {engine->serials, engine->serials,
-                             for_callbacks && has_callbacks(session)};
+    struct engine *engine = as_memory(owner)->engine;
+    lock_acquire(&engine->lock);
+    struct pool_work work = {engine->serials, engine->serials, engine->callbacks_due != 0};
     if (!list_empty(&engine->pending))
         work.ended = container_of(engine->pending.next, vb_work, pending_node)->serial - 1;
-    lock_release(&session->lock);
+    lock_release(&engine->lock);
     return work;
 }
 
-static void on_exhausted(struct pool_owner *base)
+static void on_exhausted(struct pool_owner *owner)
 {
-    dump_on_exhaustion(&as_owner(base)->folder, as_owner(base)->session->pool);
+    dump_on_exhaustion(&as_memory(owner)->dumps, as_memory(owner)->engine->pool);
 }
 
-static void set_limit(struct session *session, size_t limit, size_t share)
+static void set_limit(const struct engine *engine, size_t limit, size_t share)
 {
-    double fraction = session->settings.pool_fragmentation_fraction;
+    double fraction = engine->settings->pool_fragmentation_fraction;
     size_t split_cap = (size_t)(fraction * (double)(limit ? limit : share));
-    pool_set_limit(session->pool, limit, fraction > 0 ? MAX(split_cap, 1) : 0);
+    pool_set_limit(engine->pool, limit, fraction > 0 ? MAX(split_cap, 1) : 0);
 }
 
 static bool preallocates(const struct settings *settings)
@@ -63,25 +37,22 @@ static bool preallocates(const struct settings *settings)
     return settings->pool_preallocate && (settings->pool_limit || settings->pool_fraction > 0);
 }
 
-vb_status memory_preallocate(struct session *session)
+vb_status memory_preallocate(struct session_memory *memory)
 {
-    struct owner *owner = as_owner(pool_owner(session->pool));
-    if (!preallocates(&session->settings) || owner->preallocated)
+    if (!preallocates(memory->engine->settings) || memory->preallocated)
         return VB_OK;
-    owner->preallocated = true;
-    lock_release(&session->lock);
-    vb_status status = pool_preallocate(session->pool);
-    lock_acquire(&session->lock);
-    return WITHIN(status, "VERBENA_POOL_PREALLOCATE");
+    memory->preallocated = true;
+    return WITHIN(pool_preallocate(memory->engine->pool), "VERBENA_POOL_PREALLOCATE");
 }
 
-vb_status memory_open(struct session *session)
+vb_status memory_open(struct session_memory *memory, struct engine *engine, int numa_node,
+                      const uint64_t *member_id)
 {
-    const struct settings *settings = &session->settings;
+    const struct settings *settings = engine->settings;
     if (settings->pool_preallocate && !preallocates(settings))
         log_warn("VERBENA_POOL_PREALLOCATE needs VERBENA_POOL_LIMIT or VERBENA_POOL_FRACTION; "
                  "the pool grows on demand");
-    struct pool_options options = {.numa_node = session->numa_node,
+    struct pool_options options = {.numa_node = numa_node,
                                    .huge_pages = settings->huge_pages,
                                    .retained_bytes =
                                        preallocates(settings) ? 0 : settings->pool_retained_bytes,
@@ -89,20 +60,17 @@ vb_status memory_open(struct session *session)
                                    .lists_holders = settings->report_allocations,
                                    .wait_ms = settings->pool_wait_ms,
                                    .may_block = work_may_block};
-    TRY(pool_create(&options, &session->pool));
-
-    struct owner *owner = heap_calloc(1, sizeof *owner);
-    if (!owner)
-        return VB_ERR_NOMEM;
-    *owner = (struct owner){{look_at_work, on_exhausted},
-                            session,
-                            {.path = settings->memory_dump, .member_id = &session->member_id}};
-    pool_set_owner(session->pool, &owner->base);
+    TRY(pool_create(&options, &engine->pool));
+    *memory = (struct session_memory){{look_at_work, on_exhausted},
+                                      engine,
+                                      numa_node,
+                                      {.path = settings->memory_dump, .member_id = member_id}};
+    pool_set_owner(engine->pool, &memory->owner);
     if (!settings->pool_limit)
         return VB_OK;
-    set_limit(session, settings->pool_limit, 0);
+    set_limit(engine, settings->pool_limit, 0);
     /* Where the limit is known, a running job does not wait while a newcomer's pool is made. */
-    return memory_preallocate(session);
+    return memory_preallocate(memory);
 }
 
 /* Ranks on one kernel share the host's memory. Those that see each other's Unix sockets are taken
@@ -121,86 +89,24 @@ static size_t share_of_memory(const struct roster *roster)
                SIZE_MAX / 2);
 }
 
-void memory_settle(struct session *session)
+void memory_set_limit(struct session_memory *memory)
 {
-    const struct settings *settings = &session->settings;
+    const struct settings *settings = memory->engine->settings;
     /* A preallocated pool keeps its first limit: to populate more would stall a running job. */
-    if (settings->pool_limit || as_owner(pool_owner(session->pool))->preallocated)
+    if (settings->pool_limit || memory->preallocated)
         return;
-    size_t share = share_of_memory(&session->roster), limit = 0;
+    size_t share = share_of_memory(memory->engine->roster), limit = 0;
     if (settings->pool_fraction > 0)
         limit = MAX((size_t)(settings->pool_fraction * (double)share), 1);
-    set_limit(session, limit, share);
+    set_limit(memory->engine, limit, share);
 }
 
-void memory_close(struct session *session)
+void memory_close(struct session_memory *memory)
 {
-    if (!session->pool)
+    if (!memory->engine)
         return;
-    /* A thread that holds the pool may be inside look_at_work, and waiting for the lock. */
-    lock_release(&session->lock);
-    struct pool_owner *base = pool_set_owner(session->pool, NULL);
-    if (base) {
-        dump_at_finalize(&as_owner(base)->folder, session->pool);
-        free(as_owner(base));
-    }
-    lock_acquire(&session->lock);
-    pool_retire(session->pool);
-}
-
-vb_status vb_alloc(vb_comm *comm, size_t bytes, void **ptr)
-{
-    TRY(WITHIN(group_check(comm), "vb_alloc"));
-    return WITHIN(vb_pool_alloc(comm->session->pool, bytes, ptr), "vb_alloc");
-}
-
-vb_status vb_alloc_named(vb_comm *comm, size_t bytes, const char *name, void **ptr)
-{
-    TRY(WITHIN(group_check(comm), "vb_alloc_named"));
-    return WITHIN(vb_pool_alloc_named(comm->session->pool, bytes, name, ptr), "vb_alloc_named");
-}
-
-vb_status vb_free(vb_comm *comm, void *ptr)
-{
-    TRY(WITHIN(group_check(comm), "vb_free"));
-    return WITHIN(vb_pool_free(comm->session->pool, ptr), "vb_free");
-}
-
-vb_status vb_register(vb_comm *comm, void *ptr, size_t bytes)
-{
-    TRY(WITHIN(group_check(comm), "vb_register"));
-    return WITHIN(pool_register(comm->session->pool, ptr, bytes), "vb_register");
-}
-
-vb_status vb_deregister(vb_comm *comm, void *ptr)
-{
-    TRY(WITHIN(group_check(comm), "vb_deregister"));
-    return WITHIN(pool_deregister(comm->session->pool, ptr), "vb_deregister");
-}
-
-vb_status vb_get_memory_dump(vb_comm *comm, void **data, size_t *bytes)
-{
-    TRY(WITHIN(group_check(comm), "vb_get_memory_dump"));
-    if (!data || !bytes)
-        return FAIL(VB_ERR_INVALID, "vb_get_memory_dump: %s is NULL", data ? "bytes" : "data");
-    return WITHIN(dump_encode(comm->session->pool, data, bytes), "vb_get_memory_dump");
-}
-
-vb_status vb_dump_memory(vb_comm *comm, const char *path)
-{
-    TRY(WITHIN(group_check(comm), "vb_dump_memory"));
-    vb_pool *pool = comm->session->pool;
-    if (path)
-        return WITHIN(dump_write(pool, path), "vb_dump_memory");
-    return WITHIN(dump_on_request(&as_owner(pool_owner(pool))->folder, pool), "vb_dump_memory");
-}
-
-vb_status vb_pool_acquire(vb_comm *comm, vb_pool **pool)
-{
-    TRY(WITHIN(group_check(comm), "vb_pool_acquire"));
-    if (!pool)
-        return FAIL(VB_ERR_INVALID, "vb_pool_acquire: pool is NULL");
-    pool_retain(comm->session->pool);
-    *pool = comm->session->pool;
-    return VB_OK;
+    vb_pool *pool = memory->engine->pool;
+    pool_set_owner(pool, NULL);
+    dump_at_finalize(&memory->dumps, pool);
+    pool_retire(pool);
 }

@@ -1,15 +1,25 @@
-/* A session's pool. All run with the lock held. */
+/* Ties the pool to its session. None of these needs a lock. */
 #pragma once
 
-#include "session/session.h"
+#include "engine/engine.h"
+#include "stats/dump.h"
+
+struct session_memory {
+    struct pool_owner owner;
+    struct engine *engine; /* which has the pool */
+    int numa_node;         /* the pool's; -1 for none */
+    struct dump_folder dumps;
+    bool preallocated;
+};
 
 /* Before the ranks meet. */
-vb_status memory_open(struct session *session);
-/* For each generation, once the roster is set and the transports are chosen. */
-void memory_settle(struct session *session);
-/* Takes the pool's whole limit, if the settings ask for that and it has not been done. That can
- * outlast the heartbeat timeout, so it releases the lock, and must not hold up a join. */
-vb_status memory_preallocate(struct session *session);
+vb_status memory_open(struct session_memory *memory, struct engine *engine, int numa_node,
+                      const uint64_t *member_id);
+/* For each generation, since the limit may be a share of the host's memory. */
+void memory_set_limit(struct session_memory *memory);
+/* Takes the pool's whole limit, if the settings ask for that and it has not been done. */
+vb_status memory_preallocate(struct session_memory *memory);
 /* When no Work is left, and before the transports go. The session keeps its hold on the pool. Safe
- * if memory_open failed, or never ran. It releases the lock for a while. */
-void memory_close(struct session *session);
+ * if memory_open failed, or never ran. The engine's lock must be free, since a thread that holds
+ * the pool may be waiting for it. */
+void memory_close(struct session_memory *memory);

@@ -27,16 +27,16 @@ static struct short_text describe_transports(const struct roster *roster)
     return list.text[0] ? list : (struct short_text){"none"};
 }
 
-void placement_log(const struct session *session)
+void placement_log(const struct routes *routes, int numa_node)
 {
-    const struct roster *roster = &session->roster;
-    if (!session->settings.log_placement)
+    const struct roster *roster = routes->engine->roster;
+    if (!routes->engine->settings->log_placement)
         return;
     struct short_text node = {""};
-    text_append(node.text, sizeof node.text, "%d", session->numa_node);
+    text_append(node.text, sizeof node.text, "%d", numa_node);
     /* It was asked for by name, so VERBENA_DEBUG does not filter it. */
     log_line(LOG_NONE, "placement of %s: NIC %s; NUMA node %s; transports %s",
              roster_name(roster, roster->rank).text,
-             session->transports[TRANSPORT_VERBS] ? session->survey.nic.name.text : "none",
-             session->numa_node >= 0 ? node.text : "any", describe_transports(roster).text);
+             routes->transports[TRANSPORT_VERBS] ? routes->survey.nic.name.text : "none",
+             numa_node >= 0 ? node.text : "any", describe_transports(roster).text);
 }

@@ -5,12 +5,11 @@
 #include "base/log.h"
 #include "transport/shm/shm.h"
 #include "transport/tcp/tcp.h"
-#include "transport/verbs/verbs.h"
 
-static unsigned allowed_transports(const struct session *session)
+static unsigned allowed_transports(const struct routes *routes)
 {
-    return session->settings.transports ? session->settings.transports
-                                        : (1U << TRANSPORT_COUNT) - 1;
+    return routes->engine->settings->transports ? routes->engine->settings->transports
+                                                : (1U << TRANSPORT_COUNT) - 1;
 }
 
 static struct address local_address(uint64_t id)
@@ -20,58 +19,67 @@ static struct address local_address(uint64_t id)
     return address_abstract(name.text);
 }
 
-vb_status routes_open_device(struct session *session, const struct topo *topo)
+vb_status routes_open_device(struct routes *routes, const struct topo *topo)
 {
-    struct rdma_survey *survey = &session->survey;
-    if (session->settings.world_size == 1 || !(allowed_transports(session) & 1U << TRANSPORT_VERBS))
+    struct rdma_survey *survey = &routes->survey;
+    if (routes->engine->settings->world_size == 1 ||
+        !(allowed_transports(routes) & 1U << TRANSPORT_VERBS))
         return VB_OK;
-    vb_status status = verbs_transport_open(&session->context, topo, &survey->nic,
-                                            &session->transports[TRANSPORT_VERBS]);
-    if (status != VB_OK && session->settings.transports)
+    vb_status status = verbs_transport_open(&routes->context, topo, &survey->nic,
+                                            &routes->transports[TRANSPORT_VERBS]);
+    if (status != VB_OK && routes->engine->settings->transports)
         return FAIL_WITHIN(status, "VERBENA_TRANSPORT asks for verbs");
     if (status != VB_OK)
         text_copy(survey->problem, sizeof survey->problem, vb_last_error());
     return VB_OK;
 }
 
+static struct route find_route(void *owner, int rank)
+{
+    struct routes *routes = owner;
+    const struct roster *roster = routes->engine->roster;
+    enum transport_kind kind = roster_transport(roster, roster->rank, rank);
+    return (struct route){routes->transports[kind],
+                          kind == TRANSPORT_SHM
+                              ? local_address(roster->members[rank]->id)
+                              : roster_address(roster, rank, roster->members[rank]->link_port)};
+}
+
 /* TCP takes over from rails that were lost. In the first generation none has been, and a pair that
  * no rail joins shows a mistake in the set-up. */
 static vb_status find_fallback(void *owner, int rank, struct transport **transport)
 {
-    struct session *session = owner;
-    const struct roster *roster = &session->roster;
+    struct routes *routes = owner;
+    const struct roster *roster = routes->engine->roster;
     unsigned common = roster->members[roster->rank]->transports & roster->members[rank]->transports;
     if (!roster->generation->number || !(common & 1U << TRANSPORT_TCP) ||
         roster_transport(roster, roster->rank, rank) != TRANSPORT_VERBS)
         return VB_ERR_MISMATCH;
-    if (!session->survey.warned)
+    if (!routes->survey.warned)
         log_warn("using TCP in place of RDMA to %s: %s", roster_name(roster, rank).text,
                  vb_last_error());
-    session->survey.warned = true;
+    routes->survey.warned = true;
 
-    if (!session->transports[TRANSPORT_TCP]) {
-        TRY(tcp_transport_create(&session->context, &session->transports[TRANSPORT_TCP]));
-        unsigned in_use = 0;
-        for (int kind = 0; kind < TRANSPORT_COUNT; kind++)
-            in_use |= (unsigned)(session->transports[kind] != NULL) << kind;
-        TRY(engine_start(&session->engine, in_use));
+    if (!routes->transports[TRANSPORT_TCP]) {
+        TRY(tcp_transport_create(&routes->context, &routes->transports[TRANSPORT_TCP]));
+        engine_use_transport(routes->engine, routes->transports[TRANSPORT_TCP]);
     }
-    *transport = session->transports[TRANSPORT_TCP];
+    *transport = routes->transports[TRANSPORT_TCP];
     return VB_OK;
 }
 
-vb_status routes_offer(struct session *session, const struct address *listen,
-                       Verbena__MemberInfo *info)
+vb_status routes_listen(struct routes *routes, const struct address *address, uint64_t member_id,
+                        Verbena__MemberInfo *info)
 {
-    info->transports = allowed_transports(session);
-    if (session->transports[TRANSPORT_VERBS])
-        info->fabric = (char *)session->survey.nic.fabric;
+    info->transports = allowed_transports(routes);
+    if (routes->transports[TRANSPORT_VERBS])
+        info->fabric = (char *)routes->survey.nic.fabric;
     else
         info->transports &= ~(1U << TRANSPORT_VERBS);
 
-    struct address local = local_address(info->id);
-    TRY(links_listen(&session->links, &session->context, listen, &local));
-    info->link_port = listener_port(&session->links.network);
+    struct address local = local_address(member_id);
+    TRY(links_listen(&routes->links, &routes->context, address, &local));
+    info->link_port = listener_port(&routes->links.network);
     return VB_OK;
 }
 
@@ -114,9 +122,9 @@ static bool warn_of_fallback(const struct roster *roster, const struct rdma_surv
     return true;
 }
 
-static vb_status count_peers(struct session *session, int peers[TRANSPORT_COUNT])
+static vb_status count_peers(struct routes *routes, int peers[TRANSPORT_COUNT])
 {
-    const struct roster *roster = &session->roster;
+    const struct roster *roster = routes->engine->roster;
     for (int peer = 0; peer < roster->size; peer++) {
         if (peer == roster->rank)
             continue;
@@ -124,89 +132,89 @@ static vb_status count_peers(struct session *session, int peers[TRANSPORT_COUNT]
         if (kind == TRANSPORT_COUNT)
             return fail_unreachable(roster, peer);
         peers[kind]++;
-        if (kind == TRANSPORT_TCP && !session->survey.warned)
-            session->survey.warned = warn_of_fallback(roster, &session->survey, peer);
+        if (kind == TRANSPORT_TCP && !routes->survey.warned)
+            routes->survey.warned = warn_of_fallback(roster, &routes->survey, peer);
     }
     log_info("peers: %d over shm, %d over verbs, %d over tcp", peers[TRANSPORT_SHM],
              peers[TRANSPORT_VERBS], peers[TRANSPORT_TCP]);
     return VB_OK;
 }
 
-static vb_status use_device(struct session *session, bool has_peers)
+static vb_status use_device(struct routes *routes, bool has_peers)
 {
-    struct rdma_survey *survey = &session->survey;
-    struct transport *device = session->transports[TRANSPORT_VERBS];
+    struct rdma_survey *survey = &routes->survey;
+    struct transport *device = routes->transports[TRANSPORT_VERBS];
     int survivors = 0;
-    for (int rank = 0; rank < session->roster.size; rank++)
-        survivors += session->roster.members[rank]->previous_rank != VB_NEWCOMER;
+    for (int rank = 0; rank < routes->engine->roster->size; rank++)
+        survivors += routes->engine->roster->members[rank]->previous_rank != VB_NEWCOMER;
     TRY(device->ops->renew(device, has_peers, survivors < survey->members));
     if (survey->registers)
         return VB_OK;
     struct pool_registrar registrar = device->ops->registrar(device);
-    TRY(pool_set_registrar(session->pool, &registrar));
-    survey->registers = true;
-    return VB_OK;
+    lock_release(&routes->engine->lock);
+    vb_status status = pool_set_registrar(routes->engine->pool, &registrar);
+    lock_acquire(&routes->engine->lock);
+    survey->registers = status == VB_OK;
+    return status;
 }
 
-static void drop_transport(struct session *session, enum transport_kind kind)
+static void drop_transport(struct routes *routes, enum transport_kind kind)
 {
-    if (session->transports[kind])
-        session->transports[kind]->ops->destroy(session->transports[kind]);
-    session->transports[kind] = NULL;
+    struct transport *transport = routes->transports[kind];
+    routes->transports[kind] = NULL;
+    if (transport)
+        transport->ops->destroy(transport);
 }
 
 /* A job that is not elastic can only lose peers. */
-static void close_unneeded(struct session *session, const int peers[TRANSPORT_COUNT])
+static void close_unneeded(struct routes *routes, const int peers[TRANSPORT_COUNT])
 {
-    if (!peers[TRANSPORT_VERBS] && !session->survey.registers)
-        drop_transport(session, TRANSPORT_VERBS);
+    if (!peers[TRANSPORT_VERBS] && !routes->survey.registers)
+        drop_transport(routes, TRANSPORT_VERBS);
     if (!peers[TRANSPORT_SHM])
-        listener_close(&session->links.local);
+        listener_close(&routes->links.local);
     if (!peers[TRANSPORT_VERBS] && !peers[TRANSPORT_TCP])
-        listener_close(&session->links.network);
+        listener_close(&routes->links.network);
 }
 
-vb_status routes_settle(struct session *session, unsigned *in_use)
+vb_status routes_begin_generation(struct routes *routes)
 {
+    static const struct links_handler handler = {find_route, find_fallback};
+    const struct roster *roster = routes->engine->roster;
     int peers[TRANSPORT_COUNT] = {0};
-    TRY(count_peers(session, peers));
-    if (peers[TRANSPORT_VERBS] || session->survey.registers)
-        TRY(use_device(session, peers[TRANSPORT_VERBS] > 0));
-    session->survey.members = session->roster.size;
+    TRY(count_peers(routes, peers));
+    if (peers[TRANSPORT_VERBS] || routes->survey.registers)
+        TRY(use_device(routes, peers[TRANSPORT_VERBS] > 0));
+    routes->survey.members = roster->size;
     if (peers[TRANSPORT_TCP])
-        TRY(tcp_transport_create(&session->context, &session->transports[TRANSPORT_TCP]));
+        TRY(tcp_transport_create(&routes->context, &routes->transports[TRANSPORT_TCP]));
     if (peers[TRANSPORT_SHM])
-        TRY(shm_transport_create(&session->context, &session->transports[TRANSPORT_SHM]));
-    if (!session->settings.elastic)
-        close_unneeded(session, peers);
+        TRY(shm_transport_create(&routes->context, &routes->transports[TRANSPORT_SHM]));
+    if (!routes->engine->settings->elastic)
+        close_unneeded(routes, peers);
     for (int kind = 0; kind < TRANSPORT_COUNT; kind++)
-        *in_use |= (unsigned)(peers[kind] > 0) << kind;
-    return VB_OK;
+        if (peers[kind])
+            engine_use_transport(routes->engine, routes->transports[kind]);
+    return links_serve(&routes->links, roster->generation->job, roster->generation->number,
+                       roster->rank, roster->size, &handler, routes);
 }
 
-void routes_drop(struct session *session)
+void routes_end_generation(struct routes *routes)
 {
-    drop_transport(session, TRANSPORT_SHM);
-    drop_transport(session, TRANSPORT_TCP);
+    drop_transport(routes, TRANSPORT_SHM);
+    drop_transport(routes, TRANSPORT_TCP);
 }
 
-static struct route find_route(void *owner, int rank)
+void routes_close(struct routes *routes)
 {
-    struct session *session = owner;
-    const struct roster *roster = &session->roster;
-    enum transport_kind kind = roster_transport(roster, roster->rank, rank);
-    return (struct route){session->transports[kind],
-                          kind == TRANSPORT_SHM
-                              ? local_address(roster->members[rank]->id)
-                              : roster_address(roster, rank, roster->members[rank]->link_port)};
+    for (int kind = 0; kind < TRANSPORT_COUNT; kind++)
+        drop_transport(routes, kind);
 }
 
-const struct links_handler routes_handler = {find_route, find_fallback};
-
-enum transport_kind routes_transport(const struct session *session, int rank)
+enum transport_kind routes_transport(const struct routes *routes, int rank)
 {
-    const struct link *link = links_peek(&session->links, rank);
-    return link && link->transport == session->transports[TRANSPORT_TCP]
+    const struct link *link = links_peek(&routes->links, rank);
+    return link && link->transport == routes->transports[TRANSPORT_TCP]
                ? TRANSPORT_TCP
-               : roster_transport(&session->roster, session->roster.rank, rank);
+               : roster_transport(routes->engine->roster, routes->engine->roster->rank, rank);
 }

@@ -1,66 +1,52 @@
-/* A session is what one vb_init makes, and what its groups share: pool, links, control connection
- * and engine. One lock guards all of it but the pool. */
+/* A session is what one vb_init makes, and what its groups share. Start here to read this folder.
+ *
+ * The engine's lock guards the data plane, which is all here but the control plane and the pool.
+ * Those have locks of their own. The roster changes only with both the engine's lock and the
+ * control lock held, so either is enough to read it. */
 #pragma once
 
-#include "engine/engine.h"
-#include "membership/membership.h"
-#include "reduce/reduce.h"
-#include "sched/tuning.h"
-#include "transport/links.h"
-#include "transport/verbs/verbs.h"
-
-/* What this rank found out about RDMA before the rendezvous. */
-struct rdma_survey {
-    struct verbs_nic nic;
-    int members;                  /* of the last generation */
-    bool registers;               /* the pool, which it does from the first peer on verbs */
-    bool warned;                  /* of a fallback */
-    char problem[ERROR_TEXT_MAX]; /* empty if the port works, or was not wanted */
-};
+#include "engine/background.h"
+#include "p2p/p2p.h"
+#include "session/communicator.h"
+#include "session/control_plane.h"
+#include "session/link_thread.h"
+#include "session/memory.h"
+#include "session/routes.h"
 
 struct session {
-    struct lock lock;
-    unsigned fork_depth;
-    int handles; /* groups that the application has not finalized */
-    int holders; /* the open session, and each Work handle; the last frees this struct */
-    struct list groups;
-    vb_comm *world; /* the handle that vb_init gave, until it is finalized */
-    struct engine engine;
-    vb_counters counters;
+    struct engine *engine; /* it outlasts the session while the application holds Work */
+    struct background background;
+    struct link_thread link_thread;
+    struct control_plane control_plane;
+    struct routes routes;
+    struct session_memory memory;
 
-    vb_pool *pool;
-    const struct reduce_kernels *kernels;
-    struct executor *executor;
-    size_t cache_bytes;
-    int numa_node; /* the pool's; -1 for none */
-
-    struct transport_context context;
-    struct transport *transports[TRANSPORT_COUNT]; /* by kind; NULL where unused */
-    struct links links;
-    struct rdma_survey survey;
-
-    struct loop service_loop;
-    pthread_t service_thread;
-    bool service_started, service_stopping;
-    bool failure_told;   /* some call has returned it */
-    bool reformed_early; /* by a vb_admit that failed, for the vb_reform that follows */
-
-    struct control control;
+    /* Of the present generation. */
     struct roster roster;
-    struct membership membership;
+    struct communicators communicators;
+    struct p2p *p2p; /* NULL between generations */
+    /* For the queries that take no lock. */
+    _Atomic int64_t generation;
+    atomic_int restarts, lost_count;
+
+    int handles;            /* that the application has not finalized */
+    vb_comm *_Atomic world; /* the handle that vb_init gave, until it is finalized */
+    bool reformed_early;    /* by a vb_admit that failed, for the vb_reform that follows */
+    struct hash_table host_names;
+    struct list node; /* among the process's sessions */
+
     struct settings settings;
     struct tuning tuning;
-    struct recorder *recorder;
-    uint64_t member_id;
 };
 
-static inline bool session_sound(const struct session *session)
-{
-    return likely(session->control.state < CONTROL_FAILING);
-}
+/* As vb_init. */
+vb_status session_open(const vb_config *config, vb_comm **world);
 
-/* Ends the generation with the last error, which is about this rank. */
-void session_fail(struct session *session, vb_status status);
-/* With the lock held, which these release. Closing first waits for the other ranks to leave. */
-vb_status session_close(struct session *session);
-void session_let_go(struct session *session);
+/* These need the engine's lock. */
+
+/* With no communicator yet, and not counted in `handles`. Release it with free(). */
+vb_comm *session_create_handle(struct session *session);
+/* As vb_finalize, for a handle with no Work left. It releases the lock. */
+vb_status session_finalize_handle(vb_comm *comm);
+/* A copy of the name that lasts as long as the session, or NULL if memory has run out. */
+const char *session_keep_host_name(struct session *session, const char *name);

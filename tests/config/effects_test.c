@@ -6,8 +6,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "session/communicator.h"
 #include "session/placement.h"
+#include "session/session.h"
 #include "tests/support/job.h"
 #include "tests/support/steady.h"
 
@@ -52,13 +52,13 @@ CONFIGURED(collective_ring_order, .ranks = 5, .networks = ON_SHM_AND_TCP, .hosts
            .settings = "VERBENA_ALGO=ring")
 {
     comm = join("gpu_options { experimental { collective_ring_order: '1,2,0' } }");
-    CHECK(!memcmp(comm->layout.order, (int[]){2, 3, 0, 4, 1}, 5 * sizeof(int)));
+    CHECK(!memcmp(comm->communicator->layout.order, (int[]){2, 3, 0, 4, 1}, 5 * sizeof(int)));
     CHECK(sum(comm, (float)rank, 1000) == 10);
     CHECK_EQ(strstr(job_stderr(), "lists 3 ranks, but this host has 2") != NULL, rank == 1);
     vb_comm *subgroup;
     MUST(vb_split(comm, rank == 0 || rank == 3, rank, &subgroup));
     if (rank == 0 || rank == 3)
-        CHECK_EQ(subgroup->layout.order[0], 1);
+        CHECK_EQ(subgroup->communicator->layout.order[0], 1);
     MUST(vb_finalize(subgroup));
     MUST(vb_finalize(comm));
 }
@@ -106,7 +106,7 @@ CONFIGURED(recv_buf_max_chunk, .ranks = 2, .networks = ON_TCP, .settings = "VERB
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         comm = join(cases[i].text);
         CHECK(sum(comm, 1, MIB / sizeof(float)) == 2);
-        CHECK_EQ(comm->run.plan.chunks, cases[i].chunks);
+        CHECK_EQ(comm->communicator->collectives.runner.plan.chunks, cases[i].chunks);
         MUST(vb_finalize(comm));
         job_meet();
     }
@@ -117,7 +117,7 @@ CONFIGURED(no_chunking_in_a_pipeline, .ranks = 3, .networks = ON_TCP,
 {
     comm = join("experimental { recv_buf_max_chunk: -1 }");
     CHECK(sum(comm, 1, MIB / sizeof(float)) == 3);
-    CHECK_EQ(comm->run.plan.chunks, 1);
+    CHECK_EQ(comm->communicator->collectives.runner.plan.chunks, 1);
     MUST(vb_finalize(comm));
 }
 
@@ -160,7 +160,7 @@ CONFIGURED(disable_thread_spinning, .ranks = 2, .settings = "VERBENA_SPIN_US=100
 static void see_background_thread_wake_often(vb_comm *comm)
 {
     clockid_t clock;
-    CHECK_EQ(pthread_getcpuclockid(comm->session->engine.background, &clock), 0);
+    CHECK_EQ(pthread_getcpuclockid(comm->session->background.thread, &clock), 0);
     struct timespec before = {0}, now;
     for (int wakings = 0; wakings < 30; before = now) {
         sleep_ms(1);

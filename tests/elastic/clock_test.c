@@ -2,7 +2,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "session/communicator.h"
+#include "session/session.h"
 #include "tests/support/job.h"
 
 static int64_t skew_seconds;
@@ -24,11 +24,12 @@ JOB(clock, of_rank_0_is_learnt_by_other_hosts, .ranks = 3, .networks = ON_SHM_AN
     .hosts = "aab", .settings = "VERBENA_TRACE_LEVEL=1", .before_init = set_clock)
 {
     struct session *session = comm->session;
-    lock_acquire(&session->lock);
-    while (rank == 2 && !session->control.clock_samples)
-        signal_wait(&session->engine.changed, &session->lock, clock_after_ms(1));
-    int64_t error = session->control.clock_offset + skew_seconds * SECOND;
-    CHECK(error <= session->control.clock_round_trip &&
-          -error <= session->control.clock_round_trip);
-    lock_release(&session->lock);
+    lock_acquire(&session->control_plane.lock);
+    while (rank == 2 && !session->control_plane.control.clock_samples)
+        signal_wait(&session->control_plane.changed, &session->control_plane.lock,
+                    clock_after_ms(1));
+    int64_t error = session->control_plane.control.clock_offset + skew_seconds * SECOND;
+    CHECK(error <= session->control_plane.control.clock_round_trip &&
+          -error <= session->control_plane.control.clock_round_trip);
+    lock_release(&session->control_plane.lock);
 }

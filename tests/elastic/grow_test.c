@@ -4,7 +4,7 @@
 
 #include "base/fd.h"
 #include "membership/rendezvous_client.h"
-#include "session/communicator.h"
+#include "session/session.h"
 #include "tests/elastic/team.h"
 
 #define BOUNDS(least, most, more)                                                                  \
@@ -144,10 +144,10 @@ JOB(grow, the_lobbys_host_comes_back_and_does_not_train_alone, .ranks = 3,
 
 static size_t count_waiting(vb_comm *comm)
 {
-    lock_acquire(&comm->session->lock);
-    const Verbena__Queue *queue = comm->session->membership.rendezvous->queue;
+    lock_acquire(&comm->session->control_plane.lock);
+    const Verbena__Queue *queue = comm->session->control_plane.membership.rendezvous->queue;
     size_t count = queue ? queue->n_joiners : 0;
-    lock_release(&comm->session->lock);
+    lock_release(&comm->session->control_plane.lock);
     return count;
 }
 

@@ -3,7 +3,7 @@
 #include <sys/epoll.h>
 
 #include "membership/rendezvous_client.h"
-#include "session/communicator.h"
+#include "session/session.h"
 #include "tests/elastic/team.h"
 
 static atomic_int slow_epoll_fd = -1;
@@ -29,7 +29,7 @@ JOB(news, that_the_convener_gets_last_makes_no_generation_without_the_newcomer, 
     unsetenv("WORLD_SIZE");
     comm = team_join();
     if (rank == 0) {
-        slow_epoll_fd = comm->session->membership.rendezvous->loop.epoll_fd;
+        slow_epoll_fd = comm->session->control_plane.membership.rendezvous->loop.epoll_fd;
         stage_reach(1);
     }
     if (rank < 2)

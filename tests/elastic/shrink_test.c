@@ -3,7 +3,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "session/communicator.h"
+#include "session/session.h"
 #include "tests/elastic/team.h"
 
 static uint64_t id_of(vb_comm *comm, int rank)
@@ -121,7 +121,7 @@ JOB(shrink, when_the_convener_dies_too, .ranks = 5, .networks = ON_SHM | ON_TCP)
  * rank 1 has seen that fail, and convenes it. */
 static void lag_behind_a_failure(vb_comm *comm)
 {
-    struct membership *membership = &comm->session->membership;
+    struct membership *membership = &comm->session->control_plane.membership;
     lock_acquire(membership->lock);
     MUST(membership_reform(membership, true, false));
     job_signal(2, SIGKILL);

@@ -3,7 +3,7 @@
 
 #include "bootstrap/store_server.h"
 #include "membership/rendezvous_client.h"
-#include "session/communicator.h"
+#include "session/session.h"
 #include "tests/fuzz/target.h"
 #include "tests/support/job.h"
 
@@ -11,7 +11,7 @@
 #define MESSAGES 30
 #define PATIENCE_MS 100
 
-/* As if the library had sent it. The session's lock is held. */
+/* As if the library had sent it. The control lock is held. */
 static void slip_in(const struct connection *connection,
                     const ProtobufCMessageDescriptor *descriptor)
 {
@@ -23,8 +23,8 @@ static void slip_in(const struct connection *connection,
 
 static void babble_at_the_coordinator(struct session *session)
 {
-    const struct coordinator *coordinator = &session->control.coordinator;
-    slip_in(session->control.connection, &verbena__to_coordinator__descriptor);
+    const struct coordinator *coordinator = &session->control_plane.control.coordinator;
+    slip_in(session->control_plane.control.connection, &verbena__to_coordinator__descriptor);
     if (coordinator->ranks)
         slip_in(coordinator->ranks[garble_below(session->roster.size)].connection,
                 &verbena__from_coordinator__descriptor);
@@ -43,7 +43,7 @@ static void favour_inquiries(void)
 
 static void babble_in_the_lobby(struct session *session)
 {
-    slip_in(session->membership.rendezvous->lines[0].connection,
+    slip_in(session->control_plane.membership.rendezvous->lines[0].connection,
             &verbena__to_rendezvous__descriptor);
     /* The host keeps its guests to itself. */
     for (int fd = 0; fd < 256; fd++) {
@@ -55,27 +55,28 @@ static void babble_in_the_lobby(struct session *session)
 
 static void babble_to_conveners(struct session *session)
 {
-    list_for_each (connection, &session->membership.acceptor.proposers, struct connection, node)
+    list_for_each (connection, &session->control_plane.membership.acceptor.proposers,
+                   struct connection, node)
         slip_in(connection, &verbena__response__descriptor);
 }
 
 static void babble(struct session *session, void (*once)(struct session *))
 {
     for (size_t left = 1 + garble_below(MESSAGES); left--;) {
-        lock_acquire(&session->lock);
+        lock_acquire(&session->control_plane.lock);
         once(session);
-        lock_release(&session->lock);
+        lock_release(&session->control_plane.lock);
     }
 }
 
 /* The others wait for this rank's vb_reform meanwhile. */
 static void await_convener(struct session *session)
 {
-    lock_acquire(&session->lock);
+    lock_acquire(&session->control_plane.lock);
     for (int64_t end = clock_after_ms(PATIENCE_MS);
-         list_empty(&session->membership.acceptor.proposers) && clock_now() < end;)
-        signal_wait(&session->engine.changed, &session->lock, end);
-    lock_release(&session->lock);
+         list_empty(&session->control_plane.membership.acceptor.proposers) && clock_now() < end;)
+        signal_wait(&session->control_plane.changed, &session->control_plane.lock, end);
+    lock_release(&session->control_plane.lock);
 }
 
 static void pester_as_convener(const struct target *door)
@@ -106,10 +107,10 @@ static void pester_voter(const struct target_list *victim)
 static void shorten_deadlines(struct session *session)
 {
     struct settings *settings = &session->settings;
-    lock_acquire(&session->lock);
+    lock_acquire(&session->control_plane.lock);
     settings->timeout_ms = settings->join_timeout_ms = settings->finalize_timeout_ms =
         settings->heartbeat_timeout_ms = PATIENCE_MS;
-    lock_release(&session->lock);
+    lock_release(&session->control_plane.lock);
 }
 
 enum mischief { AT_THE_HUB, IN_THE_LOBBY, AT_LISTENERS, AS_CONVENER, AS_VOTER, MISCHIEFS };

@@ -9,7 +9,6 @@
 #include "proto/membership.pb-c.h"
 #include "proto/rendezvous.pb-c.h"
 #include "proto/store.pb-c.h"
-#include "session/communicator.h"
 #include "tests/support/job.h"
 
 static struct target identify(int fd, const Verbena__MemberInfo *info)
@@ -66,11 +65,11 @@ const struct target_list *targets_share(vb_comm *comm)
 void targets_learn_secrets(vb_comm *comm)
 {
     const struct session *session = comm->session;
-    const Verbena__MemberInfo *own = session->membership.info;
+    const Verbena__MemberInfo *own = session->control_plane.membership.info;
     garble_learn_text("job_name", session->settings.job_id);
     garble_learn_text("shared_settings", own->shared_settings);
     garble_learn("job", session->roster.generation->job);
-    garble_learn("group", comm->id);
+    garble_learn("group", comm->communicator->group.id);
     garble_learn("machine", own->machine);
     garble_learn("host", own->host);
     garble_learn("pid_space", own->pid_space);

@@ -75,7 +75,7 @@ vb_status __wrap_executor_create(const struct reduce_kernels *kernels, struct lo
     struct late_executor *late = malloc(sizeof *late);
     if (!late)
         abort();
-    *late = (struct late_executor){{&ops, kernels, 0}, .random = strtoull(seed, NULL, 0)};
+    *late = (struct late_executor){{&ops, kernels, .depth = 6}, .random = strtoull(seed, NULL, 0)};
     list_init(&late->queue);
     *executor = &late->executor;
     return VB_OK;

@@ -1,0 +1,59 @@
+/* The public calls that reach the pool through a group. */
+#include "session/session.h"
+
+vb_status vb_alloc(vb_comm *comm, size_t bytes, void **ptr)
+{
+    TRY(WITHIN(handle_check(comm), "vb_alloc"));
+    return WITHIN(vb_pool_alloc(comm->engine->pool, bytes, ptr), "vb_alloc");
+}
+
+vb_status vb_alloc_named(vb_comm *comm, size_t bytes, const char *name, void **ptr)
+{
+    TRY(WITHIN(handle_check(comm), "vb_alloc_named"));
+    return WITHIN(vb_pool_alloc_named(comm->engine->pool, bytes, name, ptr), "vb_alloc_named");
+}
+
+vb_status vb_free(vb_comm *comm, void *ptr)
+{
+    TRY(WITHIN(handle_check(comm), "vb_free"));
+    return WITHIN(vb_pool_free(comm->engine->pool, ptr), "vb_free");
+}
+
+vb_status vb_register(vb_comm *comm, void *ptr, size_t bytes)
+{
+    TRY(WITHIN(handle_check(comm), "vb_register"));
+    return WITHIN(pool_register(comm->engine->pool, ptr, bytes), "vb_register");
+}
+
+vb_status vb_deregister(vb_comm *comm, void *ptr)
+{
+    TRY(WITHIN(handle_check(comm), "vb_deregister"));
+    return WITHIN(pool_deregister(comm->engine->pool, ptr), "vb_deregister");
+}
+
+vb_status vb_get_memory_dump(vb_comm *comm, void **data, size_t *bytes)
+{
+    TRY(WITHIN(handle_check(comm), "vb_get_memory_dump"));
+    if (!data || !bytes)
+        return FAIL(VB_ERR_INVALID, "vb_get_memory_dump: %s is NULL", data ? "bytes" : "data");
+    return WITHIN(dump_encode(comm->engine->pool, data, bytes), "vb_get_memory_dump");
+}
+
+vb_status vb_dump_memory(vb_comm *comm, const char *path)
+{
+    TRY(WITHIN(handle_check(comm), "vb_dump_memory"));
+    vb_pool *pool = comm->engine->pool;
+    if (path)
+        return WITHIN(dump_write(pool, path), "vb_dump_memory");
+    return WITHIN(dump_on_request(&comm->session->memory.dumps, pool), "vb_dump_memory");
+}
+
+vb_status vb_pool_acquire(vb_comm *comm, vb_pool **pool)
+{
+    TRY(WITHIN(handle_check(comm), "vb_pool_acquire"));
+    if (!pool)
+        return FAIL(VB_ERR_INVALID, "vb_pool_acquire: pool is NULL");
+    pool_retain(comm->engine->pool);
+    *pool = comm->engine->pool;
+    return VB_OK;
+}

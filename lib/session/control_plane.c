@@ -1,0 +1,215 @@
+#include "session/control_plane.h"
+
+#include "base/thread.h"
+
+/* ---- From the control plane to the data plane ---- */
+
+/* If memory has run out it is dropped, as if it were late. Whoever waits for it has a deadline. */
+static void post_event(struct control_plane *plane, struct control_event event, const void *data)
+{
+    struct control_event *copy = heap_calloc(1, sizeof *copy + event.bytes);
+    if (!copy)
+        return;
+    *copy = event;
+    if (event.bytes)
+        memcpy(copy->data, data, event.bytes);
+    list_append(&plane->events, &copy->node);
+    loop_wake(plane->link_loop);
+}
+
+struct control_event *control_plane_next_event(struct control_plane *plane)
+{
+    lock_acquire(&plane->lock);
+    struct control_event *event = list_first(&plane->events, struct control_event, node);
+    if (event)
+        list_remove(&event->node);
+    lock_release(&plane->lock);
+    return event;
+}
+
+void control_plane_drop_events(struct control_plane *plane)
+{
+    list_for_each (event, &plane->events, struct control_event, node)
+        free(event);
+    list_init(&plane->events);
+}
+
+static void on_changed(void *owner)
+{
+    struct control_plane *plane = owner;
+    const struct control *control = &plane->control;
+    if (control->state == CONTROL_FAILING)
+        engine_set_failing(plane->engine);
+    else if (control->state == CONTROL_FAILED)
+        engine_set_failed(plane->engine, control->status, control->cause);
+    signal_raise(&plane->changed);
+}
+
+static void on_question(void *plane, const struct question *question)
+{
+    post_event(plane, (struct control_event){.kind = EVENT_QUESTION, .question = *question}, NULL);
+}
+
+static void on_finding(void *plane, uint64_t group, uint64_t sequence, const char *absentees)
+{
+    post_event(plane,
+               (struct control_event){.kind = EVENT_FINDING,
+                                      .question = {.group = group, .sequence = sequence},
+                                      .bytes = strlen(absentees) + 1},
+               absentees);
+}
+
+static void on_relayed(void *plane, int rank, const void *data, size_t bytes)
+{
+    post_event(plane, (struct control_event){.kind = EVENT_RELAYED, .rank = rank, .bytes = bytes},
+               data);
+}
+
+static void on_status_request(void *plane)
+{
+    post_event(plane, (struct control_event){.kind = EVENT_STATUS}, NULL);
+}
+
+/* ---- From the data plane to the control plane ---- */
+
+static void report(void *owner, vb_status status)
+{
+    struct control_plane *plane = owner;
+    lock_acquire(&plane->lock);
+    control_report(&plane->control, status);
+    lock_release(&plane->lock);
+}
+
+static void inquire(void *owner, const struct inquiry_request *request)
+{
+    struct control_plane *plane = owner;
+    const struct group *group = request->group;
+    bool whole_job = group->size == plane->engine->roster->size;
+    lock_acquire(&plane->lock);
+    control_inquire(&plane->control, group->id, request->sequence,
+                    whole_job ? NULL : group->members, group->size, request->patience_ms,
+                    request->urgent);
+    lock_release(&plane->lock);
+}
+
+static void relay(void *owner, int rank, const void *data, size_t bytes)
+{
+    struct control_plane *plane = owner;
+    lock_acquire(&plane->lock);
+    control_relay(&plane->control, rank, data, bytes);
+    lock_release(&plane->lock);
+}
+
+static void note_wait(void *owner, bool begins)
+{
+    struct control_plane *plane = owner;
+    membership_note_wait(&plane->membership, begins);
+}
+
+const struct engine_hooks control_plane_hooks = {report, inquire, relay, note_wait};
+
+void control_plane_on_fault(void *owner, vb_status status, int peer)
+{
+    struct control_plane *plane = owner;
+    const struct roster *roster = plane->engine->roster;
+    if (peer < 0) {
+        engine_fail(plane->engine, status);
+        return;
+    }
+    lock_acquire(&plane->lock);
+    /* While the ranks leave, their links close as they should. */
+    if (plane->control.state != CONTROL_LEAVING) {
+        error_prefix("%s was lost to %s", roster_name(roster, peer).text,
+                     roster_name(roster, roster->rank).text);
+        control_report(&plane->control, status);
+    }
+    lock_release(&plane->lock);
+}
+
+/* ---- Waiting. The control connection has the deadlines. ---- */
+
+vb_status control_plane_await(struct control_plane *plane, enum control_state passing)
+{
+    const struct control *control = &plane->control;
+    while (control->state == passing || control->state == CONTROL_FAILING)
+        signal_wait(&plane->changed, &plane->lock, NEVER);
+    return control->state == CONTROL_FAILED ? FAIL(control->status, "%s", control->cause) : VB_OK;
+}
+
+void control_plane_abort(struct control_plane *plane)
+{
+    lock_acquire(&plane->lock);
+    control_report(&plane->control, VB_ERR_ABORTED);
+    lock_release(&plane->engine->lock);
+    plane->aborting++;
+    control_plane_await(plane, CONTROL_FAILING);
+    plane->aborting--;
+    signal_raise(&plane->changed);
+    lock_release(&plane->lock);
+}
+
+/* ---- The thread ---- */
+
+static void *run(void *argument)
+{
+    struct control_plane *plane = argument;
+    liveness_hold(plane->membership.detector.own);
+    lock_acquire(&plane->lock);
+    while (!plane->stopping)
+        loop_run(&plane->loop, NEVER, &plane->lock);
+    lock_release(&plane->lock);
+    liveness_release(plane->membership.detector.own);
+    return NULL;
+}
+
+void control_plane_init(struct control_plane *plane, struct engine *engine, struct roster *roster,
+                        struct loop *link_loop)
+{
+    static const struct control_handler handler = {on_changed, on_question, on_finding, on_relayed};
+    lock_init(&plane->lock);
+    list_init(&plane->events);
+    plane->loop = (struct loop){-1, -1};
+    plane->engine = engine;
+    plane->link_loop = link_loop;
+    control_init(&plane->control, &plane->loop, roster, engine->settings, &handler, plane);
+    plane->membership = (struct membership){.settings = engine->settings,
+                                            .lock = &plane->lock,
+                                            .changed = &plane->changed,
+                                            .loop = &plane->loop,
+                                            .roster = roster,
+                                            .control = &plane->control,
+                                            .wants_activities = on_status_request,
+                                            .owner = plane};
+}
+
+vb_status control_plane_open(struct control_plane *plane)
+{
+    TRY(loop_open(&plane->loop));
+    return membership_init(&plane->membership);
+}
+
+vb_status control_plane_start(struct control_plane *plane)
+{
+    TRY(thread_start(&plane->thread, "vb-control", run, plane));
+    plane->started = true;
+    return VB_OK;
+}
+
+void control_plane_close(struct control_plane *plane)
+{
+    lock_acquire(&plane->lock);
+    while (plane->aborting)
+        signal_wait(&plane->changed, &plane->lock, NEVER);
+    if (plane->started) {
+        plane->stopping = true;
+        loop_wake(&plane->loop);
+        lock_release(&plane->lock);
+        pthread_join(plane->thread, NULL);
+        lock_acquire(&plane->lock);
+    }
+    control_close(&plane->control);
+    membership_close(&plane->membership);
+    control_plane_drop_events(plane);
+    lock_release(&plane->lock);
+    loop_close(&plane->loop);
+}

@@ -1,0 +1,95 @@
+#include "session/link_thread.h"
+
+#include "base/thread.h"
+#include "session/activities.h"
+
+static void answer_question(struct link_thread *thread, const struct question *question)
+{
+    struct control_plane *plane = thread->control_plane;
+    struct communicator *communicator = communicator_find(thread->communicators, question->group);
+    struct call_history *history = communicator ? heap_calloc(1, sizeof *history) : NULL;
+    if (communicator && !history)
+        return;
+    if (history)
+        history_recall(&communicator->group.history, question->sequence, history);
+    lock_acquire(&plane->lock);
+    control_answer(&plane->control, question, history);
+    lock_release(&plane->lock);
+    free(history);
+}
+
+static void take_finding(struct link_thread *thread, const struct control_event *event)
+{
+    struct communicator *communicator =
+        communicator_find(thread->communicators, event->question.group);
+    if (communicator)
+        diagnosis_take_finding(&communicator->collectives.runner.diagnosis,
+                               event->question.sequence, event->data);
+}
+
+static void answer_status(struct link_thread *thread)
+{
+    struct control_plane *plane = thread->control_plane;
+    struct activities *activities = activities_describe(thread->communicators);
+    if (!activities)
+        return;
+    lock_acquire(&plane->lock);
+    membership_report(&plane->membership, activities->messages, activities->count);
+    lock_release(&plane->lock);
+    free(activities);
+}
+
+static void take_event(struct link_thread *thread, const struct control_event *event)
+{
+    switch (event->kind) {
+    case EVENT_QUESTION:
+        answer_question(thread, &event->question);
+        break;
+    case EVENT_FINDING:
+        take_finding(thread, event);
+        break;
+    case EVENT_RELAYED:
+        if (*thread->p2p)
+            p2p_take_relayed(*thread->p2p, event->rank, event->data, event->bytes);
+        break;
+    case EVENT_STATUS:
+        answer_status(thread);
+        break;
+    }
+}
+
+static void *run(void *argument)
+{
+    struct link_thread *thread = argument;
+    struct engine *engine = thread->engine;
+    lock_acquire(&engine->lock);
+    while (!thread->stopping) {
+        loop_run(&thread->loop, NEVER, &engine->lock);
+        struct control_event *event;
+        while ((event = control_plane_next_event(thread->control_plane))) {
+            take_event(thread, event);
+            free(event);
+        }
+        engine_nudge(engine); /* a link may have come up, or an event may have ended a wait */
+    }
+    lock_release(&engine->lock);
+    return NULL;
+}
+
+vb_status link_thread_start(struct link_thread *thread)
+{
+    TRY(thread_start(&thread->thread, "vb-links", run, thread));
+    thread->started = true;
+    return VB_OK;
+}
+
+void link_thread_stop(struct link_thread *thread)
+{
+    if (!thread->started)
+        return;
+    thread->stopping = true;
+    loop_wake(&thread->loop);
+    lock_release(&thread->engine->lock);
+    pthread_join(thread->thread, NULL);
+    lock_acquire(&thread->engine->lock);
+}

@@ -1,0 +1,188 @@
+#include "session/startup.h"
+
+#include "base/log.h"
+#include "bootstrap/locate.h"
+#include "sched/tuning_file.h"
+#include "session/generation.h"
+#include "session/placement.h"
+
+#define CACHE_BYTES_UNKNOWN (16 * MIB)
+
+void startup_connect_parts(struct session *session)
+{
+    struct engine *engine = session->engine;
+    struct control_plane *plane = &session->control_plane;
+    struct link_thread *link_thread = &session->link_thread;
+    engine->hooks = &control_plane_hooks;
+    engine->owner = plane;
+    engine->settings = &session->settings;
+    engine->roster = &session->roster;
+    engine->links = &session->routes.links;
+    engine->recording = (struct recording){.clock_offset = &plane->control.clock_offset,
+                                           .transport_to = routes_transport,
+                                           .routes = &session->routes};
+    control_plane_init(plane, engine, &session->roster, &link_thread->loop);
+    *link_thread = (struct link_thread){engine, plane, &session->communicators, &session->p2p,
+                                        .loop = {-1, -1}};
+    session->routes.engine = engine;
+    session->routes.context = (struct transport_context){.settings = &session->settings,
+                                                         .lock = &engine->lock,
+                                                         .counters = &engine->counters,
+                                                         .engine_loop = &engine->loop,
+                                                         .link_loop = &link_thread->loop,
+                                                         .fault = control_plane_on_fault,
+                                                         .owner = plane};
+    session->communicators = (struct communicators){engine, &session->tuning};
+    list_init(&session->communicators.all);
+}
+
+/* ---- This rank's own parts ---- */
+
+/* Opens the NIC, and finds where on its host this rank runs. */
+static vb_status survey_host(struct session *session, Verbena__MemberInfo *info, int *numa_node)
+{
+    struct routes *routes = &session->routes;
+    struct topo *topo;
+    TRY(topo_load(session->settings.topology_file, &topo));
+    vb_status status = routes_open_device(routes, topo);
+    int nic_node = routes->transports[TRANSPORT_VERBS] ? routes->survey.nic.numa_node : -1;
+    if (status == VB_OK)
+        placement_bind(&session->settings, topo, nic_node);
+    *numa_node = nic_node >= 0 ? nic_node : topo_numa_node(topo);
+    info->ring_key = topo_ring_key(topo);
+    session->communicators.cache_bytes = topo_cache_bytes(topo) ?: CACHE_BYTES_UNKNOWN;
+    topo_destroy(topo);
+    return status;
+}
+
+static vb_status open_recorder(struct session *session)
+{
+    char port_folders[PATH_MAX] = "";
+    struct transport *device = session->routes.transports[TRANSPORT_VERBS];
+    if (device)
+        device->ops->counters_folders(device, port_folders, sizeof port_folders);
+    return recorder_create(&session->settings, session->control_plane.membership.id,
+                           session->engine->pool, port_folders,
+                           &session->engine->recording.recorder);
+}
+
+/* Threads start last, since they take over the binding to a NUMA node. */
+static vb_status open_local_parts(struct session *session, Verbena__MemberInfo *info)
+{
+    struct engine *engine = session->engine;
+    const struct reduce_kernels *kernels;
+    int numa_node;
+    TRY(reduce_choose(session->settings.kernels, &kernels));
+    TRY(survey_host(session, info, &numa_node));
+    TRY(memory_open(&session->memory, engine, numa_node, &session->control_plane.membership.id));
+    TRY(open_recorder(session));
+    TRY(executor_create(kernels, &engine->lock, &engine->executor));
+    session->routes.context.pool = engine->pool;
+    session->routes.context.executor = engine->executor;
+    TRY(link_thread_start(&session->link_thread));
+    return control_plane_start(&session->control_plane);
+}
+
+/* ---- Meeting the other ranks ---- */
+
+static vb_status open_link_ports(struct session *session, const struct address *listen,
+                                 Verbena__MemberInfo *info)
+{
+    lock_acquire(&session->engine->lock);
+    vb_status status =
+        routes_listen(&session->routes, listen, session->control_plane.membership.id, info);
+    lock_release(&session->engine->lock);
+    return status;
+}
+
+/* The rendezvous is NULL in an elastic job. */
+static vb_status meet_at(struct session *session, const struct rendezvous_addresses *addresses,
+                         struct rendezvous *rendezvous, Verbena__MemberInfo info)
+{
+    struct control_plane *plane = &session->control_plane;
+    if (session->settings.world_size > 1)
+        TRY(open_link_ports(session, &addresses->listen, &info));
+    lock_acquire(&plane->lock);
+    vb_status status = membership_introduce(&plane->membership, addresses, info);
+    if (status == VB_OK)
+        status = rendezvous ? membership_gather(&plane->membership, rendezvous)
+                            : membership_join(&plane->membership, addresses);
+    lock_release(&plane->lock);
+    return status;
+}
+
+static vb_status meet_fixed_ranks(struct session *session, Verbena__MemberInfo info)
+{
+    struct rendezvous *rendezvous;
+    TRY(rendezvous_open(&session->settings, &rendezvous));
+    vb_status status = meet_at(session, rendezvous_addresses(rendezvous), rendezvous, info);
+    rendezvous_close(rendezvous);
+    return status;
+}
+
+static vb_status meet_elastic_ranks(struct session *session, Verbena__MemberInfo info)
+{
+    struct rendezvous_addresses addresses;
+    TRY(locate_rank(&session->settings, &addresses));
+    return meet_at(session, &addresses, NULL, info);
+}
+
+/* A rank that cannot take part still comes to say why, if the others would wait for it in vain. */
+__attribute__((noinline)) static vb_status
+tell_of_problem(struct session *session, Verbena__MemberInfo info, vb_status status)
+{
+    struct kept_error problem = keep_error();
+    info.problem = problem.text;
+    if (session->settings.world_size > 1 && !session->settings.elastic) {
+        log_warn("cannot start, and is waiting to tell the other ranks: %s", problem.text);
+        meet_fixed_ranks(session, info);
+    }
+    restore_error(&problem);
+    return status;
+}
+
+/* If the coordinator closed at once, ranks that are about to join would learn only that it is gone,
+ * and not why. */
+static void wait_for_latecomers(struct session *session)
+{
+    struct control_plane *plane = &session->control_plane;
+    const struct coordinator *coordinator = &plane->control.coordinator;
+    int64_t deadline = clock_now() + SECOND;
+    lock_acquire(&plane->lock);
+    while (coordinator->ranks && coordinator->joined < session->roster.size &&
+           clock_now() < deadline)
+        signal_wait(&plane->changed, &plane->lock, clock_after_ms(5));
+    lock_release(&plane->lock);
+}
+
+static vb_status fail_all_ranks(struct session *session, vb_status status)
+{
+    struct control_plane *plane = &session->control_plane;
+    engine_fail(session->engine, status);
+    lock_acquire(&plane->lock);
+    status = control_plane_await(plane, CONTROL_FAILING);
+    lock_release(&plane->lock);
+    return status;
+}
+
+vb_status startup_run(struct session *session, const vb_config *config)
+{
+    TRY(settings_load(config, &session->settings));
+    TRY(tuning_load_named(&session->settings, &session->tuning));
+    log_line(LOG_VERSION, "version %s", VB_VERSION);
+    TRY(loop_open(&session->link_thread.loop));
+    TRY(control_plane_open(&session->control_plane));
+
+    Verbena__MemberInfo info = VERBENA__MEMBER_INFO__INIT;
+    vb_status status = open_local_parts(session, &info);
+    if (status != VB_OK)
+        return tell_of_problem(session, info, status);
+    TRY((session->settings.elastic ? meet_elastic_ranks : meet_fixed_ranks)(session, info));
+    status = generation_enter(session);
+    if (status != VB_OK) {
+        wait_for_latecomers(session);
+        return status;
+    }
+    status = memory_preallocate(&session->memory);
+    return status == VB_OK ? VB_OK : fail_all_ranks(session, status);
+}

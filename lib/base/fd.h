@@ -14,6 +14,6 @@ void fd_close(int *fd);
 
 /* Starts to count forks; fd_own does too. */
 void fd_watch_forks(void);
-/* Grows by one in each forked child. An object that saw another value at birth is the parent's, and
+/* Grows by one in each forked child. An object that was made at another value is the parent's, and
  * its descriptors are gone. */
 extern unsigned fd_fork_depth;

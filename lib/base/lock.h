@@ -1,4 +1,4 @@
-/* A mutex for a holder that spins: it can see that others wait, and let them through. */
+/* A mutex whose holder may busy-poll: it can see that other threads wait, and yield to them. */
 #pragma once
 
 #include <pthread.h>
@@ -11,7 +11,7 @@ struct lock {
     atomic_uint arrivals, admissions; /* of threads that found it taken */
 };
 
-/* Something to wait for under a lock. */
+/* A condition variable for such a lock. */
 struct signal {
     atomic_uint count;
     unsigned waiters;

@@ -34,7 +34,7 @@ static inline size_t round_up(size_t value, size_t multiple)
     return divide_up(value, multiple) * multiple;
 }
 
-/* Folds a value into a running hash. It tells honest calls apart; it resists no attacker. */
+/* Folds a value into a running hash. It is not cryptographic. */
 static inline uint64_t hash_mix(uint64_t hash, uint64_t value)
 {
     hash = (hash ^ value) * 0x9e3779b97f4a7c15U + 0x632be59bd9b4e019U;

@@ -166,12 +166,12 @@ static bool mean_the_same(const vb_config *one, const vb_config *other)
     return true;
 }
 
-static int count_slips(const struct reading *reading)
+static int count_typos(const struct reading *reading)
 {
-    int slips = 0;
+    int typos = 0;
     for (size_t i = 0; i < reading->document.ignored.count; i++)
-        slips += reading->document.ignored.fields[i].meant.text[0] != '\0';
-    return slips;
+        typos += reading->document.ignored.fields[i].meant.text[0] != '\0';
+    return typos;
 }
 
 static vb_status refuse_all(const struct reading *readings, int count)
@@ -204,7 +204,7 @@ static vb_status choose(vb_config *layer, struct reading *readings, int count)
         /* Any short message is also some rdzv_backend, so a task's complaint is the likelier. */
         if (other->fit > best->fit ||
             (other->fit == best->fit &&
-             (other->fit == FIT_BAD_VALUE || count_slips(other) > count_slips(best))))
+             (other->fit == FIT_BAD_VALUE || count_typos(other) > count_typos(best))))
             best = other;
     }
     if (best->fit == FIT_NONE)

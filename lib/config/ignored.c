@@ -73,11 +73,11 @@ struct line_text ignored_suggest(const ProtobufCMessageDescriptor *type, struct 
 {
     struct short_text letters = letters_of(name);
     struct line_text meant = find_further_in(type, letters.text);
-    /* That one is TensorFlow's own, and two letters from gpu_options. */
+    /* rpc_options is a real TensorFlow field, though only two letters from gpu_options. */
     if (meant.text[0] || span_equals(span_of(letters.text), "rpcoptions"))
         return meant;
     size_t length = strlen(letters.text);
-    size_t best = length < 5 ? 2 : length < 16 ? 3 : 4; /* one more than a slip */
+    size_t best = length < 5 ? 2 : length < 16 ? 3 : 4; /* one more than a typo */
     for (unsigned i = 0; i < type->n_fields; i++) {
         size_t distance = distance_to(letters.text, &type->fields[i]);
         if (distance < best) {

@@ -11,7 +11,7 @@
 struct ignored_field {
     vb_config_message message;
     struct line_text source, path;
-    struct line_text meant; /* the known field that it may be a slip for, or empty */
+    struct line_text meant; /* the known field that it may be a typo for, or empty */
 };
 
 /* Each field once, and only the first IGNORED_MAX. */
@@ -25,5 +25,5 @@ vb_status ignored_add(struct ignored_list *list, const struct ignored_field *fie
 vb_status ignored_add_all(struct ignored_list *list, const struct ignored_list *more);
 /* A field of the message whose name is close, or the path to one of that name further in. */
 struct line_text ignored_suggest(const ProtobufCMessageDescriptor *type, struct span name);
-/* Warns of those that look like slips. */
+/* Warns of those that look like typos. */
 void ignored_warn(const struct ignored_list *list);

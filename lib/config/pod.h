@@ -3,6 +3,7 @@
 
 #include "config/overrides.h"
 
-/* Lays them over the layer. The config, which may be NULL, lies above, and can name the backend. */
+/* Applies them to the layer. The config may be NULL; it overrides them, and can name the
+ * backend. */
 vb_status pod_load(vb_config *layer, const vb_config *config, vb_status (*count_cores)(int *cores),
                    int64_t *node_rank);

@@ -13,7 +13,7 @@ struct wire {
     const uint8_t *next, *end;
 };
 
-struct record {
+struct wire_field {
     uint32_t number;
     enum wire_type type;
     uint64_t bits;
@@ -51,40 +51,40 @@ static vb_status read_bytes(struct wire *wire, uint64_t bytes, struct wire *cont
     return VB_OK;
 }
 
-static vb_status read_record(struct wire *wire, struct record *record)
+static vb_status read_wire_field(struct wire *wire, struct wire_field *encoded)
 {
     uint64_t tag;
     TRY(read_varint(wire, &tag));
     if (tag >> 3 == 0 || tag > UINT32_MAX || (tag & 7) > WIRE_32_BITS)
         return refuse(wire, "no field can start this way");
-    *record = (struct record){.number = tag >> 3, .type = tag & 7};
-    if (record->type == WIRE_VARINT || record->type == WIRE_BYTES)
-        TRY(read_varint(wire, &record->bits));
-    if (record->type == WIRE_BYTES)
-        return read_bytes(wire, record->bits, &record->contents);
-    if (record->type == WIRE_32_BITS || record->type == WIRE_64_BITS) {
-        size_t bytes = record->type == WIRE_32_BITS ? 4 : 8;
-        TRY(read_bytes(wire, bytes, &record->contents));
-        memcpy(&record->bits, record->contents.next, bytes);
-        record->bits = le64toh(record->bits);
+    *encoded = (struct wire_field){.number = tag >> 3, .type = tag & 7};
+    if (encoded->type == WIRE_VARINT || encoded->type == WIRE_BYTES)
+        TRY(read_varint(wire, &encoded->bits));
+    if (encoded->type == WIRE_BYTES)
+        return read_bytes(wire, encoded->bits, &encoded->contents);
+    if (encoded->type == WIRE_32_BITS || encoded->type == WIRE_64_BITS) {
+        size_t bytes = encoded->type == WIRE_32_BITS ? 4 : 8;
+        TRY(read_bytes(wire, bytes, &encoded->contents));
+        memcpy(&encoded->bits, encoded->contents.next, bytes);
+        encoded->bits = le64toh(encoded->bits);
     }
     return VB_OK;
 }
 
 /* Groups are proto2's way to nest, and may stand in any unknown field. */
-static vb_status skip_group(struct wire *wire, struct record record, int depth)
+static vb_status skip_group(struct wire *wire, struct wire_field encoded, int depth)
 {
     uint32_t open[DOCUMENT_DEPTH_MAX];
     for (int count = 0;;) {
-        if (record.type == WIRE_GROUP) {
+        if (encoded.type == WIRE_GROUP) {
             TRY(document_check_depth(depth + count + 1));
-            open[count++] = record.number;
-        } else if (record.type == WIRE_GROUP_END && (!count || open[--count] != record.number)) {
+            open[count++] = encoded.number;
+        } else if (encoded.type == WIRE_GROUP_END && (!count || open[--count] != encoded.number)) {
             return refuse(wire, "a group ends that did not start");
         }
         if (!count)
             return VB_OK;
-        TRY(read_record(wire, &record));
+        TRY(read_wire_field(wire, &encoded));
     }
 }
 
@@ -103,19 +103,19 @@ static enum wire_type wire_type_of(const ProtobufCFieldDescriptor *field)
     }
 }
 
-static vb_status take_scalar(struct node *node, const struct record *record)
+static vb_status take_scalar(struct node *node, const struct wire_field *encoded)
 {
     union {
         uint32_t bits;
         float value;
-    } narrow = {(uint32_t)record->bits};
+    } narrow = {(uint32_t)encoded->bits};
     union {
         uint64_t bits;
         double value;
-    } wide = {record->bits};
+    } wide = {encoded->bits};
     switch (node->field->type) {
     case PROTOBUF_C_TYPE_STRING:
-        return node_take_text(node, (const char *)record->contents.next, record->bits);
+        return node_take_text(node, (const char *)encoded->contents.next, encoded->bits);
     case PROTOBUF_C_TYPE_FLOAT:
         node->real = narrow.value;
         break;
@@ -123,10 +123,10 @@ static vb_status take_scalar(struct node *node, const struct record *record)
         node->real = wide.value;
         break;
     case PROTOBUF_C_TYPE_BOOL:
-        node->integer = record->bits != 0;
+        node->integer = encoded->bits != 0;
         break;
     case PROTOBUF_C_TYPE_INT64:
-        node->integer = (int64_t)record->bits;
+        node->integer = (int64_t)encoded->bits;
         break;
     default:
         node->integer = (int32_t)narrow.bits;
@@ -139,24 +139,24 @@ static vb_status read_message(struct document *document, struct node *message, s
                               int depth)
 {
     while (wire.next < wire.end) {
-        struct record record;
-        TRY(read_record(&wire, &record));
+        struct wire_field encoded;
+        TRY(read_wire_field(&wire, &encoded));
         const ProtobufCFieldDescriptor *field =
-            protobuf_c_message_descriptor_get_field(message->type, record.number);
+            protobuf_c_message_descriptor_get_field(message->type, encoded.number);
         if (!field) {
             struct short_text number = {""};
-            text_append(number.text, sizeof number.text, "#%" PRIu32, record.number);
-            TRY(skip_group(&wire, record, depth));
+            text_append(number.text, sizeof number.text, "#%" PRIu32, encoded.number);
+            TRY(skip_group(&wire, encoded, depth));
             TRY(document_ignore(document, message, span_of(number.text)));
             continue;
         }
         struct node *node;
         TRY(document_open_field(document, message, field, &node));
-        if (record.type != wire_type_of(field))
+        if (encoded.type != wire_type_of(field))
             return FAIL(VB_ERR_INVALID, "%s has the wrong wire type, so this is not a binary %s",
                         node_path(node).text, document->root->type->name);
-        TRY(node->type ? read_message(document, node, record.contents, depth + 1)
-                       : take_scalar(node, &record));
+        TRY(node->type ? read_message(document, node, encoded.contents, depth + 1)
+                       : take_scalar(node, &encoded));
     }
     return VB_OK;
 }

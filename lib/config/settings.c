@@ -56,7 +56,7 @@ static void warn_of_unknown_variables(void)
     }
 }
 
-static vb_status lay_files(vb_config *layers, const vb_config *config, struct settings *settings)
+static vb_status apply_files(vb_config *layers, const vb_config *config, struct settings *settings)
 {
     const struct setting *type = setting_find("VERBENA_JOB_TYPE");
     TRY(setting_parse(type, config_lookup(config, type), settings));
@@ -71,7 +71,7 @@ static vb_status lay_files(vb_config *layers, const vb_config *config, struct se
     return VB_OK;
 }
 
-static vb_status lay_environment_and_config(vb_config *layers, const vb_config *config)
+static vb_status apply_environment_and_config(vb_config *layers, const vb_config *config)
 {
     for (size_t row = 0; row < setting_count; row++) {
         const struct setting *setting = &setting_table[row];
@@ -144,14 +144,14 @@ static vb_status fill(const vb_config *layers, const vb_config *config, bool for
 }
 
 /* From the lowest layer up. Only the launcher, which reads a pod's variables, has `count_cores`. */
-static vb_status lay_and_fill(vb_config *layers, const vb_config *config,
+static vb_status apply_layers(vb_config *layers, const vb_config *config,
                               vb_status (*count_cores)(int *cores), struct settings *settings)
 {
     bool for_launcher = count_cores != NULL;
-    TRY(lay_files(layers, config, settings));
+    TRY(apply_files(layers, config, settings));
     if (for_launcher)
         TRY(pod_load(layers, config, count_cores, &settings->node_rank));
-    TRY(lay_environment_and_config(layers, config));
+    TRY(apply_environment_and_config(layers, config));
     vb_status status = fill(layers, config, for_launcher, settings);
     if (status != VB_OK)
         add_origins_to_error(layers);
@@ -170,7 +170,7 @@ static vb_status load(const vb_config *config, vb_status (*count_cores)(int *cor
     }
     loaded->rank = loaded->node_rank = -1;
     loaded->debug = LOG_WARN;
-    vb_status status = lay_and_fill(layers, config, count_cores, loaded);
+    vb_status status = apply_layers(layers, config, count_cores, loaded);
     /* After a failure too, since a mistyped name may be its cause. */
     log_configure(loaded->debug, (int)loaded->rank);
     warn_of_unknown_variables();

@@ -1,4 +1,4 @@
-/* Pieces of a value, read in place. */
+/* A span is a string view: part of a text, read in place, with no terminator. */
 #pragma once
 
 #include "base/text.h"

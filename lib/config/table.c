@@ -216,10 +216,10 @@ const struct setting *setting_suggest(const char *variable)
         return NULL;
     const struct setting *best = NULL;
     size_t own_letters = length > prefix ? length - prefix : 0;
-    size_t best_distance = 2 + own_letters / 3; /* one more than a slip */
+    size_t best_distance = 2 + own_letters / 3; /* one more than a typo */
     for (size_t i = 0; i < setting_count; i++) {
         const char *known = setting_table[i].variable;
-        /* A part of a name, such as VERBENA_CHUNK or TIMEOUT_MS, counts as one slip. */
+        /* A part of a name, such as VERBENA_CHUNK or TIMEOUT_MS, counts as one typo. */
         size_t distance = edit_distance(variable, known);
         if (own_letters >= 2 && strcasestr(known, variable))
             distance = MIN(distance, 1);

@@ -38,7 +38,7 @@ extern const size_t setting_count;
 
 /* In any letter case; NULL if there is none. */
 const struct setting *setting_find(const char *variable);
-/* The setting that an unknown name may be a slip for, or NULL. */
+/* The setting that an unknown name may be a typo for, or NULL. */
 const struct setting *setting_suggest(const char *variable);
 
 /* Blank text gives the default. The error names the variable, the value and what is allowed. */

@@ -1,4 +1,5 @@
-/* TensorFlow's ConfigProto, RunOptions and BatchingOptions. The pool plays the GPU's memory. */
+/* TensorFlow's ConfigProto, RunOptions and BatchingOptions. GPU memory options apply to the pool.
+ */
 #include <math.h>
 
 #include "base/error.h"
@@ -33,7 +34,8 @@ static const struct binding config_bindings[] = {
     {NULL},
 };
 
-/* Where true makes a setting 0. These come last, so allow_growth overrides disallow_growth. */
+/* Fields that set a setting to 0 when they are true. They come last, so allow_growth overrides
+ * disallow_growth. */
 static const struct binding config_vetoes[] = {
     {GPU "allow_growth", "VERBENA_POOL_PREALLOCATE"},
     {GPU_MORE "disallow_retry_on_allocation_failure", "VERBENA_POOL_WAIT_MS"},
@@ -86,7 +88,8 @@ static vb_status give_pool_limit(vb_config *layer, const struct document *docume
                                 (int64_t)ceil(limit->real * MIB));
 }
 
-/* The field is a ceiling, so the largest chunk meets any that is higher, or negative for none. */
+/* The field is an upper bound, and negative for none. The largest chunk stands for none, or for any
+ * higher bound. */
 static vb_status give_chunk(vb_config *layer, const struct document *document)
 {
     const struct node *chunk = node_find(document->root, MORE "recv_buf_max_chunk");

@@ -27,7 +27,7 @@ static size_t rounded_request(size_t bytes)
 }
 
 void arena_init(struct arena *arena, struct arena_rules rules, const struct pool_options *options,
-                struct spans *spans, struct ledger *ledger)
+                struct spans *spans, struct tracker *tracker)
 {
     *arena = (struct arena){.rules = rules,
                             .options = options,
@@ -36,9 +36,9 @@ void arena_init(struct arena *arena, struct arena_rules rules, const struct pool
                             .next_region_bytes = FIRST_REGION,
                             .lock = PTHREAD_MUTEX_INITIALIZER,
                             .freed = PTHREAD_COND_INITIALIZER,
-                            .ledger = ledger};
+                            .tracker = tracker};
     bfc_init(&arena->bfc, rules.split_cap);
-    arena->bfc.tagged = ledger != NULL;
+    arena->bfc.tagged = tracker != NULL;
 }
 
 static void lock_growth(struct arena *arena)
@@ -78,7 +78,7 @@ static struct arena_usage usage_locked(const struct arena *arena)
         .idle_bytes = arena->rules.keeps_regions ? 0 : bfc_idle_bytes(bfc),
         .largest_free = bfc_largest_free(bfc),
         .taken_bytes = bfc->bytes_in_use,
-        .held_bytes = arena->ledger ? bfc->bytes_in_use - arena->ledger->bytes_in_use : 0,
+        .held_bytes = arena->tracker ? bfc->bytes_in_use - arena->tracker->bytes_in_use : 0,
     };
 }
 
@@ -104,11 +104,11 @@ static bool idle_regions_make_room(struct arena_usage usage, size_t need)
 
 static inline bool take_locked(struct arena *arena, struct arena_request *request)
 {
-    struct ledger *ledger = arena->ledger;
+    struct tracker *tracker = arena->tracker;
     struct bfc *bfc = &arena->bfc;
     request->result =
-        ledger ? ledger_alloc(ledger, bfc, request->bytes, request->name, &request->address)
-               : bfc_alloc(bfc, request->bytes, &request->address);
+        tracker ? tracker_alloc(tracker, bfc, request->bytes, request->name, &request->address)
+                : bfc_alloc(bfc, request->bytes, &request->address);
     return request->result == BFC_OK;
 }
 
@@ -183,7 +183,7 @@ static vb_status grow(struct arena *arena, size_t need, struct arena_request *re
             return FAIL_WITHIN(status, "the system refused a region");
         bytes = MAX(back_off(bytes), need);
     }
-    /* A request that forced the size up has done this round's doubling. */
+    /* If the request itself forced a doubling, do not double again for the next region. */
     if (bytes == doubled)
         arena->next_region_bytes = doubled > planned ? doubled : 2 * doubled;
     log_info("the pool has a new region of %s", text_bytes(bytes).text);
@@ -253,7 +253,7 @@ static void collect_garbage(struct arena *arena, size_t kept_bytes)
 {
     lock_growth(arena);
     release_idle_regions(arena, kept_bytes);
-    /* Or each round of growth and collection would double the next region. */
+    /* Without this, each cycle of growing and releasing would double the next region. */
     size_t left = arena_usage(arena).region_bytes;
     while (arena->next_region_bytes > MAX(FIRST_REGION, 2 * left))
         arena->next_region_bytes /= 2;
@@ -312,7 +312,8 @@ vb_status arena_free_plain(struct arena *arena, void *ptr)
 vb_status arena_free(struct arena *arena, void *ptr, uint64_t awaited_work)
 {
     pthread_mutex_lock(&arena->lock);
-    enum bfc_result result = ledger_free(arena->ledger, &arena->bfc, (uintptr_t)ptr, awaited_work);
+    enum bfc_result result =
+        tracker_free(arena->tracker, &arena->bfc, (uintptr_t)ptr, awaited_work);
     vb_status status = likely(result == BFC_OK) ? VB_OK : explain_bad_free(arena, result, ptr);
     unlock_after_free(arena);
     return status;
@@ -322,7 +323,7 @@ void arena_release(struct arena *arena, uint64_t ended_work)
 {
     pthread_mutex_lock(&arena->lock);
     size_t before = arena->bfc.bytes_in_use;
-    ledger_release(arena->ledger, &arena->bfc, ended_work);
+    tracker_release(arena->tracker, &arena->bfc, ended_work);
     if (arena->bfc.bytes_in_use == before)
         pthread_mutex_unlock(&arena->lock);
     else
@@ -332,7 +333,7 @@ void arena_release(struct arena *arena, uint64_t ended_work)
 bool arena_holds_chunks(struct arena *arena)
 {
     pthread_mutex_lock(&arena->lock);
-    bool holds = arena->ledger->first_held;
+    bool holds = arena->tracker->first_held;
     pthread_mutex_unlock(&arena->lock);
     return holds;
 }

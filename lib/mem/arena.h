@@ -3,8 +3,8 @@
 
 #include <stdatomic.h>
 
-#include "mem/ledger.h"
 #include "mem/spans.h"
+#include "mem/tracker.h"
 
 struct arena_rules {
     size_t split_cap;      /* see bfc_init */
@@ -29,8 +29,8 @@ struct arena {
     struct bfc bfc;
     pthread_cond_t freed;
     unsigned waiters;
-    _Atomic uint64_t openings; /* counts what may let it grow: regions released, limits set */
-    struct ledger *ledger;     /* NULL: chunks have no labels */
+    _Atomic uint64_t openings; /* counts events that may let it grow: releases, new limits */
+    struct tracker *tracker;   /* NULL: chunks have no labels */
 };
 
 struct arena_usage {
@@ -50,7 +50,7 @@ struct arena_request {
 };
 
 void arena_init(struct arena *arena, struct arena_rules rules, const struct pool_options *options,
-                struct spans *spans, struct ledger *ledger);
+                struct spans *spans, struct tracker *tracker);
 /* Closes every region, used or not. The contents stay for peers that map them. */
 void arena_reset(struct arena *arena);
 
@@ -64,11 +64,11 @@ bool arena_take(struct arena *arena, struct arena_request *request);
 /* Grows, or releases idle regions, where it must. Success leaves the last error as it was. */
 vb_status arena_alloc(struct arena *arena, struct arena_request *request);
 
-/* Without a ledger. The first is arena_take with less to do; it gives NULL if no chunk fits. */
+/* Without a tracker. The first is arena_take with less to do; it gives NULL if no chunk fits. */
 void *arena_take_plain(struct arena *arena, size_t bytes);
 vb_status arena_free_plain(struct arena *arena, void *ptr);
 
-/* With a ledger. For the numbers of Work, see ledger_free. */
+/* With a tracker. For the numbers of Work, see tracker_free. */
 vb_status arena_free(struct arena *arena, void *ptr, uint64_t awaited_work);
 void arena_release(struct arena *arena, uint64_t ended_work);
 bool arena_holds_chunks(struct arena *arena);

@@ -27,7 +27,7 @@ struct bfc_region *bfc_take_regions(struct bfc *bfc)
     struct bfc_region *regions = bfc->regions;
     for (size_t i = 0; i < bfc->region_count; i++)
         free_region(&regions[i]);
-    records_clear(&bfc->records);
+    chunk_table_clear(&bfc->table);
     bfc_init(bfc, bfc->split_cap);
     return regions;
 }
@@ -55,27 +55,27 @@ static size_t bytes_to_next_mark(const struct bfc_region *region, uint64_t addre
 
 static void add_free_chunk(struct bfc *bfc, uint64_t address, size_t bytes)
 {
-    bins_insert(&bfc->bins, bfc->records.chunks, records_add(&bfc->records, address, bytes, false));
+    bins_insert(&bfc->bins, bfc->table.chunks, chunk_table_add(&bfc->table, address, bytes, false));
 }
 
 /* Gives its size. */
 static size_t remove_free_chunk(struct bfc *bfc, chunk_id id)
 {
-    size_t bytes = bfc->records.chunks[id].bytes;
-    bins_remove(&bfc->bins, bfc->records.chunks, id);
-    records_remove(&bfc->records, id);
+    size_t bytes = bfc->table.chunks[id].bytes;
+    bins_remove(&bfc->bins, bfc->table.chunks, id);
+    chunk_table_remove(&bfc->table, id);
     return bytes;
 }
 
 static chunk_id find_free_chunk(const struct bfc *bfc, enum edge edge, uint64_t address)
 {
-    chunk_id id = records_find(&bfc->records, edge, address);
-    return id && !bfc->records.chunks[id].in_use ? id : 0;
+    chunk_id id = chunk_table_find(&bfc->table, edge, address);
+    return id && !bfc->table.chunks[id].in_use ? id : 0;
 }
 
 vb_status bfc_add_region(struct bfc *bfc, uint64_t address, size_t bytes)
 {
-    TRY(records_reserve(&bfc->records, bfc->chunk_count + 2));
+    TRY(chunk_table_reserve(&bfc->table, bfc->chunk_count + 2));
     struct bfc_region *regions = heap_resize(bfc->regions, bfc->region_count + 1, sizeof *regions);
     if (!regions)
         return VB_ERR_NOMEM;
@@ -104,7 +104,7 @@ vb_status bfc_add_region(struct bfc *bfc, uint64_t address, size_t bytes)
 static chunk_id idle_chunk(const struct bfc *bfc, const struct bfc_region *region)
 {
     chunk_id id = find_free_chunk(bfc, EDGE_START, region->address);
-    return id && bfc->records.chunks[id].bytes == region->bytes ? id : 0;
+    return id && bfc->table.chunks[id].bytes == region->bytes ? id : 0;
 }
 
 bool bfc_remove_idle_region(struct bfc *bfc, size_t kept_bytes, uint64_t *address)
@@ -145,13 +145,13 @@ enum bfc_result bfc_alloc(struct bfc *bfc, size_t bytes, uint64_t *address)
     if (bytes > bfc->region_bytes)
         return BFC_NO_FIT;
     bytes = round_up(MAX(bytes, 1), CHUNK_GRANULE);
-    chunk_id id = bins_best_fit(&bfc->bins, bfc->records.chunks, bytes);
+    chunk_id id = bins_best_fit(&bfc->bins, bfc->table.chunks, bytes);
     if (!id)
         return BFC_NO_FIT;
-    if (records_reserve(&bfc->records, bfc->chunk_count + 1) != VB_OK)
+    if (chunk_table_reserve(&bfc->table, bfc->chunk_count + 1) != VB_OK)
         return BFC_NO_HEAP;
 
-    uint64_t start = bfc->records.chunks[id].address;
+    uint64_t start = bfc->table.chunks[id].address;
     size_t rest = remove_free_chunk(bfc, id) - bytes;
     if (rest && rest >= MIN(bytes, bfc->split_cap)) {
         flip_mark(bfc_region_around(bfc, start), start + bytes);
@@ -161,7 +161,7 @@ enum bfc_result bfc_alloc(struct bfc *bfc, size_t bytes, uint64_t *address)
         bytes += rest;
     }
     if (bytes >= LARGE_CHUNK)
-        records_add(&bfc->records, start, bytes, true);
+        chunk_table_add(&bfc->table, start, bytes, true);
     bfc->bytes_in_use += bytes;
     *address = start;
     return BFC_OK;
@@ -189,13 +189,13 @@ enum bfc_result bfc_free(struct bfc *bfc, uint64_t address)
         return BFC_FOREIGN;
     if (unlikely(!is_marked(region, address)))
         return bfc_chunk_around(bfc, address).in_use ? BFC_INTERIOR : BFC_ALREADY_FREE;
-    chunk_id id = records_find(&bfc->records, EDGE_START, address);
-    if (unlikely(id && !bfc->records.chunks[id].in_use))
+    chunk_id id = chunk_table_find(&bfc->table, EDGE_START, address);
+    if (unlikely(id && !bfc->table.chunks[id].in_use))
         return BFC_ALREADY_FREE;
 
-    size_t bytes = id ? bfc->records.chunks[id].bytes : bytes_to_next_mark(region, address);
+    size_t bytes = id ? bfc->table.chunks[id].bytes : bytes_to_next_mark(region, address);
     if (id)
-        records_remove(&bfc->records, id);
+        chunk_table_remove(&bfc->table, id);
     bfc->bytes_in_use -= bytes;
     size_t before = absorb(bfc, region, EDGE_END, address);
     size_t after = absorb(bfc, region, EDGE_START, address + bytes);
@@ -206,10 +206,10 @@ enum bfc_result bfc_free(struct bfc *bfc, uint64_t address)
 struct bfc_extent bfc_chunk_at(const struct bfc *bfc, const struct bfc_region *region,
                                uint64_t address)
 {
-    chunk_id id = records_find(&bfc->records, EDGE_START, address);
+    chunk_id id = chunk_table_find(&bfc->table, EDGE_START, address);
     if (!id)
         return (struct bfc_extent){address, bytes_to_next_mark(region, address), true};
-    const struct chunk *chunk = &bfc->records.chunks[id];
+    const struct chunk *chunk = &bfc->table.chunks[id];
     return (struct bfc_extent){address, chunk->bytes, chunk->in_use};
 }
 
@@ -226,6 +226,6 @@ struct bfc_extent bfc_chunk_around(const struct bfc *bfc, uint64_t address)
 
 size_t bfc_largest_free(const struct bfc *bfc)
 {
-    chunk_id id = bins_largest(&bfc->bins, bfc->records.chunks);
-    return id ? bfc->records.chunks[id].bytes : 0;
+    chunk_id id = bins_largest(&bfc->bins, bfc->table.chunks);
+    return id ? bfc->table.chunks[id].bytes : 0;
 }

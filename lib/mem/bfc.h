@@ -1,5 +1,5 @@
-/* Best fit with coalescing. It deals in numbers: it never touches the memory that they stand for,
- * makes no system call and takes no lock. */
+/* Best fit with coalescing, as in TensorFlow's BFC allocator. It handles addresses as numbers: it
+ * never touches the memory, makes no system call and takes no lock. */
 #pragma once
 
 #include "mem/bins.h"
@@ -15,7 +15,7 @@ struct bfc_region {
 };
 
 struct bfc {
-    struct records records;
+    struct chunk_table table;
     size_t chunk_count; /* free or in use; each has a record in reserve, so a free needs no heap */
     struct bfc_region *regions; /* by address */
     size_t region_count;

@@ -1,13 +1,13 @@
-/* Each lane is a treap: a search tree that is also a heap on a hash of the ids, which keeps it
+/* Each subbin is a treap: a search tree that is also a heap on a hash of the ids, which keeps it
  * shallow. With links to parents, a removal needs no search and under two rotations on average.
- * Most requests take a lane's first chunk, which needs no search either. */
+ * Most requests take a subbin's first chunk, which needs no search either. */
 #include "mem/bins.h"
 
-static unsigned lane_of(size_t bytes)
+static unsigned subbin_of(size_t bytes)
 {
     unsigned bin = bin_of(bytes);
-    size_t share = (bytes / (CHUNK_GRANULE / LANES_PER_BIN) >> bin) - LANES_PER_BIN;
-    return bin * LANES_PER_BIN + MIN(share, LANES_PER_BIN - 1);
+    size_t share = (bytes / (CHUNK_GRANULE / SUBBINS_PER_BIN) >> bin) - SUBBINS_PER_BIN;
+    return bin * SUBBINS_PER_BIN + MIN(share, SUBBINS_PER_BIN - 1);
 }
 
 static uint32_t priority(chunk_id id)
@@ -26,7 +26,7 @@ static chunk_id *link_to(chunk_id *root, struct chunk *chunks, chunk_id id)
     return chunks[id].parent ? &parent->child[parent->child[1] == id] : root;
 }
 
-/* Record 0 takes the writes to a missing child. */
+/* Record 0 is a sentinel: writes to a missing child go there, which saves a branch. */
 static void rotate_up(chunk_id *root, struct chunk *chunks, chunk_id id)
 {
     chunk_id parent = chunks[id].parent;
@@ -50,17 +50,17 @@ static chunk_id outermost(const struct chunk *chunks, chunk_id id, bool side)
 void bins_insert(struct bins *bins, struct chunk *chunks, chunk_id id)
 {
     struct chunk *chunk = &chunks[id];
-    unsigned index = chunk->lane = lane_of(chunk->bytes);
-    struct lane *lane = &bins->lanes[index];
-    chunk_id *link = &lane->root, parent = 0;
-    if (!lane->root) {
-        lane->first = id;
-        bins->occupied_bins |= 1U << (index / LANES_PER_BIN);
-        bins->occupied_lanes[index / LANES_PER_BIN] |= 1U << (index % LANES_PER_BIN);
-    } else if (comes_after(&chunks[lane->first], chunk)) {
-        parent = lane->first;
+    unsigned index = chunk->subbin = subbin_of(chunk->bytes);
+    struct subbin *subbin = &bins->subbins[index];
+    chunk_id *link = &subbin->root, parent = 0;
+    if (!subbin->root) {
+        subbin->first = id;
+        bins->occupied_bins |= 1U << (index / SUBBINS_PER_BIN);
+        bins->occupied_subbins[index / SUBBINS_PER_BIN] |= 1U << (index % SUBBINS_PER_BIN);
+    } else if (comes_after(&chunks[subbin->first], chunk)) {
+        parent = subbin->first;
         link = &chunks[parent].child[0];
-        lane->first = id;
+        subbin->first = id;
     }
     while (*link) {
         parent = *link;
@@ -70,35 +70,36 @@ void bins_insert(struct bins *bins, struct chunk *chunks, chunk_id id)
     chunk->parent = parent;
     chunk->child[0] = chunk->child[1] = 0;
     while (chunk->parent && priority(id) > priority(chunk->parent))
-        rotate_up(&lane->root, chunks, id);
+        rotate_up(&subbin->root, chunks, id);
 }
 
 void bins_remove(struct bins *bins, struct chunk *chunks, chunk_id id)
 {
     struct chunk *chunk = &chunks[id];
-    struct lane *lane = &bins->lanes[chunk->lane];
+    struct subbin *subbin = &bins->subbins[chunk->subbin];
     chunk_id *child = chunk->child;
-    if (lane->first == id)
-        lane->first = child[1] ? outermost(chunks, child[1], 0) : chunk->parent;
+    if (subbin->first == id)
+        subbin->first = child[1] ? outermost(chunks, child[1], 0) : chunk->parent;
     while (child[0] && child[1])
-        rotate_up(&lane->root, chunks, child[priority(child[1]) > priority(child[0])]);
+        rotate_up(&subbin->root, chunks, child[priority(child[1]) > priority(child[0])]);
     chunk_id heir = child[0] | child[1];
-    *link_to(&lane->root, chunks, id) = heir;
+    *link_to(&subbin->root, chunks, id) = heir;
     chunks[heir].parent = chunk->parent;
-    if (lane->root)
+    if (subbin->root)
         return;
-    unsigned bin = chunk->lane / LANES_PER_BIN;
-    bins->occupied_lanes[bin] &= ~(1U << (chunk->lane % LANES_PER_BIN));
-    if (!bins->occupied_lanes[bin])
+    unsigned bin = chunk->subbin / SUBBINS_PER_BIN;
+    bins->occupied_subbins[bin] &= ~(1U << (chunk->subbin % SUBBINS_PER_BIN));
+    if (!bins->occupied_subbins[bin])
         bins->occupied_bins &= ~(1U << bin);
 }
 
-static chunk_id lane_best_fit(const struct lane *lane, const struct chunk *chunks, size_t bytes)
+static chunk_id subbin_best_fit(const struct subbin *subbin, const struct chunk *chunks,
+                                size_t bytes)
 {
-    if (lane->first && chunks[lane->first].bytes >= bytes)
-        return lane->first;
+    if (subbin->first && chunks[subbin->first].bytes >= bytes)
+        return subbin->first;
     chunk_id best = 0;
-    for (chunk_id id = lane->root; id;) {
+    for (chunk_id id = subbin->root; id;) {
         bool fits = chunks[id].bytes >= bytes;
         best = fits ? id : best;
         id = chunks[id].child[!fits];
@@ -108,20 +109,20 @@ static chunk_id lane_best_fit(const struct lane *lane, const struct chunk *chunk
 
 chunk_id bins_best_fit(const struct bins *bins, const struct chunk *chunks, size_t bytes)
 {
-    unsigned index = lane_of(bytes), bin = index / LANES_PER_BIN;
-    chunk_id best = lane_best_fit(&bins->lanes[index], chunks, bytes);
+    unsigned index = subbin_of(bytes), bin = index / SUBBINS_PER_BIN;
+    chunk_id best = subbin_best_fit(&bins->subbins[index], chunks, bytes);
     if (best)
         return best;
-    /* Every chunk of a later lane fits. */
-    uint32_t later_lanes = bins->occupied_lanes[bin] & (~1U << (index % LANES_PER_BIN));
-    if (!later_lanes) {
+    /* Every chunk of a later subbin fits. */
+    uint32_t later_subbins = bins->occupied_subbins[bin] & (~1U << (index % SUBBINS_PER_BIN));
+    if (!later_subbins) {
         uint32_t later_bins = bins->occupied_bins & (~1U << bin);
         if (!later_bins)
             return 0;
         bin = __builtin_ctz(later_bins);
-        later_lanes = bins->occupied_lanes[bin];
+        later_subbins = bins->occupied_subbins[bin];
     }
-    return bins->lanes[bin * LANES_PER_BIN + __builtin_ctz(later_lanes)].first;
+    return bins->subbins[bin * SUBBINS_PER_BIN + __builtin_ctz(later_subbins)].first;
 }
 
 chunk_id bins_largest(const struct bins *bins, const struct chunk *chunks)
@@ -129,6 +130,6 @@ chunk_id bins_largest(const struct bins *bins, const struct chunk *chunks)
     if (!bins->occupied_bins)
         return 0;
     unsigned bin = 31 - __builtin_clz(bins->occupied_bins);
-    unsigned lane = 31 - __builtin_clz(bins->occupied_lanes[bin]);
-    return outermost(chunks, bins->lanes[bin * LANES_PER_BIN + lane].root, 1);
+    unsigned subbin = 31 - __builtin_clz(bins->occupied_subbins[bin]);
+    return outermost(chunks, bins->subbins[bin * SUBBINS_PER_BIN + subbin].root, 1);
 }

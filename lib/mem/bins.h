@@ -1,21 +1,22 @@
 /* The bins, which keep free chunks ordered by size and then by address. */
 #pragma once
 
-#include "mem/records.h"
+#include "mem/chunk_table.h"
 
 #define CHUNK_GRANULE ((size_t)256)
 #define BIN_COUNT 21
-#define LANE_BITS 5
-#define LANES_PER_BIN (1U << LANE_BITS)
+#define SUBBIN_BITS 5
+#define SUBBINS_PER_BIN (1U << SUBBIN_BITS)
 
-/* An equal share of a bin's sizes. Below 16 KiB that is a single size. */
-struct lane {
+/* One of the equal ranges of sizes into which a bin is split, like TLSF's second level. Below 16
+ * KiB it is a single size. */
+struct subbin {
     chunk_id root, first;
 };
 
 struct bins {
-    uint32_t occupied_bins, occupied_lanes[BIN_COUNT]; /* a bit for each */
-    struct lane lanes[BIN_COUNT * LANES_PER_BIN];
+    uint32_t occupied_bins, occupied_subbins[BIN_COUNT]; /* a bit for each */
+    struct subbin subbins[BIN_COUNT * SUBBINS_PER_BIN];
 };
 
 /* Bin b starts at 256 << b bytes, and the last has no end. */

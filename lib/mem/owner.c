@@ -1,5 +1,5 @@
 /* The pool's calls to its session, which it may outlive. */
-#include "mem/parts.h"
+#include "mem/pool_internal.h"
 
 struct pool_owner *pool_set_owner(vb_pool *pool, struct pool_owner *owner)
 {

@@ -9,7 +9,7 @@
 #include "base/heap.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "mem/parts.h"
+#include "mem/pool_internal.h"
 
 /* Scratch stays small: a chunk is always cut to size, and regions soon stop doubling. */
 static const struct arena_rules scratch_rules = {
@@ -39,14 +39,14 @@ vb_status pool_create(const struct pool_options *options, vb_pool **pool)
     fd_watch_forks();
     made->options = *options;
     made->fork_depth = fd_fork_depth;
-    made->holders = 1;
+    made->references = 1;
     made->owner_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     made->owner_idle = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
     struct arena_rules user_rules = {.split_cap = BFC_SPLIT_CAP,
                                      .doubling_end = SIZE_MAX,
                                      .retained_bytes = options->retained_bytes};
     spans_init(&made->spans);
-    arena_init(&made->user, user_rules, &made->options, &made->spans, &made->ledger);
+    arena_init(&made->user, user_rules, &made->options, &made->spans, &made->tracker);
     arena_init(&made->scratch, scratch_rules, &made->options, &made->spans, NULL);
     *pool = made;
     return VB_OK;
@@ -54,16 +54,16 @@ vb_status pool_create(const struct pool_options *options, vb_pool **pool)
 
 void pool_retain(vb_pool *pool)
 {
-    pool->holders++;
+    pool->references++;
 }
 
 void vb_pool_release(vb_pool *pool)
 {
-    if (!pool || inherited(pool) || --pool->holders)
+    if (!pool || inherited(pool) || --pool->references)
         return;
     pool_retire(pool);
     arena_reset(&pool->user);
-    ledger_clear(&pool->ledger);
+    tracker_clear(&pool->tracker);
     spans_destroy(&pool->spans);
     free(pool);
 }
@@ -129,14 +129,14 @@ vb_status vb_pool_free(vb_pool *pool, void *ptr)
 
 static vb_status check_range(const void *ptr, size_t bytes)
 {
-    uintptr_t start = (uintptr_t)ptr, lead = start % getpagesize();
+    uintptr_t start = (uintptr_t)ptr, into_page = start % getpagesize();
     if (!ptr)
         return FAIL(VB_ERR_INVALID, "the pointer is NULL");
     if (!bytes)
         return FAIL(VB_ERR_INVALID, "the range is empty");
     /* With MS_ASYNC, msync only looks for gaps. */
     if (bytes > SIZE_MAX / 2 || start > UINTPTR_MAX - bytes ||
-        msync((void *)(start - lead), lead + bytes, MS_ASYNC))
+        msync((void *)(start - into_page), into_page + bytes, MS_ASYNC))
         return FAIL(VB_ERR_INVALID, "part of the range is not mapped");
     return VB_OK;
 }
@@ -205,10 +205,10 @@ struct pool_usage pool_usage(vb_pool *pool)
     struct pool_usage usage = {.scratch_bytes = arena_usage(&pool->scratch).region_bytes};
     pthread_mutex_lock(&pool->user.lock);
     usage.region_bytes = pool->user.bfc.region_bytes;
-    usage.bytes_in_use = pool->ledger.bytes_in_use;
-    usage.peak_bytes_in_use = pool->ledger.peak_bytes_in_use;
-    usage.total_bytes = pool->ledger.total_bytes;
-    usage.allocations = pool->ledger.allocations;
+    usage.bytes_in_use = pool->tracker.bytes_in_use;
+    usage.peak_bytes_in_use = pool->tracker.peak_bytes_in_use;
+    usage.total_bytes = pool->tracker.total_bytes;
+    usage.allocations = pool->tracker.allocations;
     pthread_mutex_unlock(&pool->user.lock);
     return usage;
 }
@@ -216,21 +216,21 @@ struct pool_usage pool_usage(vb_pool *pool)
 void pool_set_step(vb_pool *pool, uint64_t step)
 {
     pthread_mutex_lock(&pool->user.lock);
-    pool->ledger.step = step;
+    pool->tracker.step = step;
     pthread_mutex_unlock(&pool->user.lock);
 }
 
 bool pool_describe(vb_pool *pool, const void *ptr, struct pool_allocation *allocation)
 {
     pthread_mutex_lock(&pool->user.lock);
-    const struct label *label = ledger_find(&pool->ledger, &pool->user.bfc, (uintptr_t)ptr);
+    const struct label *label = tracker_find(&pool->tracker, &pool->user.bfc, (uintptr_t)ptr);
     bool live = label && !label->freed_at_count;
     if (live) {
         allocation->base = (void *)label->address;
         allocation->id = label->action;
         allocation->requested_bytes = label->requested_bytes;
         allocation->allocated_bytes = label->bytes;
-        text_copy(allocation->name, sizeof allocation->name, ledger_name(&pool->ledger, label));
+        text_copy(allocation->name, sizeof allocation->name, tracker_name(&pool->tracker, label));
     }
     pthread_mutex_unlock(&pool->user.lock);
     return live;
@@ -239,7 +239,7 @@ bool pool_describe(vb_pool *pool, const void *ptr, struct pool_allocation *alloc
 void pool_observe(vb_pool *pool, void (*observer)(void *context, int64_t bytes), void *context)
 {
     pthread_mutex_lock(&pool->user.lock);
-    pool->ledger.observer = observer;
-    pool->ledger.observer_context = context;
+    pool->tracker.observer = observer;
+    pool->tracker.observer_context = context;
     pthread_mutex_unlock(&pool->user.lock);
 }

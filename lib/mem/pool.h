@@ -34,8 +34,8 @@ struct pool_allocation {
     char name[POOL_NAME_MAX]; /* as the user gave it, or empty: see printable_copy */
 };
 
-/* It starts with one holder, and no region. vb_pool_alloc, vb_pool_free and vb_pool_release are its
- * public side. */
+/* It starts with one reference, and no region. vb_pool_alloc, vb_pool_free and vb_pool_release are
+ * its public side. */
 vb_status pool_create(const struct pool_options *options, vb_pool **pool);
 void pool_retain(vb_pool *pool);
 

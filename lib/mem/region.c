@@ -78,11 +78,11 @@ vb_status region_map(int fd, size_t bytes, int protection, char **mapped)
         char *start = mmap(NULL, bytes + HUGE_PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
         if (start == MAP_FAILED)
             return FAIL(VB_ERR_NOMEM, "cannot reserve addresses: %m; see `ulimit -v`");
-        size_t lead = round_up((uintptr_t)start, HUGE_PAGE) - (uintptr_t)start;
-        if (lead)
-            munmap(start, lead);
-        munmap(start + lead + bytes, HUGE_PAGE - lead);
-        base = mmap(start + lead, bytes, protection, MAP_SHARED | MAP_FIXED, fd, 0);
+        size_t skipped = round_up((uintptr_t)start, HUGE_PAGE) - (uintptr_t)start;
+        if (skipped)
+            munmap(start, skipped);
+        munmap(start + skipped + bytes, HUGE_PAGE - skipped);
+        base = mmap(start + skipped, bytes, protection, MAP_SHARED | MAP_FIXED, fd, 0);
     }
     if (base == MAP_FAILED)
         return FAIL(VB_ERR_NOMEM, "cannot map a memfd of %s: %m; see `ulimit -v`",

@@ -6,12 +6,12 @@
 #include "base/error.h"
 #include "base/printable.h"
 #include "base/text.h"
-#include "mem/census.h"
 #include "mem/host.h"
-#include "mem/parts.h"
+#include "mem/pool_internal.h"
+#include "mem/snapshot.h"
 
-/* A free wakes a waiter at once. The end of Work or of a thread does not, so it looks. */
-#define LOOK_INTERVAL (2 * MILLISECOND)
+/* A free wakes a waiter at once. The end of Work or of a thread does not, so the waiter polls. */
+#define POLL_INTERVAL (2 * MILLISECOND)
 #define HOLDERS_LISTED 10
 
 /* ` for "name"`, or nothing. */
@@ -44,7 +44,7 @@ void shortage_explain(struct arena *arena, const struct arena_request *request)
 
 static int compare_holdings(const void *one, const void *other)
 {
-    const struct census_chunk *a = one, *b = other;
+    const struct snapshot_chunk *a = one, *b = other;
     size_t a_bytes = a->in_use ? a->bytes : 0, b_bytes = b->in_use ? b->bytes : 0;
     return COMPARE(b_bytes, a_bytes) ?: COMPARE(a->action, b->action);
 }
@@ -52,22 +52,23 @@ static int compare_holdings(const void *one, const void *other)
 static void list_holders(vb_pool *pool)
 {
     struct kept_error error = keep_error();
-    struct census *census;
-    if (census_take(pool, &census) == VB_OK) {
-        qsort(census->chunks, census->chunk_count, sizeof *census->chunks, compare_holdings);
-        for (size_t i = 0; i < MIN(census->chunk_count, HOLDERS_LISTED); i++) {
-            const struct census_chunk *chunk = &census->chunks[i];
+    struct pool_snapshot *snapshot;
+    if (pool_take_snapshot(pool, &snapshot) == VB_OK) {
+        qsort(snapshot->chunks, snapshot->chunk_count, sizeof *snapshot->chunks, compare_holdings);
+        for (size_t i = 0; i < MIN(snapshot->chunk_count, HOLDERS_LISTED); i++) {
+            const struct snapshot_chunk *chunk = &snapshot->chunks[i];
             if (chunk->in_use)
                 text_append(error.text, sizeof error.text, "%s %s%s from step %" PRIu64,
                             i ? "," : "; the largest live chunks are",
                             text_bytes(chunk->bytes).text, for_name(chunk->name).text, chunk->step);
         }
-        free(census);
+        free(snapshot);
     }
     restore_error(&error);
 }
 
-/* In this order, since a thread may start Work before it ends, and a callback may free. */
+/* Threads are checked before Work: a thread may start Work and then end, and that Work's callback
+ * may free. */
 static bool free_may_come(vb_pool *pool, size_t bytes)
 {
     bool has_threads = host_has_other_threads();
@@ -85,15 +86,16 @@ static vb_status wait_and_retry(vb_pool *pool, struct arena_request *request)
     int64_t deadline = clock_after_ms(pool->options.wait_ms);
     for (int64_t now; (now = clock_now()) < deadline;) {
         uint64_t allocations = pool_usage(pool).allocations;
-        bool hopeful = free_may_come(pool, request->bytes);
-        int64_t next_look = hopeful ? MIN(now + LOOK_INTERVAL, deadline) : now;
-        if (arena_await_room(&pool->user, request, next_look)) {
+        bool expects_free = free_may_come(pool, request->bytes);
+        int64_t next_poll = expects_free ? MIN(now + POLL_INTERVAL, deadline) : now;
+        if (arena_await_room(&pool->user, request, next_poll)) {
             vb_status status = arena_alloc(&pool->user, request);
             if (status != VB_ERR_NOMEM)
                 return status;
         }
-        /* A chunk that another thread has taken since the look may be freed in its turn. */
-        if (!hopeful && pool_usage(pool).allocations == allocations)
+        /* A chunk that another thread has allocated meanwhile may be freed too, so keep waiting
+         * then. */
+        if (!expects_free && pool_usage(pool).allocations == allocations)
             return VB_ERR_NOMEM;
     }
     return FAIL_WITHIN(VB_ERR_NOMEM, "no free made room in %" PRId64 " ms", pool->options.wait_ms);

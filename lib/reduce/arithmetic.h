@@ -121,7 +121,7 @@ MAP(f64_canonical, f64v, vec_select((vec)(x != x), (vec)((u64v){0} + F64_NAN), b
 /* NOLINTEND(misc-redundant-expression) */
 
 /* MIN and MAX compare keys: signed integers in the floats' order, with -0 below +0. A NaN first
- * takes the sign that wins. A key's key is the float again. */
+ * takes the sign that wins. The mapping is its own inverse. */
 #define FLOAT_ORDER(type, width, infinity, nan)                                                    \
     MAP(type##_is_nan, i##width##v, (x & INT##width##_MAX) > (infinity))                           \
     MAP(type##_key, i##width##v, x ^ ((x < 0) & INT##width##_MAX))                                 \

@@ -39,23 +39,24 @@ static bool candidate_runs_here(const struct reduce_candidate *candidate)
     return !candidate->cpu_has || candidate->cpu_has();
 }
 
-/* Threads that race each verify, and agree. A lock could be left held in a forked child. */
+/* Racing threads each verify, and get the same answer. A lock could be left held in a forked
+ * child. */
 static vb_status candidate_verify(struct reduce_candidate *candidate)
 {
-    if (candidate->verdict != CANDIDATE_SOUND) {
+    if (candidate->state != CANDIDATE_SOUND) {
         TRY(reduce_verify(candidate->kernels));
-        candidate->verdict = CANDIDATE_SOUND;
+        candidate->state = CANDIDATE_SOUND;
     }
     return VB_OK;
 }
 
 static bool candidate_is_usable(struct reduce_candidate *candidate)
 {
-    if (candidate->verdict == CANDIDATE_PASSED_OVER || !candidate_runs_here(candidate))
+    if (candidate->state == CANDIDATE_PASSED_OVER || !candidate_runs_here(candidate))
         return false;
     if (candidate_verify(candidate) == VB_OK)
         return true;
-    if (atomic_exchange(&candidate->verdict, CANDIDATE_PASSED_OVER) != CANDIDATE_PASSED_OVER)
+    if (atomic_exchange(&candidate->state, CANDIDATE_PASSED_OVER) != CANDIDATE_PASSED_OVER)
         log_warn("%s; using slower ones", vb_last_error());
     return false;
 }

@@ -22,7 +22,7 @@
         fold(reduction, name##_span, rule.size, rule.widen);                                       \
     }
 
-/* Several times the code, for what training spends its time on. */
+/* Specialized loops, several times the code, for the reductions that training uses most. */
 #define HOT_KERNEL(name, ...)                                                                      \
     SPAN(name##_span, false, 2, __VA_ARGS__)                                                       \
     SPAN(name##_direct_span, true, UNROLL_MAX, __VA_ARGS__)                                        \

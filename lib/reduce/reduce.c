@@ -39,7 +39,7 @@ const char *reduce_name(const struct reduce_kernels *kernels)
     return kernels->name;
 }
 
-/* Apart, so that the usual case ends in a jump. */
+/* Out of line, so that the usual case ends in a tail call. */
 __attribute__((noinline)) static void run_in_default_mode(const struct reduce_kernels *kernels,
                                                           const struct reduction *reduction)
 {

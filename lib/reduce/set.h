@@ -24,7 +24,7 @@ vb_status reduce_verify(const struct reduce_kernels *kernels);
 struct reduce_candidate {
     const struct reduce_kernels *kernels;
     bool (*cpu_has)(void); /* NULL: every CPU has it */
-    enum { CANDIDATE_UNTRIED, CANDIDATE_SOUND, CANDIDATE_PASSED_OVER } _Atomic verdict;
+    enum { CANDIDATE_UNTRIED, CANDIDATE_SOUND, CANDIDATE_PASSED_OVER } _Atomic state;
 };
 
 /* reduce_choose among other sets than the library's. They come best first. */

@@ -1,7 +1,7 @@
-/* What each algorithm's file offers.
+/* The entry points of each algorithm's file.
  *
- * A prepare function cuts the data, and sets the plan's rounds, scratch, chain and yield_round, for
- * two ranks or more.
+ * A prepare function cuts the data, and sets the plan's rounds, scratch, critical path and
+ * yield_round, for two ranks or more.
  *
  * Most are free of deadlock for one reason: all ranks count rounds alike, and a message is taken no
  * later than the round after the one that sent it. So a step never waits for a later one, as long
@@ -42,17 +42,17 @@ void direct_prepare_cut(struct plan *plan, const struct direct_cut *cut);
 void pairwise_prepare(struct plan *plan, size_t longest_bytes);
 void host_ring_prepare(struct plan *plan);
 
-/* A chain whose every hop may be between hosts. */
-static inline struct chain chain_anywhere(const struct plan *plan, int hops)
+/* A critical path on which any hop may be between hosts. */
+static inline struct critical_path path_anywhere(const struct plan *plan, int hops)
 {
-    return (struct chain){.hops = hops, .crossings = plan->layout->hosts > 1 ? hops : 0};
+    return (struct critical_path){.hops = hops, .crossings = plan->layout->hosts > 1 ? hops : 0};
 }
 
-/* A chain that goes `passes` times along a tree, whose lowest levels stay within hosts. */
-static inline struct chain chain_in_tree(const struct plan *plan, int passes, int height)
+/* A critical path of `passes` passes along a tree, whose lowest levels stay within hosts. */
+static inline struct critical_path path_in_tree(const struct plan *plan, int passes, int height)
 {
     int crossings = MIN(height, log2_up(plan->layout->hosts));
-    return (struct chain){.hops = passes * height, .crossings = passes * crossings};
+    return (struct critical_path){.hops = passes * height, .crossings = passes * crossings};
 }
 
 /* The rounds from one stage of a pipeline to the next. A lone chunk passes them all in one. */
@@ -61,13 +61,13 @@ static inline size_t stage_lag(const struct plan *plan)
     return plan->chunks > 1;
 }
 
-/* Scratch for `slots` slots that take turns, of which few chunks use few. */
+/* Scratch for `slots` slots that chunks use in turn. With fewer chunks, fewer are needed. */
 static inline size_t slots_in_turn(const struct plan *plan, size_t slots)
 {
     return MIN(slots, plan->chunks) * plan->slot_bytes;
 }
 
-/* Whether the plan is tiny enough; if not, it is left alone. */
+/* False, with the plan unchanged, if the operation is too large for tiny.c. */
 bool tiny_prepare(struct plan *plan);
 
 /* For an algorithm of one round and one hop, with no scratch. */
@@ -76,6 +76,6 @@ static inline void prepare_one_round(struct plan *plan,
 {
     plan->rounds = plan->chunks = 1;
     plan->scratch_bytes = 0;
-    plan->chain = (struct chain){.hops = 1};
+    plan->path = (struct critical_path){.hops = 1};
     plan->yield_round = round;
 }

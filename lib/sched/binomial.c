@@ -41,7 +41,7 @@ static int parent_rank(const struct node *node)
     return rank_at(node, -(node->number & -node->number));
 }
 
-/* Its subtree is the largest, so it is served first. 0 for a leaf. */
+/* The distance to the child with the largest subtree, which is served first. 0 for a leaf. */
 static int farthest_child(const struct node *node)
 {
     return (1 << log2_up(node->span)) / 2;
@@ -148,11 +148,11 @@ void binomial_prepare(struct plan *plan)
 
     cut_chunks(plan, plan->chunk_bytes);
     plan->rounds = plan->chunks;
-    plan->chain = chain_in_tree(plan, 1, log2_down(plan->layout->size));
+    plan->path = path_in_tree(plan, 1, log2_down(plan->layout->size));
     if (plan->collective == COLLECTIVE_BROADCAST) {
         plan->scratch_bytes = 0;
         /* A root is busy sending for as long as the tree takes, unless its children pull. */
-        plan->chain.fill = plan->layout->hosts == 1 ? plan->chain.hops - 1 : 0;
+        plan->path.fill = plan->layout->hosts == 1 ? plan->path.hops - 1 : 0;
         plan->yield_round = broadcast_round;
     } else if (plan->collective == COLLECTIVE_REDUCE) {
         plan->scratch_bytes = slots_in_turn(plan, REDUCE_SLOTS);

@@ -1,5 +1,5 @@
-/* The choice of algorithm: what was measured, or else the cheapest, apart from a few rules about
- * what prices do not show. */
+/* Chooses an algorithm: the measured best, or else the cheapest by the cost model. A few rules
+ * exclude those whose drawbacks the model does not price. */
 #include "sched/tuning.h"
 
 /* Up to here, `local` is tuned by measurement, which beats a model. */
@@ -9,7 +9,8 @@
 /* Doubling in place makes a copy, and a large allreduce must make none. */
 #define DOUBLING_MAX_BYTES (256 * KIB)
 
-/* In order of preference. Prices are rough, so a later one must be cheaper by one part in this. */
+/* In order of preference. Prices are rough, so a later algorithm wins only if it is cheaper by a
+ * margin: 1 part in MARGIN. */
 #define MARGIN 32
 static const vb_algo candidates[] = {VB_ALGO_LOCAL,    VB_ALGO_HIERARCHICAL, VB_ALGO_RING,
                                      VB_ALGO_DOUBLING, VB_ALGO_DIRECT,       VB_ALGO_TREE};

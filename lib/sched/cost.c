@@ -1,6 +1,6 @@
 /* The cost model: it prices an algorithm by the steps that it really yields.
  *
- *     time = the chain's latency + the busiest resource's time, stretched while a pipeline fills
+ *     time = the critical path's latency + the busiest resource's time + filling the pipeline
  *
  * The resources are each rank's processor, and each direction of a host's one NIC. To stay cheap at
  * any scale, it prices a sample: a few rounds, of a few ranks, of two hosts. Sums are in
@@ -14,9 +14,9 @@
 #define SAMPLED_ROUNDS_MIN 4
 #define SAMPLED_ROUNDS_MAX 32
 #define SAMPLED_STEPS 128 /* of a rank; between those limits, this sets the number of rounds */
-#define SAMPLED_SEATS 8
+#define SAMPLED_LOCAL_RANKS 8
 
-/* A rank that waits on a oversubscribed machine has to be scheduled again. */
+/* A rank that waits on an oversubscribed machine has to be scheduled again. */
 #define CONTEXT_SWITCH_NS 5000
 #define STEP_NS 10
 
@@ -94,8 +94,9 @@ static void price_round(struct meter *meter, size_t round, size_t weight, struct
     total->nic_in += weight * meter->load.nic_in;
 }
 
-/* A pipeline's first and last rounds are light, so they stand only for themselves. Each other
- * sample stands for a stretch of rounds. If rounds repeat, the samples spread over the period. */
+/* A pipeline's first and last rounds have less work, so each is priced by itself. Every other
+ * sample is counted for a run of rounds. If the rounds repeat, the samples spread over the
+ * period. */
 static struct load price_rank(const struct plan *plan, const struct costs *costs)
 {
     struct meter meter = {{price_step}, plan, costs};
@@ -112,7 +113,7 @@ static struct load price_rank(const struct plan *plan, const struct costs *costs
     size_t samples = MIN(middle, MAX(SAMPLED_ROUNDS_MIN, MIN(affordable, SAMPLED_ROUNDS_MAX)));
     for (size_t i = 0; i < samples; i++) {
         struct piece stretch = cut_part(middle, samples, i);
-        size_t round = stretch.offset + stretch.count / 2, period = plan->chain.period;
+        size_t round = stretch.offset + stretch.count / 2, period = plan->path.period;
         if (period > 0 && samples < middle)
             round = (round - round % period + (2 * i + 1) * period / (2 * samples)) % middle;
         price_round(&meter, head + round, stretch.count, &total);
@@ -120,18 +121,18 @@ static struct load price_rank(const struct plan *plan, const struct costs *costs
     return total;
 }
 
-/* The time that a host is busy. Its first and last seats are often special, so they stand only for
- * themselves; each of the others sampled stands for a run of seats. */
+/* The time that a host is busy. Its first and last ranks often have special work, so each is priced
+ * by itself. Every other sample is counted for a run of neighbouring ranks. */
 static picoseconds price_host(vb_algo algo, struct plan *plan, const struct costs *costs, int host)
 {
-    int seats = host_size(plan->layout, host), samples = MIN(seats, SAMPLED_SEATS);
+    int ranks = host_size(plan->layout, host), samples = MIN(ranks, SAMPLED_LOCAL_RANKS);
     struct load total = {0};
 
-    for (int i = 0, seat = 0; i < samples; i++) {
+    for (int i = 0, local_index = 0; i < samples; i++) {
         bool is_end = i == 0 || i == samples - 1;
-        int run = is_end ? 1 : (int)cut_part(seats - 2, samples - 2, i - 1).count;
-        plan->rank = host_rank(plan->layout, host, seat);
-        seat += run;
+        int run = is_end ? 1 : (int)cut_part(ranks - 2, samples - 2, i - 1).count;
+        plan->rank = host_rank(plan->layout, host, local_index);
+        local_index += run;
 
         sched_prepare(algo, plan);
         struct load load = price_rank(plan, costs);
@@ -140,14 +141,15 @@ static picoseconds price_host(vb_algo algo, struct plan *plan, const struct cost
         total.nic_in += run * load.nic_in;
     }
 
-    /* With one chunk, processor and wire take turns. With more, they overlap more and more. */
+    /* With one chunk, the processor's time and the wire's add up. The more chunks, the more of the
+     * two overlaps. */
     picoseconds nic = MAX(total.nic_out, total.nic_in);
     return MAX(total.processor, nic) + MIN(total.processor, nic) / MAX(1, plan->chunks);
 }
 
 static picoseconds price_latency(const struct plan *plan, const struct costs *costs)
 {
-    picoseconds hops = plan->chain.hops, crossings = plan->chain.crossings;
+    picoseconds hops = plan->path.hops, crossings = plan->path.crossings;
     picoseconds switches = plan->layout->oversubscribed ? hops : 0;
     return PS_PER_NS * ((hops - crossings) * costs->local.latency_ns +
                         crossings * costs->network.latency_ns + switches * CONTEXT_SWITCH_NS);
@@ -173,7 +175,7 @@ uint64_t sched_predict_ns(vb_algo algo, const struct plan *plan, const struct co
         picoseconds elsewhere = price_host(algo, &typical, costs, layout->hosts / 2);
         busy = MAX(busy, elsewhere);
     }
-    busy += busy * typical.chain.fill / MAX(1, typical.chunks);
+    busy += busy * typical.path.fill / MAX(1, typical.chunks);
     picoseconds nanoseconds = (price_latency(&typical, costs) + busy) / PS_PER_NS;
     return (uint64_t)MIN(nanoseconds, UINT64_MAX);
 }

@@ -22,7 +22,7 @@ struct piece {
     size_t offset, count;
 };
 
-/* The most bytes that an element takes on its way. Raw ones widen too, if premultiplied. */
+/* The most bytes that an element takes in a message. Raw inputs widen too, if premultiplied. */
 static inline size_t plan_width(const struct plan *plan)
 {
     return plan_is(plan, REDUCTIONS) ? plan->partial_size : plan->element_size;

@@ -3,7 +3,7 @@
  * Every piece has an owner. A chunk passes through up to three stages, a round apart, so that three
  * chunks are under way at once:
  *
- *                      offer                  share                     collect
+ *                      send to owners         share                     collect
  *     allreduce        inputs to the owners   reduce; send to all       all receive
  *     reduce           inputs to the owners   reduce; send to the root  the root receives
  *     reduce-scatter   inputs to the owners   reduce
@@ -20,7 +20,8 @@
 
 #define RESULT_SLOTS 2
 
-/* A rooted buffer's first slice is the root's. A block is its rank's. */
+/* In a rooted operation on one buffer, the root owns the first slice. Otherwise rank r owns slice
+ * r. */
 static int first_owner(const struct plan *plan)
 {
     return plan_is(plan, COLLECTIVE_BIT(REDUCE) | COLLECTIVE_BIT(BROADCAST)) ? plan->root : 0;
@@ -47,7 +48,7 @@ static bool shares_from_scratch(const struct plan *plan)
 }
 
 /* Sends each other owner its piece of the input. */
-static void offer(const struct plan *plan, size_t chunk, struct step_sink *sink)
+static void send_to_owners(const struct plan *plan, size_t chunk, struct step_sink *sink)
 {
     for (int distance = 1; distance < plan->layout->size; distance++) {
         int owner = wrap(plan->rank + distance, plan->layout->size);
@@ -123,7 +124,7 @@ static void reducing_round(const struct plan *plan, size_t round, struct step_si
 {
     size_t lag = stage_lag(plan);
 
-    offer(plan, round, sink);
+    send_to_owners(plan, round, sink);
     if (round >= lag)
         reduce_and_share(plan, round - lag, sink);
     if (round >= 2 * lag && plan->collective != COLLECTIVE_REDUCE_SCATTER)
@@ -142,7 +143,7 @@ static void moving_round(const struct plan *plan, size_t round, struct step_sink
 static void scatter_round(const struct plan *plan, size_t chunk, struct step_sink *sink)
 {
     if (plan->rank == plan->root)
-        offer(plan, chunk, sink);
+        send_to_owners(plan, chunk, sink);
 
     struct piece piece;
     if (!find_piece(plan, plan->rank, chunk, &piece))
@@ -182,7 +183,7 @@ void direct_prepare_cut(struct plan *plan, const struct direct_cut *cut)
     plan->scratch_bytes += spills ? plan->slot_bytes : 0;
 
     int hops = plan->collective == COLLECTIVE_ALLREDUCE || relays ? 2 : 1;
-    plan->chain = chain_anywhere(plan, hops);
+    plan->path = path_anywhere(plan, hops);
     if (plan->collective == COLLECTIVE_SCATTER) {
         plan->rounds = plan->chunks;
         plan->yield_round = scatter_round;

@@ -24,7 +24,8 @@ static int core_size(int members)
 
 int doubling_hops(int members)
 {
-    /* A chain both starts and ends at an extra rank only if most of the core is paired. */
+    /* The critical path both starts and ends at an extra rank only if most of the core is
+     * paired. */
     int core = core_size(members), extras = members - core;
     return log2_down(core) + (extras > 0) + (2 * extras > core);
 }
@@ -121,13 +122,13 @@ void doubling_prepare(struct plan *plan)
         bool needs_slots = size > 2 || (plan->in_place && !is_buffered(plan, plan->piece_max));
         plan->rounds = plan->chunks;
         plan->scratch_bytes = needs_slots ? DOUBLING_SLOTS * plan->slot_bytes : 0;
-        plan->chain = chain_in_tree(plan, 1, doubling_hops(size));
+        plan->path = path_in_tree(plan, 1, doubling_hops(size));
         plan->yield_round = allreduce_round;
     } else if (plan->collective == COLLECTIVE_BARRIER || bundle_fits(plan)) {
         bool gathers = plan->collective == COLLECTIVE_ALLGATHER;
         plan->rounds = plan->chunks = 1;
         plan->scratch_bytes = gathers ? bundle_bytes(plan) : 0;
-        plan->chain = chain_anywhere(plan, log2_up(size));
+        plan->path = path_anywhere(plan, log2_up(size));
         plan->yield_round = gathers ? allgather_round : barrier_round;
     } else {
         ring_prepare(plan);

@@ -13,14 +13,14 @@ static inline int own_host_size(const struct plan *plan)
     return host_size(plan->layout, own_host(plan));
 }
 
-static inline bool lives_alone(const struct plan *plan)
+static inline bool alone_on_host(const struct plan *plan)
 {
     return own_host_size(plan) == 1;
 }
 
-static inline int housemate(const struct plan *plan, int seat)
+static inline int local_peer(const struct plan *plan, int local_index)
 {
-    return host_rank(plan->layout, own_host(plan), seat);
+    return host_rank(plan->layout, own_host(plan), local_index);
 }
 
 static inline int smallest_host_size(const struct layout *layout)
@@ -41,14 +41,14 @@ static inline int count_columns(const struct plan *plan, size_t least_bytes)
 
 static inline void fold_add_host(struct fold *fold, const struct plan *plan, struct piece piece)
 {
-    for (int seat = 0; seat < own_host_size(plan); seat++)
-        fold_add(fold, contribution(plan, housemate(plan, seat), piece));
+    for (int local_index = 0; local_index < own_host_size(plan); local_index++)
+        fold_add(fold, contribution(plan, local_peer(plan, local_index), piece));
 }
 
 static inline void yield_send_to_host(struct step_sink *sink, const struct plan *plan,
                                       struct data from)
 {
-    int own_seat = seat_of(plan->layout, plan->rank);
+    int own_index = local_index_of(plan->layout, plan->rank);
     for (int distance = 1; distance < own_host_size(plan); distance++)
-        yield_send(sink, from, housemate(plan, own_seat + distance));
+        yield_send(sink, from, local_peer(plan, own_index + distance));
 }

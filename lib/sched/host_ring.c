@@ -1,7 +1,7 @@
 /* The ring of hosts: `hierarchical` for large allreduces, allgather and reduce-scatter.
  *
  * A piece goes round as in ring.c, but it stops only once on each host, at the rank in its column:
- * its carrier there. On the first lap a carrier adds the inputs of its whole host, which it pulls
+ * its leader there. On the first lap a leader adds the inputs of its whole host, which it pulls
  * in the same pass. On the second it hands the result to the whole host. Host 0's piece, of three:
  *
  *     stop       0          1          2          3          4
@@ -10,22 +10,23 @@
  *              \____ reduce-scatter ____/ \_______ allgather _______/
  *
  * So the local reduce-scatter and allgather are spread over the exchange, and need no buffer of
- * their own. Housemates offer their inputs a round before a stop, and collect a round after it.
- * Two lanes run a round apart, so that one has a piece on the wire while the other starts anew.
+ * their own. A host's other ranks send the leader their inputs a round before a stop, and receive
+ * the result a round after it. Two pipelines, called lanes, run a round apart, so that one has a
+ * piece on the wire while the other starts its next.
  *
- * A block's column is its rank's seat. If some host has more ranks than there are columns, its
- * blocks set out in several batches.
+ * A block's column is its rank's local index. If some host has more ranks than there are columns,
+ * its blocks go round in several batches.
  */
 #include "sched/hierarchical.h"
 
 #define LANES 2
 
-enum { FIRST_STOP, STOPS, COLUMNS, BATCHES }; /* notes */
+enum { FIRST_STOP, STOPS, COLUMNS, BATCHES }; /* params */
 
 /* A piece at one stop on this host. */
 struct visit {
     int stop;
-    int seat; /* of its carriers */
+    int local_index; /* of its leaders */
     struct piece piece;
 };
 
@@ -34,23 +35,24 @@ static bool find_visit(const struct plan *plan, int lane, size_t time, int colum
                        struct visit *visit)
 {
     const struct layout *layout = plan->layout;
-    size_t trip = time / plan->notes[STOPS] * LANES + lane;
-    size_t chunk = trip / plan->notes[BATCHES], batch = trip % plan->notes[BATCHES];
-    int stop = (int)(plan->notes[FIRST_STOP] + time % plan->notes[STOPS]);
+    size_t trip = time / plan->params[STOPS] * LANES + lane;
+    size_t chunk = trip / plan->params[BATCHES], batch = trip % plan->params[BATCHES];
+    int stop = (int)(plan->params[FIRST_STOP] + time % plan->params[STOPS]);
     int home = wrap(own_host(plan) - (1 + stop) % layout->hosts, layout->hosts);
-    int columns = (int)plan->notes[COLUMNS], seat = (int)batch * columns + column;
-    int slice = plan_has_blocks(plan) ? host_rank(layout, home, seat) : home * columns + column;
+    int columns = (int)plan->params[COLUMNS], local_index = (int)batch * columns + column;
+    int slice =
+        plan_has_blocks(plan) ? host_rank(layout, home, local_index) : home * columns + column;
 
-    if (seat >= host_size(layout, home) || chunk >= chunks_in(plan, slice))
+    if (local_index >= host_size(layout, home) || chunk >= chunks_in(plan, slice))
         return false;
-    *visit = (struct visit){stop, seat, piece_of(plan, slice, chunk)};
+    *visit = (struct visit){stop, local_index, piece_of(plan, slice, chunk)};
     return true;
 }
 
-static int carrier(const struct plan *plan, struct visit visit, int hosts_ahead)
+static int leader(const struct plan *plan, struct visit visit, int hosts_ahead)
 {
     int host = wrap(own_host(plan) + hosts_ahead, plan->layout->hosts);
-    return host_rank(plan->layout, host, visit.seat);
+    return host_rank(plan->layout, host, visit.local_index);
 }
 
 /* The stop on the piece's own host, where the first lap ends and the second begins. */
@@ -69,11 +71,12 @@ static bool hands_out_result(const struct plan *plan, struct visit visit)
     return plan->collective != COLLECTIVE_REDUCE_SCATTER && visit.stop >= home_stop(plan);
 }
 
-static void carry(const struct plan *plan, struct visit visit, size_t slot, struct step_sink *sink)
+static void forward(const struct plan *plan, struct visit visit, size_t slot,
+                    struct step_sink *sink)
 {
-    bool goes_on = (size_t)visit.stop + 1 < plan->notes[FIRST_STOP] + plan->notes[STOPS];
-    bool is_shared = hands_out_result(plan, visit) && !lives_alone(plan);
-    bool sets_out = !plan_is(plan, REDUCTIONS) && visit.stop == home_stop(plan);
+    bool goes_on = (size_t)visit.stop + 1 < plan->params[FIRST_STOP] + plan->params[STOPS];
+    bool is_shared = hands_out_result(plan, visit) && !alone_on_host(plan);
+    bool starts_here = !plan_is(plan, REDUCTIONS) && visit.stop == home_stop(plan);
     struct data data = last_use_if(!goes_on && !is_shared, output(plan, visit.piece));
 
     if (takes_inputs(plan, visit)) {
@@ -83,48 +86,49 @@ static void carry(const struct plan *plan, struct visit visit, size_t slot, stru
             data = sum;
         fold_begin(&fold, sink, sum);
         if (visit.stop > 0)
-            fold_add(&fold, message(carrier(plan, visit, -1), FORM_PARTIAL));
+            fold_add(&fold, message(leader(plan, visit, -1), FORM_PARTIAL));
         fold_add_host(&fold, plan, visit.piece);
         fold_end(&fold, data);
-    } else if (sets_out) {
+    } else if (starts_here) {
         data = input(plan, visit.piece);
     } else {
-        yield_recv(sink, carrier(plan, visit, -1), data);
+        yield_recv(sink, leader(plan, visit, -1), data);
     }
 
     if (goes_on)
-        yield_send(sink, data, carrier(plan, visit, 1));
+        yield_send(sink, data, leader(plan, visit, 1));
     if (is_shared)
         yield_send_to_host(sink, plan, data);
-    if (sets_out)
+    if (starts_here)
         yield_keep(sink, plan, visit.piece);
 }
 
-/* A lane's round r offers for its time r, carries for time r - 1, and collects for time r - 2. */
+/* In round r of a lane, ranks send their inputs for time r, leaders forward the pieces of time r -
+ * 1, and ranks receive the results of time r - 2. */
 static void lane_round(const struct plan *plan, int lane, size_t round, struct step_sink *sink)
 {
-    int columns = (int)plan->notes[COLUMNS];
+    int columns = (int)plan->params[COLUMNS];
     struct visit visit;
 
     for (int column = 0; round >= 2 && column < columns; column++)
         if (find_visit(plan, lane, round - 2, column, &visit) && hands_out_result(plan, visit) &&
-            carrier(plan, visit, 0) != plan->rank)
-            yield_recv(sink, carrier(plan, visit, 0), last_use(output(plan, visit.piece)));
+            leader(plan, visit, 0) != plan->rank)
+            yield_recv(sink, leader(plan, visit, 0), last_use(output(plan, visit.piece)));
 
     for (int column = 0; round >= 1 && column < columns; column++)
         if (find_visit(plan, lane, round - 1, column, &visit) &&
-            carrier(plan, visit, 0) == plan->rank)
-            carry(plan, visit, 2 * (size_t)lane + round % 2, sink);
+            leader(plan, visit, 0) == plan->rank)
+            forward(plan, visit, 2 * (size_t)lane + round % 2, sink);
 
     for (int column = 0; column < columns; column++)
         if (find_visit(plan, lane, round, column, &visit) && takes_inputs(plan, visit) &&
-            carrier(plan, visit, 0) != plan->rank)
-            yield_send(sink, input(plan, visit.piece), carrier(plan, visit, 0));
+            leader(plan, visit, 0) != plan->rank)
+            yield_send(sink, input(plan, visit.piece), leader(plan, visit, 0));
 }
 
 static void host_ring_round(const struct plan *plan, size_t round, struct step_sink *sink)
 {
-    round += plan->collective == COLLECTIVE_ALLGATHER; /* it has nothing to offer */
+    round += plan->collective == COLLECTIVE_ALLGATHER; /* it has no round of inputs */
     for (int lane = 0; lane < LANES && (size_t)lane <= round; lane++)
         lane_round(plan, lane, round - lane, sink);
 }
@@ -146,16 +150,16 @@ void host_ring_prepare(struct plan *plan)
         blocks ? smallest_host_size(layout) : count_columns(plan, hosts * CHUNK_MIN_BYTES);
 
     cut_plan(plan, hosts * columns, LANES, plan->chunk_bytes);
-    plan->notes[FIRST_STOP] = plan_is(plan, REDUCTIONS) ? 0 : home_stop(plan);
-    plan->notes[STOPS] = blocks ? hosts : 2 * hosts - 1;
-    plan->notes[COLUMNS] = columns;
-    plan->notes[BATCHES] = blocks ? divide_up(largest_host_size(layout), columns) : 1;
+    plan->params[FIRST_STOP] = plan_is(plan, REDUCTIONS) ? 0 : home_stop(plan);
+    plan->params[STOPS] = blocks ? hosts : 2 * hosts - 1;
+    plan->params[COLUMNS] = columns;
+    plan->params[BATCHES] = blocks ? divide_up(largest_host_size(layout), columns) : 1;
 
-    size_t trips = plan->chunks * plan->notes[BATCHES], lanes = MIN(trips, LANES);
-    int crossings = (int)plan->notes[STOPS] - 1, local_hops = blocks ? 1 : 2;
-    plan->rounds = divide_up(trips, LANES) * plan->notes[STOPS] + (lanes - 1) + local_hops;
+    size_t trips = plan->chunks * plan->params[BATCHES], lanes = MIN(trips, LANES);
+    int crossings = (int)plan->params[STOPS] - 1, local_hops = blocks ? 1 : 2;
+    plan->rounds = divide_up(trips, LANES) * plan->params[STOPS] + (lanes - 1) + local_hops;
     plan->scratch_bytes = plan_is(plan, REDUCTIONS) ? 2 * lanes * plan->slot_bytes : 0;
-    plan->chain = (struct chain){.hops = crossings + local_hops, .crossings = crossings};
-    plan->chain.period = (int)plan->notes[STOPS];
+    plan->path = (struct critical_path){.hops = crossings + local_hops, .crossings = crossings};
+    plan->path.period = (int)plan->params[STOPS];
     plan->yield_round = host_ring_round;
 }

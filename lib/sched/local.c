@@ -8,7 +8,7 @@
  * `direct`, in pieces that stay in the cache from their reduction until the peers have pulled
  * them. So do the other collectives.
  *
- * On a oversubscribed host, each wait costs a context switch, so it pays to do more between two
+ * On an oversubscribed host, each wait costs a context switch, so it pays to do more between two
  * waits.
  */
 #include "sched/algorithms.h"
@@ -69,7 +69,7 @@ static void prepare_one_shot(struct plan *plan, const struct limits *limits)
         plan->scratch_bytes = plan->slot_bytes + slots_in_turn(plan, COPY_SLOTS);
     else
         plan->scratch_bytes = plan->layout->size > REDUCE_INPUTS_MAX ? plan->slot_bytes : 0;
-    plan->chain = (struct chain){.hops = 1};
+    plan->path = (struct critical_path){.hops = 1};
     plan->yield_round = one_shot_round;
 }
 

@@ -18,18 +18,18 @@
 
 #define WINDOW_CHUNKS 4
 
-enum { LIMIT, WINDOW }; /* notes: the most elements in a message; the turns that sends are ahead */
+enum { LIMIT, WINDOW }; /* params: the most elements in a message; the turns that sends are ahead */
 
 static bool fits_first_message(const struct plan *plan, size_t count)
 {
-    return is_buffered(plan, count) && count <= plan->notes[LIMIT];
+    return is_buffered(plan, count) && count <= plan->params[LIMIT];
 }
 
 static size_t count_messages(const struct plan *plan, size_t count)
 {
     if (fits_first_message(plan, count))
         return 1;
-    return divide_up(count, plan->notes[LIMIT]) + (plan->counts != NULL);
+    return divide_up(count, plan->params[LIMIT]) + (plan->counts != NULL);
 }
 
 /* One direction of a swap. */
@@ -61,7 +61,7 @@ static bool find_swap(const struct plan *plan, const size_t *counts, size_t turn
 /* A copy must outlast the window, and the partner may lag. */
 static size_t count_slots(const struct plan *plan)
 {
-    return MIN(2 * plan->notes[WINDOW], plan->rounds * plan->layout->size);
+    return MIN(2 * plan->params[WINDOW], plan->rounds * plan->layout->size);
 }
 
 static void give(const struct plan *plan, size_t turn, struct step_sink *sink)
@@ -90,7 +90,7 @@ static void take(const struct plan *plan, size_t turn, struct step_sink *sink)
 
 static void alltoall_round(const struct plan *plan, size_t round, struct step_sink *sink)
 {
-    size_t size = plan->layout->size, window = plan->notes[WINDOW];
+    size_t size = plan->layout->size, window = plan->params[WINDOW];
 
     for (size_t turn = 0; round == 0 && turn < window; turn++)
         give(plan, turn, sink);
@@ -113,13 +113,13 @@ void pairwise_prepare(struct plan *plan, size_t longest_bytes)
     size_t limit = cut_limit(plan, longest_bytes), longest = longest_block(plan);
     size_t piece_max = MIN(longest, limit);
 
-    plan->notes[LIMIT] = limit;
-    plan->notes[WINDOW] =
+    plan->params[LIMIT] = limit;
+    plan->params[WINDOW] =
         MIN((size_t)plan->layout->size, WINDOW_CHUNKS * limit / MAX(1, piece_max));
     plan->rounds = count_messages(plan, longest);
     cut_set(plan, plan->rounds, plan->layout->size, piece_max);
     bool copies = plan->in_place && !is_buffered(plan, piece_max);
     plan->scratch_bytes = copies ? count_slots(plan) * plan->slot_bytes : 0;
-    plan->chain = chain_anywhere(plan, 1);
+    plan->path = path_anywhere(plan, 1);
     plan->yield_round = alltoall_round;
 }

@@ -38,13 +38,13 @@ struct layout {
     bool oversubscribed;   /* some machine has more ranks than cores for them */
 };
 
-/* The longest run of messages that each wait for the one before: what the cost model cannot see in
- * one rank's steps. */
-struct chain {
+/* The longest sequence of messages in which each waits for the one before. The cost model cannot
+ * see it in one rank's steps. */
+struct critical_path {
     int hops;
     int crossings; /* the hops between hosts */
     int fill;      /* for how many chunks' time the busiest rank idles while a pipeline fills */
-    int period;    /* if it is run again and again, the rounds that it takes; or else 0 */
+    int period;    /* the rounds after which the pattern of steps repeats, or 0 */
 };
 
 struct plan {
@@ -69,9 +69,9 @@ struct plan {
     size_t rounds;
     size_t scratch_bytes; /* bounded, however long the message */
     void (*yield_round)(const struct plan *plan, size_t round, struct step_sink *sink);
-    struct chain chain;
+    struct critical_path path;
     size_t chunks, slices, piece_max, slot_bytes; /* see cut.h */
-    size_t notes[8];                              /* what else the algorithm worked out once */
+    size_t params[8];                             /* the algorithm's own, set by its prepare */
 };
 
 static inline bool plan_is(const struct plan *plan, unsigned collectives)

@@ -20,7 +20,7 @@
 #define LINE_SLOTS 4
 #define LINE_CHUNKS_PER_RANK 4
 
-enum { FIRST_HOP, HOPS }; /* notes: the part of the journey that this collective makes */
+enum { FIRST_HOP, HOPS }; /* params: which hops of the diagram this collective makes */
 
 static int neighbour(const struct plan *plan, int distance)
 {
@@ -37,8 +37,8 @@ struct leg {
 /* What the rank `back` places before this one sends in a lane and a round, if anything. */
 static bool find_leg(const struct plan *plan, int back, int lane, size_t round, struct leg *leg)
 {
-    size_t chunk = round / plan->notes[HOPS] * LANES + lane;
-    int hop = (int)(plan->notes[FIRST_HOP] + round % plan->notes[HOPS]);
+    size_t chunk = round / plan->params[HOPS] * LANES + lane;
+    int hop = (int)(plan->params[FIRST_HOP] + round % plan->params[HOPS]);
     int owner = neighbour(plan, -((back + 1 + hop) % plan->layout->size));
     if (chunk >= chunks_in(plan, owner))
         return false;
@@ -49,7 +49,7 @@ static bool find_leg(const struct plan *plan, int back, int lane, size_t round, 
 static void take(const struct plan *plan, struct leg leg, size_t slot, struct step_sink *sink)
 {
     int previous = neighbour(plan, -1), size = plan->layout->size;
-    bool ends_here = (size_t)leg.hop + 1 == plan->notes[FIRST_HOP] + plan->notes[HOPS];
+    bool ends_here = (size_t)leg.hop + 1 == plan->params[FIRST_HOP] + plan->params[HOPS];
     struct data so_far = message(previous, leg.hop == 0 ? FORM_RAW : FORM_PARTIAL);
     struct data result = last_use_if(ends_here, output(plan, leg.piece));
 
@@ -64,7 +64,7 @@ static void take(const struct plan *plan, struct leg leg, size_t slot, struct st
 static void pass(const struct plan *plan, struct leg leg, size_t slot, struct step_sink *sink)
 {
     int next = neighbour(plan, 1);
-    bool starts_here = (size_t)leg.hop == plan->notes[FIRST_HOP];
+    bool starts_here = (size_t)leg.hop == plan->params[FIRST_HOP];
 
     if (starts_here)
         yield_send(sink, input(plan, leg.piece), next);
@@ -118,10 +118,10 @@ static void reduce_round(const struct plan *plan, size_t chunk, struct step_sink
     }
 }
 
-static struct chain chain_along(const struct layout *layout, int laps)
+static struct critical_path path_along(const struct layout *layout, int laps)
 {
     int crossings = layout->hosts > 1 ? MIN(layout->hosts, layout->size - 1) : 0;
-    return (struct chain){.hops = laps * (layout->size - 1), .crossings = laps * crossings};
+    return (struct critical_path){.hops = laps * (layout->size - 1), .crossings = laps * crossings};
 }
 
 static void prepare_circle(struct plan *plan)
@@ -132,12 +132,12 @@ static void prepare_circle(struct plan *plan)
 
     cut_plan(plan, size, 1, plan->chunk_bytes);
     cut_plan(plan, size, round_up(plan->chunks, LANES), plan->chunk_bytes); /* fill every lane */
-    plan->notes[FIRST_HOP] = plan->collective == COLLECTIVE_ALLGATHER ? size - 1 : 0;
-    plan->notes[HOPS] = (size_t)laps * (size - 1);
-    plan->rounds = divide_up(plan->chunks, LANES) * plan->notes[HOPS] + 1;
+    plan->params[FIRST_HOP] = plan->collective == COLLECTIVE_ALLGATHER ? size - 1 : 0;
+    plan->params[HOPS] = (size_t)laps * (size - 1);
+    plan->rounds = divide_up(plan->chunks, LANES) * plan->params[HOPS] + 1;
     plan->scratch_bytes = has_partials ? 2 * slots_in_turn(plan, LANES) : 0;
-    plan->chain = chain_along(plan->layout, laps);
-    plan->chain.period = plan->chain.hops;
+    plan->path = path_along(plan->layout, laps);
+    plan->path.period = plan->path.hops;
     plan->yield_round = circle_round;
 }
 
@@ -149,8 +149,8 @@ static void prepare_line(struct plan *plan)
     cut_plan(plan, 1, (size_t)LINE_CHUNKS_PER_RANK * (size - 1), plan->chunk_bytes);
     plan->rounds = plan->chunks;
     plan->scratch_bytes = reduces && size > 2 ? slots_in_turn(plan, LINE_SLOTS) : 0;
-    plan->chain = chain_along(plan->layout, 1);
-    plan->chain.fill = size - 2;
+    plan->path = path_along(plan->layout, 1);
+    plan->path.fill = size - 2;
     plan->yield_round = reduces ? reduce_round : broadcast_round;
 }
 

@@ -1,4 +1,4 @@
-/* Which algorithm covers what, and the way into each. */
+/* Which algorithm covers which collective, and the call of its prepare function. */
 #include "sched/sched.h"
 
 #include "base/names.h"
@@ -45,7 +45,7 @@ bool sched_covers(vb_algo algo, const struct plan *plan)
     return true;
 }
 
-/* Even one input has to be finished: premultiplied, say, or given the one pattern of NaN. */
+/* Even one input has to be finished: premultiplied, say, or given the canonical NaN. */
 static void alone_round(const struct plan *plan, size_t chunk, struct step_sink *sink)
 {
     struct piece piece = cut_part(block_count(plan, 0), plan->chunks, chunk);
@@ -64,7 +64,7 @@ __attribute__((noinline)) static void prepare_alone(struct plan *plan)
     plan->chunks = is_done ? 0 : divide_up(block_count(plan, 0), cut_limit(plan, SIZE_MAX));
     plan->rounds = plan->chunks;
     plan->scratch_bytes = plan->slot_bytes = 0;
-    plan->chain = (struct chain){0};
+    plan->path = (struct critical_path){0};
     plan->yield_round = alone_round;
 }
 

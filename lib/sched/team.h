@@ -1,9 +1,9 @@
-/* Who takes part: places on a circle, a host's ranks, and teams. */
+/* Which ranks take part in an exchange: ring positions, a host's ranks, and teams. */
 #pragma once
 
 #include "sched/plan.h"
 
-/* An index that is less than one turn off a circle of `size`, brought onto it. */
+/* The index modulo `size`, for an index from -size to 2 * size - 1. */
 static inline int wrap(int index, int size)
 {
     if (index < 0)
@@ -26,21 +26,23 @@ static inline int host_size(const struct layout *layout, int host)
     return layout->host_start[host + 1] - layout->host_start[host];
 }
 
-/* A host's ranks sit in seats 0, 1 and so on. Seats past the last go round again. */
-static inline int host_rank(const struct layout *layout, int host, int seat)
+/* A rank's local index is its position among its host's ranks, in ring order. An index past the
+ * last wraps round. */
+static inline int host_rank(const struct layout *layout, int host, int local_index)
 {
-    return layout->order[layout->host_start[host] + seat % host_size(layout, host)];
+    return layout->order[layout->host_start[host] + local_index % host_size(layout, host)];
 }
 
-static inline int seat_of(const struct layout *layout, int rank)
+static inline int local_index_of(const struct layout *layout, int rank)
 {
     return layout->position[rank] - layout->host_start[layout->host_of[rank]];
 }
 
-/* The members of an exchange: all ranks, or the rank in one seat of every host. */
+/* The members of an exchange: all ranks, or a column, which is the rank with one local index on
+ * every host. */
 struct team {
     const struct layout *hosts; /* NULL for all ranks */
-    int seat;
+    int local_index;
     int size, me;
 };
 
@@ -49,13 +51,13 @@ static inline struct team team_of_all(const struct plan *plan)
     return (struct team){.size = plan->layout->size, .me = plan->rank};
 }
 
-static inline struct team team_of_seat(const struct plan *plan, int seat)
+static inline struct team team_of_column(const struct plan *plan, int local_index)
 {
     const struct layout *layout = plan->layout;
-    return (struct team){layout, seat, layout->hosts, layout->host_of[plan->rank]};
+    return (struct team){layout, local_index, layout->hosts, layout->host_of[plan->rank]};
 }
 
 static inline int team_rank(const struct team *team, int member)
 {
-    return team->hosts ? host_rank(team->hosts, member, team->seat) : member;
+    return team->hosts ? host_rank(team->hosts, member, team->local_index) : member;
 }

@@ -25,7 +25,7 @@
  * odd ones are leaves, and the root is the highest power of two. */
 #define NO_NODE 0
 
-enum { DEPTH }; /* notes: this rank's depth in each tree */
+enum { DEPTH }; /* params: this rank's depth in each tree */
 
 static int own_node(const struct plan *plan, int tree)
 {
@@ -102,13 +102,13 @@ static void pass_down(const struct plan *plan, int tree, size_t chunk, struct st
         yield_send(sink, result, rank_at(plan, tree, children[i]));
 }
 
-/* A rank has four spells of work, each `chunks` ticks long: up and down each tree. */
-#define SPELLS 4
+/* A rank has four phases of work, each `chunks` ticks long: up and down each tree. */
+#define PHASES 4
 
-static void find_spells(const struct plan *plan, size_t starts[SPELLS])
+static void find_phases(const struct plan *plan, size_t starts[PHASES])
 {
     size_t height = log2_down(plan->layout->size);
-    size_t first = plan->notes[DEPTH], last = plan->notes[DEPTH + plan->slices - 1];
+    size_t first = plan->params[DEPTH], last = plan->params[DEPTH + plan->slices - 1];
     starts[0] = height - MAX(first, last);
     starts[1] = height - MIN(first, last);
     starts[2] = height + MIN(first, last);
@@ -117,19 +117,19 @@ static void find_spells(const struct plan *plan, size_t starts[SPELLS])
 
 static size_t count_rounds(const struct plan *plan)
 {
-    size_t starts[SPELLS], rounds = plan->chunks;
-    find_spells(plan, starts);
-    for (int i = 1; i < SPELLS; i++)
+    size_t starts[PHASES], rounds = plan->chunks;
+    find_phases(plan, starts);
+    for (int i = 1; i < PHASES; i++)
         rounds += MIN(plan->chunks, starts[i] - starts[i - 1]);
     return rounds;
 }
 
 static size_t tick_of(const struct plan *plan, size_t round)
 {
-    size_t starts[SPELLS];
-    find_spells(plan, starts);
+    size_t starts[PHASES];
+    find_phases(plan, starts);
     size_t tick = starts[0] + round;
-    for (int i = 1; i < SPELLS; i++) {
+    for (int i = 1; i < PHASES; i++) {
         size_t idle_from = starts[i - 1] + plan->chunks;
         if (tick >= idle_from && starts[i] > idle_from)
             tick += starts[i] - idle_from;
@@ -142,8 +142,8 @@ static void allreduce_round(const struct plan *plan, size_t round, struct step_s
     size_t tick = tick_of(plan, round), height = log2_down(plan->layout->size);
 
     for (int tree = 0; tree < (int)plan->slices; tree++) {
-        size_t depth = plan->notes[DEPTH + tree];
-        /* Before a spell starts, these wrap round to beyond the last chunk. */
+        size_t depth = plan->params[DEPTH + tree];
+        /* Before a phase starts, these wrap round to beyond the last chunk. */
         size_t rising = tick - (height - depth), falling = tick - (height + depth);
         if (rising < plan->chunks)
             pass_up(plan, tree, rising, sink);
@@ -159,11 +159,11 @@ static void prepare_allreduce(struct plan *plan)
 
     cut_plan(plan, trees, (size_t)CHUNKS_PER_LEVEL * height, plan->chunk_bytes);
     for (int tree = 0; tree < trees; tree++)
-        plan->notes[DEPTH + tree] = depth_of(own_node(plan, tree), size);
+        plan->params[DEPTH + tree] = depth_of(own_node(plan, tree), size);
     plan->rounds = count_rounds(plan);
     plan->scratch_bytes = slots_in_turn(plan, 2);
-    plan->chain = chain_in_tree(plan, 2, height);
-    plan->chain.fill = height - 1; /* a hop is half of a rank's work for a chunk */
+    plan->path = path_in_tree(plan, 2, height);
+    plan->path.fill = height - 1; /* a hop is half of a rank's work for a chunk */
     plan->yield_round = allreduce_round;
 }
 

@@ -1,9 +1,10 @@
-/* The words that algorithms are written in: where data lies, and what to do with it.
+/* The helpers that algorithms are written with. Some name data, and the yield_* ones emit a step
+ * on it:
  *
  *     yield_recv(sink, previous, output(plan, piece));
  *     yield_send(sink, output(plan, piece), next);
  *
- * A step is long, and a small operation is quick, so only the fields that count are filled.
+ * Zeroing a whole struct step would slow a small operation, so only the needed fields are set.
  */
 #pragma once
 
@@ -52,13 +53,13 @@ static inline struct data contribution(const struct plan *plan, int rank, struct
     return rank == plan->rank ? input(plan, piece) : message(rank, FORM_RAW);
 }
 
-/* What a mere signal carries. */
+/* An empty message, for synchronization alone. */
 static inline struct data nothing(void)
 {
     return (struct data){{PLACE_SCRATCH, FORM_FINAL, 0, 0}};
 }
 
-/* Marks a destination that nobody will read. */
+/* Marks a destination that this operation does not read again. */
 static inline struct data last_use_if(bool unread, struct data data)
 {
     data.last_use = unread;

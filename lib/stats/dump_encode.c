@@ -1,4 +1,4 @@
-/* Turns a census of the pool into the message. */
+/* Turns a snapshot of the pool into the message. */
 #include <stdlib.h>
 
 #include "base/error.h"
@@ -6,7 +6,7 @@
 #include "base/message.h"
 #include "base/printable.h"
 #include "mem/bins.h"
-#include "mem/census.h"
+#include "mem/snapshot.h"
 #include "proto/tensorflow/bfc_memory_map.pb-c.h"
 #include "stats/dump.h"
 #include "stats/format.h"
@@ -20,10 +20,10 @@ struct draft {
     Tensorflow__MemChunk chunks[];
 };
 
-static void add_chunks(struct draft *draft, struct census *census)
+static void add_chunks(struct draft *draft, struct pool_snapshot *snapshot)
 {
-    for (size_t i = 0; i < census->chunk_count; i++) {
-        struct census_chunk *source = &census->chunks[i];
+    for (size_t i = 0; i < snapshot->chunk_count; i++) {
+        struct snapshot_chunk *source = &snapshot->chunks[i];
         Tensorflow__MemChunk *chunk = draft->dump.chunk[draft->dump.n_chunk++] = &draft->chunks[i];
         printable_copy(source->name, sizeof source->name, source->name);
         tensorflow__mem_chunk__init(chunk);
@@ -39,14 +39,14 @@ static void add_chunks(struct draft *draft, struct census *census)
     }
 }
 
-static void add_bins(struct draft *draft, const struct census *census)
+static void add_bins(struct draft *draft, const struct pool_snapshot *snapshot)
 {
     for (int bin = 0; bin < BIN_COUNT; bin++) {
         tensorflow__bin_summary__init(draft->bin_list[bin] = &draft->bins[bin]);
         draft->bins[bin].bin = bin;
     }
-    for (size_t i = 0; i < census->chunk_count; i++) {
-        const struct census_chunk *chunk = &census->chunks[i];
+    for (size_t i = 0; i < snapshot->chunk_count; i++) {
+        const struct snapshot_chunk *chunk = &snapshot->chunks[i];
         Tensorflow__BinSummary *bin = &draft->bins[bin_of(chunk->bytes)];
         bin->total_bytes_in_bin += (int64_t)chunk->bytes;
         bin->total_chunks_in_bin++;
@@ -57,33 +57,33 @@ static void add_bins(struct draft *draft, const struct census *census)
     draft->dump.n_bin_summary = BIN_COUNT;
 }
 
-static void add_history(struct draft *draft, const struct census *census)
+static void add_history(struct draft *draft, const struct pool_snapshot *snapshot)
 {
-    size_t count = MIN(census->actions, POOL_HISTORY);
+    size_t count = MIN(snapshot->actions, POOL_HISTORY);
     for (size_t i = 0; i < count; i++) {
         Tensorflow__SnapShot *shot = draft->shot_list[i] = &draft->shots[i];
         tensorflow__snap_shot__init(shot);
-        shot->action_count = census->actions - count + 1 + i;
-        shot->size = (int64_t)census->history[shot->action_count % POOL_HISTORY];
+        shot->action_count = snapshot->actions - count + 1 + i;
+        shot->size = (int64_t)snapshot->history[shot->action_count % POOL_HISTORY];
     }
     draft->dump.snap_shot = draft->shot_list;
     draft->dump.n_snap_shot = count;
 }
 
-static void add_stats(struct draft *draft, const struct census *census)
+static void add_stats(struct draft *draft, const struct pool_snapshot *snapshot)
 {
     size_t free_bytes = 0, largest = 0;
-    for (size_t i = 0; i < census->chunk_count; i++) {
-        size_t bytes = census->chunks[i].in_use ? 0 : census->chunks[i].bytes;
+    for (size_t i = 0; i < snapshot->chunk_count; i++) {
+        size_t bytes = snapshot->chunks[i].in_use ? 0 : snapshot->chunks[i].bytes;
         free_bytes += bytes;
         largest = MAX(largest, bytes);
     }
     Tensorflow__MemAllocatorStats *stats = draft->dump.stats = &draft->stats;
     tensorflow__mem_allocator_stats__init(stats);
-    stats->num_allocs = (int64_t)census->allocations;
-    stats->bytes_in_use = (int64_t)census->bytes_in_use;
-    stats->peak_bytes_in_use = (int64_t)census->peak_bytes_in_use;
-    stats->largest_alloc_size = (int64_t)census->largest_allocation;
+    stats->num_allocs = (int64_t)snapshot->allocations;
+    stats->bytes_in_use = (int64_t)snapshot->bytes_in_use;
+    stats->peak_bytes_in_use = (int64_t)snapshot->peak_bytes_in_use;
+    stats->largest_alloc_size = (int64_t)snapshot->largest_allocation;
     if (free_bytes)
         stats->fragmentation_metric = (float)((double)(free_bytes - largest) / (double)free_bytes);
 }
@@ -99,25 +99,25 @@ static vb_status pack(const Tensorflow__MemoryDump *dump, void **data, size_t *b
 
 vb_status dump_encode(vb_pool *pool, void **data, size_t *bytes)
 {
-    struct census *census;
-    TRY(census_take(pool, &census));
+    struct pool_snapshot *snapshot;
+    TRY(pool_take_snapshot(pool, &snapshot));
     struct draft *draft =
-        heap_calloc(1, sizeof *draft + census->chunk_count * sizeof *draft->chunks);
+        heap_calloc(1, sizeof *draft + snapshot->chunk_count * sizeof *draft->chunks);
     Tensorflow__MemChunk **chunk_list =
-        heap_calloc(census->chunk_count, sizeof(Tensorflow__MemChunk *));
+        heap_calloc(snapshot->chunk_count, sizeof(Tensorflow__MemChunk *));
     vb_status status = VB_ERR_NOMEM;
     if (draft && chunk_list) {
         tensorflow__memory_dump__init(&draft->dump);
         draft->dump.allocator_name = STATS_POOL_ALLOCATOR;
         draft->dump.chunk = chunk_list;
-        add_chunks(draft, census);
-        add_bins(draft, census);
-        add_history(draft, census);
-        add_stats(draft, census);
+        add_chunks(draft, snapshot);
+        add_bins(draft, snapshot);
+        add_history(draft, snapshot);
+        add_stats(draft, snapshot);
         status = pack(&draft->dump, data, bytes);
     }
     free(chunk_list);
     free(draft);
-    free(census);
+    free(snapshot);
     return status;
 }

@@ -1,5 +1,5 @@
-/* What the data path notes down. A record has a fixed size, holds its times as ticks, and points
- * only to constants, so it outlives the group and the generation that it tells of. */
+/* What the data path records. A record has a fixed size, holds its times as ticks, and points only
+ * to constants, so it stays valid after its group and generation have ended. */
 #pragma once
 
 #include "base/util.h"
@@ -44,7 +44,7 @@ struct allocation_record {
     uint64_t pool_in_use, pool_peak;
 };
 
-/* Where the member stands. It holds for the records that follow. */
+/* The member's generation and rank, which apply to the records that follow. */
 struct standing {
     uint64_t run, generation;
     int32_t rank, ranks;
@@ -56,7 +56,7 @@ enum record_kind {
     RECORD_TRANSFER,
     RECORD_ALLOCATION,
     RECORD_PLACE,
-    RECORD_RESTART, /* the program turns out to mark steps, so what came before is void */
+    RECORD_RESTART, /* the program has marked its first step: drop the earlier records */
     RECORD_BEGIN,   /* these two have counters */
     RECORD_END,     /* of a step, or of a run that marks none */
 };

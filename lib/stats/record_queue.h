@@ -6,21 +6,21 @@
 
 #include "stats/record.h"
 
-#define RING_RECORDS 8192
+#define QUEUE_RECORDS 8192
 
 struct record_queue {
     struct record *records;
     atomic_size_t head; /* its release publishes the records before it */
     size_t checkpoint;  /* where the producer next looks at the tail */
     size_t stuck_at;    /* the tail at which the producer gave up waiting */
-    sem_t *doorbell;    /* posted when there is a backlog */
+    sem_t *wakeup;      /* posted when there is a backlog */
     _Atomic uint64_t dropped;
 
     char apart[CACHE_LINE];
     atomic_size_t tail; /* its release gives back the records before it */
 };
 
-vb_status record_queue_create(struct record_queue *queue, sem_t *doorbell);
+vb_status record_queue_create(struct record_queue *queue, sem_t *wakeup);
 void record_queue_free(struct record_queue *queue);
 
 bool record_queue_make_room(struct record_queue *queue, bool essential);
@@ -32,7 +32,7 @@ static inline struct record *record_queue_claim(struct record_queue *queue, bool
     size_t head = atomic_load_explicit(&queue->head, memory_order_relaxed);
     if (unlikely(head >= queue->checkpoint) && !record_queue_make_room(queue, essential))
         return NULL;
-    return &queue->records[head % RING_RECORDS];
+    return &queue->records[head % QUEUE_RECORDS];
 }
 
 static inline void record_queue_publish(struct record_queue *queue)
@@ -50,7 +50,7 @@ static inline size_t record_queue_head(struct record_queue *queue)
 static inline const struct record *record_queue_peek(struct record_queue *queue, size_t head)
 {
     size_t tail = atomic_load_explicit(&queue->tail, memory_order_relaxed);
-    return tail == head ? NULL : &queue->records[tail % RING_RECORDS];
+    return tail == head ? NULL : &queue->records[tail % QUEUE_RECORDS];
 }
 
 static inline void record_queue_pop(struct record_queue *queue)

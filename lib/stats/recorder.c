@@ -18,28 +18,28 @@ static void take_allocations(struct recorder *recorder, size_t head, uint64_t un
     while ((record = record_queue_peek(&recorder->allocations, head)) && record->ticks <= until) {
         /* The pool's lock does not guard the step, so the order of events gives it. */
         struct record in_step = *record;
-        in_step.step = recorder->journal.current.step;
-        journal_take(&recorder->journal, &in_step);
+        in_step.step = recorder->writer.current.step;
+        stats_writer_take(&recorder->writer, &in_step);
         record_queue_pop(&recorder->allocations);
     }
 }
 
-/* With the journal's lock held. */
+/* With the writer's lock held. */
 static void take_records(struct recorder *recorder)
 {
-    struct journal *journal = &recorder->journal;
+    struct stats_writer *writer = &recorder->writer;
     /* An allocation comes after the beginning of its step, and before the end. With the heads read
      * in this order, none is taken without the first, or left behind by the second. */
     size_t begun = record_queue_head(&recorder->allocations),
            head = record_queue_head(&recorder->records);
     size_t allocations = record_queue_head(&recorder->allocations);
-    tick_scale_update(&journal->scale);
-    journal_count_dropped(journal, atomic_exchange(&recorder->records.dropped, 0) +
-                                       atomic_exchange(&recorder->allocations.dropped, 0));
+    tick_scale_update(&writer->scale);
+    stats_writer_count_dropped(writer, atomic_exchange(&recorder->records.dropped, 0) +
+                                           atomic_exchange(&recorder->allocations.dropped, 0));
 
     for (const struct record *record; (record = record_queue_peek(&recorder->records, head));) {
         take_allocations(recorder, allocations, record->ticks);
-        journal_take(journal, record);
+        stats_writer_take(writer, record);
         record_queue_pop(&recorder->records);
     }
     if (recorder->allocations.tail < begun)
@@ -48,10 +48,10 @@ static void take_records(struct recorder *recorder)
 
 void recorder_drain(struct recorder *recorder)
 {
-    pthread_mutex_lock(&recorder->journal_lock);
+    pthread_mutex_lock(&recorder->writer_lock);
     take_records(recorder);
-    journal_flush(&recorder->journal);
-    pthread_mutex_unlock(&recorder->journal_lock);
+    stats_writer_flush(&recorder->writer);
+    pthread_mutex_unlock(&recorder->writer_lock);
 }
 
 static void *write_in_background(void *argument)
@@ -59,7 +59,7 @@ static void *write_in_background(void *argument)
     struct recorder *recorder = argument;
     while (!recorder->stopping) {
         struct timespec until = clock_timespec(clock_now() + FLUSH_PERIOD);
-        sem_clockwait(&recorder->doorbell, CLOCK_MONOTONIC, &until);
+        sem_clockwait(&recorder->wakeup, CLOCK_MONOTONIC, &until);
         recorder_drain(recorder);
     }
     return NULL;
@@ -71,10 +71,10 @@ vb_status recorder_last_step(struct recorder *recorder, vb_stats_message message
     if (!recorder->threads)
         return FAIL(VB_ERR_INVALID,
                     "nothing is recorded; set VERBENA_TRACE_LEVEL or VERBENA_STEP_STATS");
-    pthread_mutex_lock(&recorder->journal_lock);
+    pthread_mutex_lock(&recorder->writer_lock);
     take_records(recorder);
-    vb_status status = journal_last_step(&recorder->journal, message, data, bytes);
-    pthread_mutex_unlock(&recorder->journal_lock);
+    vb_status status = stats_writer_last_step(&recorder->writer, message, data, bytes);
+    pthread_mutex_unlock(&recorder->writer_lock);
     return status;
 }
 
@@ -176,14 +176,14 @@ static unsigned threads_of(const struct settings *settings)
 static vb_status start(struct recorder *recorder, const struct settings *settings, uint64_t member,
                        const char *port_folders)
 {
-    pthread_mutex_init(&recorder->journal_lock, NULL);
-    sem_init(&recorder->doorbell, 0, 0);
-    TRY(journal_open(&recorder->journal, settings, member, recorder->threads, port_folders));
-    TRY(record_queue_create(&recorder->records, &recorder->doorbell));
+    pthread_mutex_init(&recorder->writer_lock, NULL);
+    sem_init(&recorder->wakeup, 0, 0);
+    TRY(stats_writer_open(&recorder->writer, settings, member, recorder->threads, port_folders));
+    TRY(record_queue_create(&recorder->records, &recorder->wakeup));
     if (recorder_takes(recorder, THREAD_ALLOCATIONS))
-        TRY(record_queue_create(&recorder->allocations, &recorder->doorbell));
-    TRY(thread_start(&recorder->writer, "vb-stats", write_in_background, recorder));
-    recorder->writer_started = true;
+        TRY(record_queue_create(&recorder->allocations, &recorder->wakeup));
+    TRY(thread_start(&recorder->thread, "vb-stats", write_in_background, recorder));
+    recorder->thread_started = true;
     recorder->active = true; /* until the program marks a step */
     pool_observe(recorder->pool, on_allocation, recorder);
     return VB_OK;
@@ -208,19 +208,19 @@ vb_status recorder_create(const struct settings *settings, uint64_t member, vb_p
 
 void recorder_destroy(struct recorder *recorder)
 {
-    if (recorder->writer_started) {
+    if (recorder->thread_started) {
         pool_observe(recorder->pool, NULL, NULL);
         recorder->stopping = true;
-        sem_post(&recorder->doorbell);
-        pthread_join(recorder->writer, NULL);
+        sem_post(&recorder->wakeup);
+        pthread_join(recorder->thread, NULL);
         recorder_drain(recorder);
     }
     if (recorder->threads) {
-        journal_close(&recorder->journal);
+        stats_writer_close(&recorder->writer);
         record_queue_free(&recorder->records);
         record_queue_free(&recorder->allocations);
-        sem_destroy(&recorder->doorbell);
-        pthread_mutex_destroy(&recorder->journal_lock);
+        sem_destroy(&recorder->wakeup);
+        pthread_mutex_destroy(&recorder->writer_lock);
     }
     free(recorder);
 }

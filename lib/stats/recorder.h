@@ -1,4 +1,4 @@
-/* A member's steps, and the way of its records from the data path to the journal.
+/* Tracks a member's steps, and passes its records from the data path to the writer.
  *
  * The data path fills a queue and goes on. The records are encoded by whoever ends the step, or by
  * a thread of the recorder's if many gather or no step is marked. Neither holds the session's lock.
@@ -9,8 +9,8 @@
 
 #include "mem/pool.h"
 #include "stats/format.h"
-#include "stats/journal.h"
 #include "stats/record_queue.h"
+#include "stats/writer.h"
 
 struct recorder {
     atomic_bool active; /* whether an operation that is called now is recorded */
@@ -28,15 +28,15 @@ struct recorder {
     _Atomic uint64_t pool_in_use, pool_peak;
     struct record_queue allocations;
 
-    pthread_mutex_t journal_lock; /* also makes its holder the rings' consumer */
-    struct journal journal;
-    sem_t doorbell;
-    pthread_t writer;
-    bool writer_started;
+    pthread_mutex_t writer_lock; /* also makes its holder the queues' consumer */
+    struct stats_writer writer;
+    sem_t wakeup;
+    pthread_t thread;
+    bool thread_started;
     atomic_bool stopping;
 };
 
-/* The folders are as for meters_open. The pool must have had no allocation. */
+/* The folders are as for sampler_open. The pool must have had no allocation. */
 vb_status recorder_create(const struct settings *settings, uint64_t member, vb_pool *pool,
                           const char *port_folders, struct recorder **recorder);
 /* Writes what is left. */

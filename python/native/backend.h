@@ -329,33 +329,33 @@ class Backend final : public c10d::Backend
         Call(Backend &of_backend, OpType type, Tensors outputs, milliseconds timeout)
             : backend(of_backend),
               work(c10::make_intrusive<Work>(backend.rank_, type, std::move(outputs))),
-              kind(type == OpType::SEND  ? Flight::SEND
-                   : c10d::isP2POp(type) ? Flight::RECEIVE
-                                         : Flight::COLLECTIVE)
+              kind(type == OpType::SEND  ? Request::SEND
+                   : c10d::isP2POp(type) ? Request::RECEIVE
+                                         : Request::COLLECTIVE)
         {
             REQUIRE(!backend.destroyed, "the process group has been destroyed");
-            backend.collectives += kind == Flight::COLLECTIVE;
+            backend.collectives += kind == Request::COLLECTIVE;
             opts.timeout_ms = (timeout.count() > 0 ? timeout : backend.options->timeout).count();
             if (const std::string &name = c10d::get_comm_profiling_name(); !name.empty())
                 opts.name = name.c_str();
         }
 
         /* Starts an operation on the buffers that were added since the last. */
-        AnyWork start(Flight::Start operation)
+        AnyWork start(Request::Start operation)
         {
-            auto flight = std::make_shared<Flight>(backend.group, kind, std::exchange(buffers, {}),
-                                                   opts, operation);
-            work->add(flight);
+            auto request = std::make_shared<Request>(backend.group, kind,
+                                                     std::exchange(buffers, {}), opts, operation);
+            work->add(request);
             if (backend.batch)
-                backend.batch->add(flight);
+                backend.batch->add(request);
             return work;
         }
 
         /* Runs it to its end on this thread. PyTorch has released the GIL. */
-        AnyWork run(Flight::Start operation)
+        AnyWork run(Request::Start operation)
         {
-            DeafWait deaf;
-            check(backend.group->note(backend.group->use(
+            UninterruptibleWait uninterruptible;
+            check(backend.group->record_status(backend.group->use(
                 [&](vb_comm *comm) { return operation(comm, &opts, nullptr); })));
             buffers.write_back();
             return work;
@@ -363,7 +363,7 @@ class Backend final : public c10d::Backend
 
         Backend &backend;
         c10::intrusive_ptr<Work> work;
-        Flight::Kind kind;
+        Request::Kind kind;
         Buffers buffers;
         vb_opts opts = VB_OPTS_INIT;
     };

@@ -1,4 +1,4 @@
-/* Waiting so that other Python threads run, and Ctrl-C is heard. */
+/* Waiting so that other Python threads run, and Ctrl-C is handled. */
 #pragma once
 
 #include <atomic>
@@ -20,19 +20,19 @@ using std::chrono::milliseconds;
 /* Stands for a wait that cannot be cut into slices: the library's blocking call, or PyTorch's wait
  * for a future. If SIGINT comes during one, a mark goes down a pipe to _interrupts.py, which ends
  * the wait by aborting the job, unless it has moved on by then. */
-class DeafWait
+class UninterruptibleWait
 {
   public:
-    DeafWait()
+    UninterruptibleWait()
     {
         listen();
         waits++;
     }
 
-    DeafWait(const DeafWait &) = delete;
-    DeafWait &operator=(const DeafWait &) = delete;
+    UninterruptibleWait(const UninterruptibleWait &) = delete;
+    UninterruptibleWait &operator=(const UninterruptibleWait &) = delete;
 
-    ~DeafWait()
+    ~UninterruptibleWait()
     {
         ended++;
         waits--;
@@ -51,11 +51,11 @@ class DeafWait
     static void forget_parent()
     {
         pipe = -1;
-        waits = hearing_waits = 0;
+        waits = interruptible_waits = 0;
     }
 
     /* The main thread's calls of wait_in_slices. While it is in one, Ctrl-C needs no abort. */
-    static inline std::atomic<int> hearing_waits;
+    static inline std::atomic<int> interruptible_waits;
 
   private:
     using Handler = void (*)(int);
@@ -64,7 +64,7 @@ class DeafWait
     {
         int saved = errno;
         uint64_t mark = ended;
-        if (waits > 0 && hearing_waits == 0)
+        if (waits > 0 && interruptible_waits == 0)
             std::ignore = write(pipe, &mark, sizeof mark);
         errno = saved;
         python_handler.load()(number);
@@ -98,9 +98,10 @@ inline bool wait_in_slices(c10::function_ref<bool(milliseconds)> ends_within,
 {
     constexpr milliseconds slice(50);
     /* Only the main thread has handlers, and at exit Python kills others that ask for the GIL. */
-    bool hears = gettid() == getpid();
-    DeafWait::hearing_waits += hears;
-    auto leave = c10::make_scope_exit([hears] { DeafWait::hearing_waits -= hears; });
+    bool interruptible = gettid() == getpid();
+    UninterruptibleWait::interruptible_waits += interruptible;
+    auto leave = c10::make_scope_exit(
+        [interruptible] { UninterruptibleWait::interruptible_waits -= interruptible; });
     std::optional<pybind11::gil_scoped_release> released;
     if (PyGILState_Check())
         released.emplace();
@@ -109,7 +110,7 @@ inline bool wait_in_slices(c10::function_ref<bool(milliseconds)> ends_within,
             return true;
         if (Clock::now() >= deadline)
             return false;
-        if (hears) {
+        if (interruptible) {
             pybind11::gil_scoped_acquire gil;
             if (PyErr_CheckSignals())
                 throw pybind11::error_already_set();

@@ -52,8 +52,8 @@ class Group
         return handle ? vb_finalize(handle) : VB_OK;
     }
 
-    /* Takes an operation's result, and gives it back. */
-    vb_status note(vb_status status)
+    /* Marks the group as failed if that result ends the generation. Returns the result. */
+    vb_status record_status(vb_status status)
     {
         if (status != VB_OK && status != VB_ERR_INVALID)
             failed = true;
@@ -61,7 +61,7 @@ class Group
     }
 
     std::atomic<int> pending = 0;
-    std::atomic<int> doubtful = 0; /* of those: messages, and what a caller stopped waiting for */
+    std::atomic<int> may_hang = 0; /* of those: sends, receives, and abandoned waits */
     std::atomic<bool> failed = false;
 
   private:
@@ -144,7 +144,8 @@ class Job : public std::enable_shared_from_this<Job>
 
     void admit()
     {
-        check(world->note(world->use_alone([](vb_comm *comm) { return vb_admit(comm, nullptr); })));
+        check(world->record_status(
+            world->use_alone([](vb_comm *comm) { return vb_admit(comm, nullptr); })));
     }
 
     bool has_failed()
@@ -179,10 +180,10 @@ class Job : public std::enable_shared_from_this<Job>
     }
 
     /* An operation cannot be cancelled, and one that nobody answers would run to its deadline. */
-    void give_up_doubtful_work()
+    void abort_hung_work()
     {
         auto deadline = Clock::now() + std::chrono::seconds(2);
-        while (any_group([](const Group &group) { return group.doubtful > 0; })) {
+        while (any_group([](const Group &group) { return group.may_hang > 0; })) {
             if (Clock::now() >= deadline)
                 return world->abort("its process group was destroyed with operations pending");
             std::this_thread::sleep_for(milliseconds(1));
@@ -191,7 +192,7 @@ class Job : public std::enable_shared_from_this<Job>
 
     void finalize()
     {
-        give_up_doubtful_work();
+        abort_hung_work();
         bool told = has_failed();
         auto all = snapshot();
         for (auto group = all.rbegin(); group != all.rend(); ++group)

@@ -117,13 +117,13 @@ PYBIND11_MODULE(_native, module)
     Completions::start_afresh();
     pthread_atfork(nullptr, nullptr, [] {
         Completions::start_afresh();
-        DeafWait::forget_parent();
+        UninterruptibleWait::forget_parent();
     });
     module.attr("BUILT_FOR_TORCH") = BUILT_FOR_TORCH;
     bind_job(module);
     module.def("receive_lazy_views", LazyViewKernel::install);
     module.def("is_in_pool", is_in_pool);
     module.def("drain_completions", [] { Completions::get().drain(); });
-    module.def("report_interrupts_to", DeafWait::report_to);
-    module.def("no_wait_ended_since", DeafWait::none_ended_since);
+    module.def("report_interrupts_to", UninterruptibleWait::report_to);
+    module.def("no_wait_ended_since", UninterruptibleWait::none_ended_since);
 }

@@ -1,9 +1,9 @@
-/* PyTorch's handle on any number of flights. With none, it is complete from the start. */
+/* PyTorch's handle on any number of requests. With none, it is complete from the start. */
 #pragma once
 
 #include <torch/csrc/distributed/c10d/Work.hpp>
 
-#include "flight.h"
+#include "request.h"
 
 namespace verbena
 {
@@ -11,7 +11,7 @@ namespace verbena
 class Work final : public c10d::Work
 {
   public:
-    using Flights = std::vector<std::shared_ptr<Flight>>;
+    using Requests = std::vector<std::shared_ptr<Request>>;
 
     Work(int rank, c10d::OpType type, std::vector<at::Tensor> results)
         : c10d::Work(rank, type), outputs(std::move(results))
@@ -20,22 +20,22 @@ class Work final : public c10d::Work
 
     ~Work() override
     {
-        if (future) /* whose tasks hold the flights */
+        if (future) /* whose tasks hold the requests */
             return;
-        for (const auto &flight : flights)
-            flight->when_ended([flight] { flight->land(); });
+        for (const auto &request : requests)
+            request->when_ended([request] { request->finish(); });
     }
 
-    void add(std::shared_ptr<Flight> flight)
+    void add(std::shared_ptr<Request> request)
     {
-        flights.push_back(std::move(flight));
+        requests.push_back(std::move(request));
     }
 
     bool isCompleted() override
     {
         if (!have_ended())
             return false;
-        land(flights);
+        finish(requests);
         auto promised = future_if_any();
         return !promised || promised->completed();
     }
@@ -47,13 +47,13 @@ class Work final : public c10d::Work
 
     std::exception_ptr exception() const override
     {
-        return have_ended() ? land(flights) : nullptr;
+        return have_ended() ? finish(requests) : nullptr;
     }
 
     int sourceRank() const override
     {
-        REQUIRE(flights.size() == 1, "only a receive has a source");
-        return flights[0]->source();
+        REQUIRE(requests.size() == 1, "only a receive has a source");
+        return requests[0]->source();
     }
 
     std::vector<at::Tensor> result() override
@@ -69,12 +69,12 @@ class Work final : public c10d::Work
         auto deadline = timeout > kNoTimeout && timeout < std::chrono::years(100)
                             ? Clock::now() + timeout
                             : Clock::time_point::max();
-        for (const auto &flight : flights)
-            if (!flight->wait_until(deadline))
+        for (const auto &request : requests)
+            if (!request->wait_until(deadline))
                 throw_error(VB_ERR_TIMEOUT,
                             c10::str(c10d::opTypeToString(opType_), " timed out: it has not ended ",
                                      "after a wait of ", timeout.count(), " ms, and goes on"));
-        std::exception_ptr error = land(flights);
+        std::exception_ptr error = finish(requests);
         if (auto promised = future_if_any())
             promised->wait();
         if (error)
@@ -84,8 +84,8 @@ class Work final : public c10d::Work
 
     void abort() override
     {
-        for (const auto &flight : flights)
-            flight->abort();
+        for (const auto &request : requests)
+            request->abort();
     }
 
     /* Made on demand, since completing it takes another thread. */
@@ -98,8 +98,8 @@ class Work final : public c10d::Work
         lock.unlock();
 
         auto promise = std::make_shared<Promise>(*this);
-        for (const auto &flight : flights)
-            flight->when_ended([promise] { promise->count_down(); });
+        for (const auto &request : requests)
+            request->when_ended([promise] { promise->count_down(); });
         promise->count_down();
         return future;
     }
@@ -107,8 +107,8 @@ class Work final : public c10d::Work
   private:
     struct Promise {
         explicit Promise(const Work &work)
-            : future(work.future), flights(work.flights), outputs(work.outputs),
-              awaited(flights.size() + 1), deaf(std::in_place)
+            : future(work.future), requests(work.requests), outputs(work.outputs),
+              awaited(requests.size() + 1), uninterruptible(std::in_place)
         {
         }
 
@@ -116,9 +116,9 @@ class Work final : public c10d::Work
         {
             if (--awaited)
                 return;
-            deaf.reset();
+            uninterruptible.reset();
             try {
-                if (std::exception_ptr error = land(flights))
+                if (std::exception_ptr error = finish(requests))
                     future->setError(error);
                 else
                     future->markCompleted(c10::IValue(outputs));
@@ -128,26 +128,26 @@ class Work final : public c10d::Work
         }
 
         c10::intrusive_ptr<c10::ivalue::Future> future;
-        Flights flights;
+        Requests requests;
         std::vector<at::Tensor> outputs;
         std::atomic<size_t> awaited;
-        std::optional<DeafWait> deaf;
+        std::optional<UninterruptibleWait> uninterruptible;
     };
 
     /* Gives the first error. */
-    static std::exception_ptr land(const Flights &ended)
+    static std::exception_ptr finish(const Requests &ended)
     {
         std::exception_ptr first;
-        for (const auto &flight : ended)
-            if (std::exception_ptr error = flight->land(); !first)
+        for (const auto &request : ended)
+            if (std::exception_ptr error = request->finish(); !first)
                 first = error;
         return first;
     }
 
     bool have_ended() const
     {
-        for (const auto &flight : flights)
-            if (!flight->has_ended())
+        for (const auto &request : requests)
+            if (!request->has_ended())
                 return false;
         return true;
     }
@@ -158,7 +158,7 @@ class Work final : public c10d::Work
         return future;
     }
 
-    Flights flights;
+    Requests requests;
     std::vector<at::Tensor> outputs;
     c10::intrusive_ptr<c10::ivalue::Future> future;
 };

@@ -2,7 +2,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "mem/parts.h"
+#include "mem/pool_internal.h"
 #include "tests/mem/helpers.h"
 
 TestSuite(registrar, .timeout = 120);

@@ -8,7 +8,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "mem/parts.h"
+#include "mem/pool_internal.h"
 #include "tests/mem/dumps.h"
 
 #define PATIENT "VERBENA_POOL_LIMIT=2M VERBENA_POOL_WAIT_MS=1000000"
@@ -62,7 +62,7 @@ JOB(timestamps, hold_a_chunk_until_earlier_work_ends, .ranks = 2,
     end_work(comm, later, 3);
 }
 
-struct errand {
+struct memory_call {
     vb_comm *comm;
     void *ptr;
     vb_status status;
@@ -70,18 +70,18 @@ struct errand {
 
 static void *free_for_waiter(void *context)
 {
-    struct errand *errand = context;
-    await_waiter(errand->comm);
-    MUST(vb_free(errand->comm, errand->ptr));
+    struct memory_call *call = context;
+    await_waiter(call->comm);
+    MUST(vb_free(call->comm, call->ptr));
     return NULL;
 }
 
 /* The freed region is too small, and has to make way. */
 JOB(waiting, ends_with_another_threads_free, .ranks = 1, .settings = "VERBENA_POOL_LIMIT=4M")
 {
-    struct errand errand = {comm, named(comm, MIB, NULL)};
+    struct memory_call call = {comm, named(comm, MIB, NULL)};
     pthread_t thread;
-    CHECK_EQ(pthread_create(&thread, NULL, free_for_waiter, &errand), 0);
+    CHECK_EQ(pthread_create(&thread, NULL, free_for_waiter, &call), 0);
     named(comm, 4 * MIB, NULL);
     CHECK(!strstr(vb_last_error(), "exhausted"));
     pthread_join(thread, NULL);
@@ -109,8 +109,8 @@ JOB(waiting, ends_with_a_higher_limit, .ranks = 1, .settings = PATIENT)
 
 static void free_on_done(vb_status status, void *context)
 {
-    struct errand *errand = context;
-    MUST(vb_free(errand->comm, errand->ptr));
+    struct memory_call *call = context;
+    MUST(vb_free(call->comm, call->ptr));
 }
 
 static bool is_asleep(pid_t pid)
@@ -127,7 +127,7 @@ static bool is_asleep(pid_t pid)
 static void wait_for_work(vb_comm *comm, int rank, int size)
 {
     vb_work *work;
-    struct errand errand = {comm, named(comm, 2 * MIB, NULL)};
+    struct memory_call call = {comm, named(comm, 2 * MIB, NULL)};
     _Atomic pid_t *waiter = job_shared();
     if (rank == 1) {
         while (!*waiter || !is_asleep(*waiter))
@@ -137,11 +137,11 @@ static void wait_for_work(vb_comm *comm, int rank, int size)
     }
     MUST(vb_barrier(comm, NULL, &work));
     if (getenv("VERBENA_POOL_TIMESTAMPS"))
-        MUST(vb_free(comm, errand.ptr));
+        MUST(vb_free(comm, call.ptr));
     else
-        MUST(vb_on_done(work, free_on_done, &errand));
+        MUST(vb_on_done(work, free_on_done, &call));
     *waiter = getpid();
-    CHECK(named(comm, 2 * MIB, NULL) == errand.ptr || getenv("VERBENA_POOL_RETAINED_BYTES"));
+    CHECK(named(comm, 2 * MIB, NULL) == call.ptr || getenv("VERBENA_POOL_RETAINED_BYTES"));
     MUST(vb_wait(work));
 }
 
@@ -171,8 +171,8 @@ static void *idle(void *done)
 
 static void allocate_on_done(vb_status status, void *context)
 {
-    struct errand *errand = context;
-    errand->status = vb_alloc(errand->comm, 1, &errand->ptr);
+    struct memory_call *call = context;
+    call->status = vb_alloc(call->comm, 1, &call->ptr);
     CHECK_SAYS(vb_last_error(), "the pool is exhausted");
 }
 
@@ -184,18 +184,18 @@ JOB(waiting, is_bounded_and_skipped_where_it_must_be, .ranks = 3,
     pthread_t thread;
     sem_init(&done, 0, 0);
     CHECK_EQ(pthread_create(&thread, NULL, idle, &done), 0);
-    struct errand errand = {comm, named(comm, 2 * MIB, NULL)};
-    MUST_GIVE(VB_ERR_NOMEM, vb_alloc(comm, 2 * MIB + 1, &errand.ptr));
-    MUST_GIVE(VB_ERR_NOMEM, vb_alloc(comm, SIZE_MAX, &errand.ptr));
+    struct memory_call call = {comm, named(comm, 2 * MIB, NULL)};
+    MUST_GIVE(VB_ERR_NOMEM, vb_alloc(comm, 2 * MIB + 1, &call.ptr));
+    MUST_GIVE(VB_ERR_NOMEM, vb_alloc(comm, SIZE_MAX, &call.ptr));
 
     vb_work *work = start_work(comm, 1);
-    MUST(vb_on_done(work, allocate_on_done, &errand));
+    MUST(vb_on_done(work, allocate_on_done, &call));
     end_work(comm, work, 1);
-    CHECK_EQ(errand.status, VB_ERR_NOMEM);
+    CHECK_EQ(call.status, VB_ERR_NOMEM);
 
     if (rank) {
         int64_t start = now_ms();
-        MUST_FAIL(VB_ERR_NOMEM, vb_alloc(comm, 1, &errand.ptr), "VERBENA_POOL_LIMIT");
+        MUST_FAIL(VB_ERR_NOMEM, vb_alloc(comm, 1, &call.ptr), "VERBENA_POOL_LIMIT");
         bool waited = strstr(vb_last_error(), "no free made room");
         CHECK(rank == 1 ? waited && now_ms() - start >= 30 : !waited);
     }

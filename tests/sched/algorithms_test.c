@@ -12,10 +12,10 @@
 #define CHUNK (512 * KIB)
 
 /* Criterion's own assertions report every success to the runner, which is slow in a sweep. */
-#define REQUIRE(condition, verdict)                                                                \
+#define REQUIRE(condition, outcome)                                                                \
     do {                                                                                           \
         if (!(condition))                                                                          \
-            cr_assert_fail("%s: %s", #condition, (verdict).text);                                  \
+            cr_assert_fail("%s: %s", #condition, (outcome).text);                                  \
     } while (0)
 
 #define DRAW_FROM(seed, choices) ((choices)[draw(seed, COUNT_OF(choices))])
@@ -100,19 +100,19 @@ static size_t scratch_bound(const struct plan *plan)
     return (plan_is(plan, REDUCTIONS) ? 4 : 2) * chunk;
 }
 
-static struct verdict require_right(const struct scenario *scenario)
+static struct outcome require_right(const struct scenario *scenario)
 {
     const struct plan *plan = &scenario->plan;
     size_t size = plan->layout->size;
     size_t block_bytes = round_up(plan->count * plan_width(plan), CACHE_LINE);
-    struct verdict verdict = check(scenario);
+    struct outcome outcome = check(scenario);
 
-    REQUIRE(verdict.fault == FAULT_NONE, verdict);
-    REQUIRE(verdict.elements_sent <= traffic_bound(scenario), verdict);
-    REQUIRE(verdict.most_scratch_bytes <= scratch_bound(plan), verdict);
-    REQUIRE(scenario->sent || verdict.most_scratch_bytes <= 2 * size * block_bytes, verdict);
-    REQUIRE(verdict.most_steps_in_round <= 6 * size + 8, verdict);
-    return verdict;
+    REQUIRE(outcome.fault == FAULT_NONE, outcome);
+    REQUIRE(outcome.elements_sent <= traffic_bound(scenario), outcome);
+    REQUIRE(outcome.most_scratch_bytes <= scratch_bound(plan), outcome);
+    REQUIRE(scenario->sent || outcome.most_scratch_bytes <= 2 * size * block_bytes, outcome);
+    REQUIRE(outcome.most_steps_in_round <= 6 * size + 8, outcome);
+    return outcome;
 }
 
 /* ---- A seeded sweep ---- */
@@ -365,10 +365,10 @@ static void verify_smooth(struct scenario *scenario)
         return;
 
     scenario->in_place = is_allreduce && scenario->algo != VB_ALGO_DOUBLING ? EVERY_RANK : NO_RANK;
-    struct verdict verdict = require_right(scenario);
-    REQUIRE(verdict.staging_copies == 0, verdict);
-    REQUIRE(verdict.shortest_message_bytes >= 16 * KIB, verdict);
-    REQUIRE(verdict.empty_rounds <= verdict.rounds / 3, verdict);
+    struct outcome outcome = require_right(scenario);
+    REQUIRE(outcome.staging_copies == 0, outcome);
+    REQUIRE(outcome.shortest_message_bytes >= 16 * KIB, outcome);
+    REQUIRE(outcome.empty_rounds <= outcome.rounds / 3, outcome);
 }
 
 Test(algorithms, large_operations_have_no_staging_copy_and_no_short_message)
@@ -381,8 +381,8 @@ Test(algorithms, large_operations_have_no_staging_copy_and_no_short_message)
 
 static void verify_chain(struct scenario *scenario)
 {
-    struct verdict verdict = require_right(scenario);
-    REQUIRE(abs(verdict.longest_chain - verdict.claimed_chain) <= 1, verdict);
+    struct outcome outcome = require_right(scenario);
+    REQUIRE(abs(outcome.longest_path - outcome.claimed_path) <= 1, outcome);
 }
 
 Test(algorithms, tell_the_cost_model_their_true_chain)
@@ -399,8 +399,8 @@ Test(algorithms, no_rank_of_a_large_allreduce_sends_more_than_twice_the_buffer)
         struct layout *layout = layout_regular(size, size);
         for (size_t i = 0; i < COUNT_OF(algos); i++) {
             struct scenario scenario = scenario_of(algos[i], COLLECTIVE_ALLREDUCE, layout, MIB);
-            struct verdict verdict = require_right(&scenario);
-            REQUIRE(verdict.most_elements_sent <= 2 * MIB + MIB / 100, verdict);
+            struct outcome outcome = require_right(&scenario);
+            REQUIRE(outcome.most_elements_sent <= 2 * MIB + MIB / 100, outcome);
         }
         free(layout);
     }
@@ -439,10 +439,10 @@ Test(algorithms, a_tiny_allreduce_of_two_is_one_round_of_two_steps)
     struct scenario scenario = scenario_of(VB_ALGO_LOCAL, COLLECTIVE_ALLREDUCE, layout, 2);
     scenario.in_place = scenario.private_output = EVERY_RANK;
 
-    struct verdict verdict = require_right(&scenario);
-    cr_assert_eq(verdict.rounds, 2);
-    cr_assert_eq(verdict.most_steps_in_round, 2);
-    cr_assert_eq(verdict.most_scratch_bytes, 0);
+    struct outcome outcome = require_right(&scenario);
+    cr_assert_eq(outcome.rounds, 2);
+    cr_assert_eq(outcome.most_steps_in_round, 2);
+    cr_assert_eq(outcome.most_scratch_bytes, 0);
     free(layout);
 }
 
@@ -460,10 +460,10 @@ Test(algorithms, an_uneven_alltoall_shows_any_disagreement_in_the_first_message)
         scenario.sent = sent;
         scenario.expected = expected;
 
-        struct verdict verdict = check(&scenario);
+        struct outcome outcome = check(&scenario);
         bool agree = sent[5] == expected[5];
-        REQUIRE(verdict.fault == (agree ? FAULT_NONE : FAULT_MISMATCH), verdict);
-        REQUIRE(agree || strstr(verdict.text, "rank 2, after 1 rounds: expects"), verdict);
+        REQUIRE(outcome.fault == (agree ? FAULT_NONE : FAULT_MISMATCH), outcome);
+        REQUIRE(agree || strstr(outcome.text, "rank 2, after 1 rounds: expects"), outcome);
     }
     free(layout);
 }

@@ -32,7 +32,7 @@ struct message {
     bool is_buffered, is_taken;
     struct value value;
     uint64_t *heard_of;
-    int chain;
+    int hops;
 };
 
 struct channel {
@@ -48,8 +48,8 @@ _Noreturn void fail(struct world *world, enum fault fault, const struct rank *ra
     vsnprintf(cause, sizeof cause, format, arguments);
     va_end(arguments);
 
-    world->verdict.fault = fault;
-    text_append(world->verdict.text, sizeof world->verdict.text, ": rank %d, after %zu rounds: %s",
+    world->outcome.fault = fault;
+    text_append(world->outcome.text, sizeof world->outcome.text, ": rank %d, after %zu rounds: %s",
                 rank->plan.rank, rank->next_round, cause);
     longjmp(world->on_fault, 1);
 }
@@ -88,7 +88,7 @@ static struct channel *channel_between(struct world *world, int sender, int rece
 {
     uint32_t *index = &world->channel_of[(size_t)receiver * world->size + sender];
     if (*index == 0) {
-        *index = ++world->verdict.links;
+        *index = ++world->outcome.links;
         world->channels =
             grow(world->channels, *index, &world->channel_capacity, sizeof(struct channel));
         world->channels[*index] = (struct channel){0};
@@ -150,7 +150,7 @@ static void store(struct range range, struct value value, bool last_use)
 static void run_send(struct world *world, struct rank *rank, const struct step *step)
 {
     const struct plan *plan = &rank->plan;
-    struct verdict *verdict = &world->verdict;
+    struct outcome *outcome = &world->outcome;
     enum form form = step->from[0].form;
     int peer = step->to.index;
     /* Premultiplied, raw elements may travel as wide as partial ones. */
@@ -167,7 +167,7 @@ static void run_send(struct world *world, struct rank *rank, const struct step *
                                 .check = step->check,
                                 .source = buffers_locate(world, rank, step->from[0], step->count),
                                 .is_buffered = most_bytes <= STEP_BUFFERED_BYTES,
-                                .chain = rank->chain + 1};
+                                .hops = rank->hops + 1};
     message->value = load(world, rank, message->source, form);
     if (rank->heard_of) {
         message->heard_of = world_allocate(world, bitmap_words(world), sizeof(uint64_t));
@@ -184,11 +184,11 @@ static void run_send(struct world *world, struct rank *rank, const struct step *
     size_t bytes = message->source.end - message->source.start;
     rank->messages++;
     rank->elements_sent += step->count;
-    verdict->messages++;
-    verdict->elements_sent += step->count;
-    verdict->shortest_message_bytes = MIN(verdict->shortest_message_bytes, bytes);
+    outcome->messages++;
+    outcome->elements_sent += step->count;
+    outcome->shortest_message_bytes = MIN(outcome->shortest_message_bytes, bytes);
     if (plan->layout->host_of[peer] != plan->layout->host_of[plan->rank])
-        verdict->elements_between_hosts += step->count;
+        outcome->elements_between_hosts += step->count;
 }
 
 static void forget_taken_sends(struct rank *rank)
@@ -249,7 +249,7 @@ static struct value take_message(struct world *world, struct rank *rank, int sen
     message->is_taken = true;
     wake(world, sender);
     rank->messages++;
-    rank->chain = MAX(rank->chain, message->chain);
+    rank->hops = MAX(rank->hops, message->hops);
     for (size_t i = 0; rank->heard_of && i < bitmap_words(world); i++)
         rank->heard_of[i] |= message->heard_of[i];
     return message->value;
@@ -351,7 +351,7 @@ static bool run_step(struct world *world, struct rank *rank, const struct step *
     else
         store(to, fetch(world, rank, step, step->from[0], to), step->last_use);
     if (step->kind == STEP_COPY)
-        world->verdict.staging_copies +=
+        world->outcome.staging_copies +=
             step->to.place == PLACE_SCRATCH || step->from[0].place == PLACE_SCRATCH;
     return true;
 }
@@ -365,16 +365,16 @@ static void take_step(struct step_sink *sink, const struct step *step)
 
 static void begin_round(struct world *world, struct rank *rank)
 {
-    struct verdict *verdict = &world->verdict;
+    struct outcome *outcome = &world->outcome;
 
     rank->step_count = rank->next_step = 0;
     rank->plan.yield_round(&rank->plan, rank->next_round++, &rank->sink);
     for (size_t i = 0; world->scenario->tamper_step && i < rank->step_count; i++)
         world->scenario->tamper_step(&rank->plan, &rank->steps[i]);
 
-    verdict->rounds++;
-    verdict->empty_rounds += rank->step_count == 0;
-    verdict->most_steps_in_round = MAX(verdict->most_steps_in_round, rank->step_count);
+    outcome->rounds++;
+    outcome->empty_rounds += rank->step_count == 0;
+    outcome->most_steps_in_round = MAX(outcome->most_steps_in_round, rank->step_count);
 }
 
 static bool has_steps(struct world *world, struct rank *rank)
@@ -430,7 +430,7 @@ static void create_rank(struct world *world, int number)
 
 static void verify_rank(struct world *world, struct rank *rank)
 {
-    struct verdict *verdict = &world->verdict;
+    struct outcome *outcome = &world->outcome;
 
     for (size_t i = 0; i < rank->send_count; i++)
         if (!rank->sends[i]->is_taken)
@@ -439,10 +439,10 @@ static void verify_rank(struct world *world, struct rank *rank)
         fail(world, FAULT_MISMATCH, rank, "has no message, so no mismatch would show");
     buffers_verify(world, rank);
 
-    verdict->most_elements_sent = MAX(verdict->most_elements_sent, rank->elements_sent);
-    verdict->most_scratch_bytes = MAX(verdict->most_scratch_bytes, rank->plan.scratch_bytes);
-    verdict->longest_chain = MAX(verdict->longest_chain, rank->chain);
-    verdict->claimed_chain = MAX(verdict->claimed_chain, rank->plan.chain.hops);
+    outcome->most_elements_sent = MAX(outcome->most_elements_sent, rank->elements_sent);
+    outcome->most_scratch_bytes = MAX(outcome->most_scratch_bytes, rank->plan.scratch_bytes);
+    outcome->longest_path = MAX(outcome->longest_path, rank->hops);
+    outcome->claimed_path = MAX(outcome->claimed_path, rank->plan.path.hops);
 }
 
 static void run_world(struct world *world)
@@ -489,13 +489,13 @@ static void describe(const struct scenario *scenario, char *text, size_t capacit
                 plan->count, plan->element_size, plan->partial_size, plan->chunk_bytes);
 }
 
-struct verdict check(const struct scenario *scenario)
+struct outcome check(const struct scenario *scenario)
 {
     int size = scenario->plan.layout->size;
     struct world world = {
-        .scenario = scenario, .size = size, .verdict.shortest_message_bytes = SIZE_MAX};
+        .scenario = scenario, .size = size, .outcome.shortest_message_bytes = SIZE_MAX};
 
-    describe(scenario, world.verdict.text, sizeof world.verdict.text);
+    describe(scenario, world.outcome.text, sizeof world.outcome.text);
     world.ranks = world_allocate(&world, size, sizeof(struct rank));
     world.queue = world_allocate(&world, size, sizeof(int));
     world.channel_of = world_allocate(&world, (size_t)size * size, sizeof(uint32_t));
@@ -503,5 +503,5 @@ struct verdict check(const struct scenario *scenario)
         create_rank(&world, rank);
     run_world(&world);
     destroy_world(&world);
-    return world.verdict;
+    return world.outcome;
 }

@@ -33,7 +33,7 @@ enum fault {
     FAULT_FOLD,         /* ranks differ in it, or it is not the left fold where it must be */
 };
 
-struct verdict {
+struct outcome {
     enum fault fault;
     char text[512]; /* the fault and the scenario */
 
@@ -46,7 +46,7 @@ struct verdict {
 
     /* The most on any one rank. */
     size_t most_elements_sent, most_scratch_bytes, most_steps_in_round;
-    int longest_chain, claimed_chain;
+    int longest_path, claimed_path;
 };
 
-struct verdict check(const struct scenario *scenario);
+struct outcome check(const struct scenario *scenario);

@@ -30,12 +30,12 @@ static void expect_fault(enum fault fault, struct damage damage)
                                          .deterministic = damage.deterministic},
                                 .in_place = EVERY_RANK};
 
-    struct verdict verdict = check(&scenario);
-    cr_assert_eq(verdict.fault, FAULT_NONE, "%s", verdict.text);
+    struct outcome outcome = check(&scenario);
+    cr_assert_eq(outcome.fault, FAULT_NONE, "%s", outcome.text);
     scenario.tamper_plan = damage.plan;
     scenario.tamper_step = damage.step;
-    verdict = check(&scenario);
-    cr_assert_eq(verdict.fault, fault, "fault %d: %s", verdict.fault, verdict.text);
+    outcome = check(&scenario);
+    cr_assert_eq(outcome.fault, fault, "fault %d: %s", outcome.fault, outcome.text);
     free(layout);
 }
 

@@ -93,10 +93,10 @@ Test(choose, small_operations_on_hundreds_of_ranks_need_few_links)
         for (enum collective collective = 0; collective < COLLECTIVE_COUNT; collective++) {
             struct scenario scenario = {.plan = plan_of(collective, layout, 64)};
             scenario.algo = sched_choose(&scenario.plan, &costs);
-            struct verdict verdict = check(&scenario);
-            cr_assert_eq(verdict.fault, FAULT_NONE, "%s", verdict.text);
-            cr_assert(collective == COLLECTIVE_ALLTOALL || verdict.links <= 196 * 16, "%s",
-                      verdict.text);
+            struct outcome outcome = check(&scenario);
+            cr_assert_eq(outcome.fault, FAULT_NONE, "%s", outcome.text);
+            cr_assert(collective == COLLECTIVE_ALLTOALL || outcome.links <= 196 * 16, "%s",
+                      outcome.text);
         }
         free(layout);
     }
@@ -114,8 +114,8 @@ Test(choose, a_large_allreduce_in_place_makes_no_staging_copy)
         scenario.algo = sched_choose(&scenario.plan, &costs);
         scenario.plan.count = MIB / 4;
 
-        struct verdict verdict = check(&scenario);
-        cr_assert(verdict.fault == FAULT_NONE && verdict.staging_copies == 0, "%s", verdict.text);
+        struct outcome outcome = check(&scenario);
+        cr_assert(outcome.fault == FAULT_NONE && outcome.staging_copies == 0, "%s", outcome.text);
         free(layout);
     }
 }

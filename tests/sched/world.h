@@ -11,7 +11,7 @@ struct rank {
     struct memory *inputs, *outputs; /* by block */
     struct memory scratch;
     uint64_t *heard_of; /* in a barrier: a bit for each rank known to have entered */
-    int chain;
+    int hops;
     size_t elements_sent, messages;
 
     struct step_sink sink;
@@ -27,7 +27,7 @@ struct world {
     const struct scenario *scenario;
     int size;
     struct rank *ranks;
-    struct verdict verdict;
+    struct outcome outcome;
     jmp_buf on_fault;
 
     struct allocation *allocations;

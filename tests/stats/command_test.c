@@ -70,10 +70,10 @@ Test(command, names_the_delayed_rank_and_its_delay)
     expect_output(shell, "3 members, 5 steps, 75 operations", 1);
     expect_output(shell, "Straggler: rank 1 (", 1);
     expect_output(shell, "\x1b", 0);
-    const char *verdict = strstr(shell->output, "The others waited ");
-    cr_assert_not_null(verdict, "%s", shell->output);
+    const char *summary = strstr(shell->output, "The others waited ");
+    cr_assert_not_null(summary, "%s", shell->output);
     char *unit;
-    double delay = strtod(verdict + strlen("The others waited "), &unit);
+    double delay = strtod(summary + strlen("The others waited "), &unit);
     cr_expect(delay >= DELAY_MS * 0.9 && delay < 20 * DELAY_MS && !strncmp(unit, " ms a step", 10),
               "%s", shell->output);
 

@@ -210,7 +210,7 @@ JOB(nodes, keep_names_as_valid_text, .ranks = 1, .settings = SOFTWARE)
     CHECK_SAYS(nodes[1]->node_name, "xxx?_2");
 }
 
-/* Every way in which a payload travels: the short way, the engine, a letter and freight. */
+/* Every way in which a payload travels: the fast path, the engine, eager and rendezvous. */
 static const Tensorflow__DeviceStepStats *busy_step(vb_comm *comm, int rank)
 {
     void *chunk;
@@ -241,7 +241,7 @@ static void check_transfers(const Tensorflow__DeviceStepStats *step, int rank)
              2 * payload);
     CHECK_EQ(sum_nodes(step, "= counters(", NULL), 1);
     int64_t counted = sum_nodes(step, "= counters(", tcp ? "tcp_bytes" : "shm_bytes");
-    CHECK(counted >= payload && counted < payload + 1024); /* with the letters' envelopes */
+    CHECK(counted >= payload && counted < payload + 1024); /* with the messages' headers */
 }
 
 JOB(nodes, software_has_only_operations, .ranks = 2, .settings = SOFTWARE)

@@ -99,7 +99,7 @@ def train_elastic(
                 progress.step += 1
                 if after_step:
                     after_step(progress.step - 1)
-                dist.barrier()  # which hears Ctrl-C, and keeps the wait in admit() short
+                dist.barrier()  # which Ctrl-C can end; it keeps the wait in admit() short
                 job.admit()
                 if job.place()[0] != generation:
                     return False

@@ -30,7 +30,7 @@ def _watch(pipe: int, abort: Callable[[], None]) -> None:
 
 
 def start_watching(abort: Callable[[], None]) -> None:
-    """Has `abort` called when Ctrl-C finds a DeafWait (native/interrupts.h) that is stuck."""
+    """Has `abort` called when Ctrl-C finds a stuck UninterruptibleWait (native/interrupts.h)."""
     global _watched_process
     if _watched_process != os.getpid():
         _watched_process = os.getpid()

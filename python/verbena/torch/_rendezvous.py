@@ -1,4 +1,4 @@
-"""Finds a corner of PyTorch's store that no earlier start-up has used.
+"""Finds a prefix in PyTorch's store that no earlier start-up has used.
 
 The store may outlive a process group, and under torchrun the workers too, so any fixed key may be
 stale. Counters never are: rank 0 draws a round, and tells it to each rank that draws a ticket.
@@ -59,6 +59,6 @@ def _follow(store: Store, rank: int, size: int, timeout: timedelta) -> Store:
 
 
 def meet(store: Store, rank: int, size: int, timeout: timedelta) -> Store:
-    """Returns once all ranks have come. Unlike the library's own wait, this one hears Ctrl-C."""
+    """Returns once all ranks have come. Unlike the library's own wait, Ctrl-C can end this one."""
     store = PrefixStore("verbena", store)
     return _lead(store, size, timeout) if rank == 0 else _follow(store, rank, size, timeout)

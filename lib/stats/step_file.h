@@ -8,16 +8,16 @@
 #include "base/util.h"
 #include "verbena.h"
 
-struct archive {
+struct step_file {
     int fd; /* -1 if there is no file, or no longer */
     size_t bytes;
     char path[PATH_MAX];
 };
 
 /* Makes the folder if it is missing. An empty name means no file. A full disk is no error. */
-vb_status archive_open(struct archive *archive, const char *folder, uint64_t member);
+vb_status step_file_open(struct step_file *file, const char *folder, uint64_t member);
 /* An empty file is removed. */
-void archive_close(struct archive *archive);
+void step_file_close(struct step_file *file);
 
-void archive_append(struct archive *archive, const struct iovec *parts, int count);
-void archive_clear(struct archive *archive);
+void step_file_append(struct step_file *file, const struct iovec *parts, int count);
+void step_file_clear(struct step_file *file);

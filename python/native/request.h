@@ -11,27 +11,29 @@ namespace verbena
 {
 
 /* It must live until it has ended: an owner that lets go earlier first calls when_ended(). */
-class Flight
+class Request
 {
   public:
     enum Kind : uint8_t { COLLECTIVE, SEND, RECEIVE };
     using Start = c10::function_ref<vb_status(vb_comm *, const vb_opts *, vb_work **)>;
 
-    Flight(std::shared_ptr<Group> in_group, Kind of_kind, Buffers memory, vb_opts opts, Start start)
+    Request(std::shared_ptr<Group> in_group, Kind of_kind, Buffers memory, vb_opts opts,
+            Start start)
         : group(std::move(in_group)), kind(of_kind), buffers(std::move(memory))
     {
         opts.received = &received;
-        check(group->note(group->use([&](vb_comm *comm) { return start(comm, &opts, &work); })));
+        check(group->record_status(
+            group->use([&](vb_comm *comm) { return start(comm, &opts, &work); })));
         group->pending++;
         if (kind != COLLECTIVE)
-            doubt();
+            mark_may_hang();
         check(vb_on_done(work, on_done, this));
     }
 
-    Flight(const Flight &) = delete;
-    Flight &operator=(const Flight &) = delete;
+    Request(const Request &) = delete;
+    Request &operator=(const Request &) = delete;
 
-    ~Flight()
+    ~Request()
     {
         vb_work_release(work);
     }
@@ -45,7 +47,7 @@ class Flight
     /* False if the deadline comes first. That, like Ctrl-C, leaves the operation running. */
     bool wait_until(Clock::time_point deadline)
     {
-        auto unless_ended = c10::make_scope_exit([this] { doubt(); });
+        auto unless_ended = c10::make_scope_exit([this] { mark_may_hang(); });
         return wait_in_slices(
             [this](milliseconds slice) {
                 vb_status outcome = vb_wait_for(work, slice.count());
@@ -69,7 +71,7 @@ class Flight
     }
 
     /* After the end: fills the outputs and lets go of the memory, once. Gives the error, if any. */
-    std::exception_ptr land()
+    std::exception_ptr finish()
     {
         std::optional<Buffers> released; /* after the lock, since that may take the GIL */
         std::lock_guard lock(mutex);
@@ -98,27 +100,27 @@ class Flight
     }
 
   private:
-    void doubt()
+    void mark_may_hang()
     {
         std::lock_guard lock(mutex);
-        if (!ended && !std::exchange(doubted, true))
-            group->doubtful++;
+        if (!ended && !std::exchange(may_hang, true))
+            group->may_hang++;
     }
 
-    /* All progress waits for this, so it only takes notes. */
+    /* All progress waits for this callback, so it only records the result and queues the tasks. */
     static void on_done(vb_status outcome, void *context)
     {
-        auto *flight = static_cast<Flight *>(context);
-        std::unique_lock lock(flight->mutex);
-        flight->ended = true;
-        flight->status = outcome;
+        auto *request = static_cast<Request *>(context);
+        std::unique_lock lock(request->mutex);
+        request->ended = true;
+        request->status = outcome;
         if (outcome != VB_OK)
-            flight->cause = vb_last_error();
-        if (flight->kind != RECEIVE || outcome != VB_ERR_MISMATCH) /* the job goes on after that */
-            flight->group->note(outcome);
-        flight->group->doubtful -= flight->doubted;
-        flight->group->pending--;
-        std::vector<Completions::Task> due = std::move(flight->tasks);
+            request->cause = vb_last_error();
+        if (request->kind != RECEIVE || outcome != VB_ERR_MISMATCH) /* the job goes on after that */
+            request->group->record_status(outcome);
+        request->group->may_hang -= request->may_hang;
+        request->group->pending--;
+        std::vector<Completions::Task> due = std::move(request->tasks);
         lock.unlock();
         for (Completions::Task &task : due)
             Completions::get().push(std::move(task));
@@ -132,7 +134,7 @@ class Flight
     std::mutex mutex; /* for all below */
     std::optional<Buffers> buffers;
     std::vector<Completions::Task> tasks;
-    bool ended = false, doubted = false;
+    bool ended = false, may_hang = false;
     vb_status status = VB_PENDING;
     std::string cause;
     std::exception_ptr error;

@@ -7,11 +7,11 @@
 struct vb_pool {
     struct pool_options options;
     unsigned fork_depth;
-    atomic_size_t holders;
+    atomic_size_t references;
     struct arena user;
     struct spans spans;
     struct arena scratch;
-    struct ledger ledger; /* under the lock of `user` */
+    struct tracker tracker; /* under the lock of `user` */
 
     pthread_mutex_t owner_lock; /* not held during a call of the owner */
     pthread_cond_t owner_idle;

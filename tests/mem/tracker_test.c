@@ -1,9 +1,9 @@
 /* Labels and totals of the user's chunks. */
 #include "tests/mem/helpers.h"
 
-TestSuite(ledger, .timeout = 120);
+TestSuite(tracker, .timeout = 120);
 
-Test(ledger, describes_an_allocation_from_any_of_its_bytes)
+Test(tracker, describes_an_allocation_from_any_of_its_bytes)
 {
     vb_pool *pool = make_pool(0);
     struct pool_allocation live[40] = {0}, found;
@@ -39,7 +39,7 @@ static void add_up(void *sum, int64_t bytes)
     *(int64_t *)sum += bytes;
 }
 
-Test(ledger, counts_the_users_memory_apart_from_scratch)
+Test(tracker, counts_the_users_memory_apart_from_scratch)
 {
     vb_pool *pool = make_pool(0);
     int64_t sum = 0;
@@ -62,7 +62,7 @@ Test(ledger, counts_the_users_memory_apart_from_scratch)
     vb_pool_release(pool);
 }
 
-Test(ledger, a_lower_limit_takes_idle_regions_and_spares_live_ones)
+Test(tracker, a_lower_limit_takes_idle_regions_and_spares_live_ones)
 {
     vb_pool *pool = make_pool(0);
     void *ptr;

@@ -1,4 +1,4 @@
-#include "stats/meters.h"
+#include "stats/sampler.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
@@ -14,7 +14,7 @@
 
 #define DIGITS_MAX 20
 
-/* A counter that cannot be read stands still. */
+/* A counter that cannot be read keeps its previous value. */
 static uint64_t read_counter(const char *path, uint64_t previous)
 {
     char digits[DIGITS_MAX + 2] = "";
@@ -29,35 +29,35 @@ static int compare_names(const void *one, const void *other)
     return strcmp(basename(*(char *const *)one), basename(*(char *const *)other));
 }
 
-vb_status meters_open(struct meters *meters, const char *port_folders)
+vb_status sampler_open(struct counter_sampler *sampler, const char *port_folders)
 {
     char pattern[PATH_MAX];
     snprintf(pattern, sizeof pattern, "%s/*counters/*", port_folders);
-    if (!port_folders[0] || glob(pattern, GLOB_BRACE, NULL, &meters->files) != 0)
+    if (!port_folders[0] || glob(pattern, GLOB_BRACE, NULL, &sampler->files) != 0)
         return VB_OK;
-    qsort(meters->files.gl_pathv, meters->files.gl_pathc, sizeof(char *), compare_names);
-    if (!(meters->readings = heap_calloc(meters->files.gl_pathc, sizeof *meters->readings)))
+    qsort(sampler->files.gl_pathv, sampler->files.gl_pathc, sizeof(char *), compare_names);
+    if (!(sampler->readings = heap_calloc(sampler->files.gl_pathc, sizeof *sampler->readings)))
         return VB_ERR_NOMEM;
-    for (size_t i = 0; i < meters->files.gl_pathc; i++)
-        meters->readings[i] = read_counter(meters->files.gl_pathv[i], 0);
+    for (size_t i = 0; i < sampler->files.gl_pathc; i++)
+        sampler->readings[i] = read_counter(sampler->files.gl_pathv[i], 0);
     return VB_OK;
 }
 
-void meters_close(struct meters *meters)
+void sampler_close(struct counter_sampler *sampler)
 {
-    globfree(&meters->files);
-    free(meters->readings);
+    globfree(&sampler->files);
+    free(sampler->readings);
 }
 
-static void read_ports(struct meters *meters, char *text, size_t capacity)
+static void read_ports(struct counter_sampler *sampler, char *text, size_t capacity)
 {
-    char **paths = meters->files.gl_pathv;
+    char **paths = sampler->files.gl_pathv;
     uint64_t rise = 0;
-    for (size_t i = 0; i < meters->files.gl_pathc; i++) {
-        uint64_t before = meters->readings[i];
-        meters->readings[i] = read_counter(paths[i], before);
-        rise += MAX(meters->readings[i], before) - before;
-        if (i + 1 < meters->files.gl_pathc && compare_names(&paths[i], &paths[i + 1]) == 0)
+    for (size_t i = 0; i < sampler->files.gl_pathc; i++) {
+        uint64_t before = sampler->readings[i];
+        sampler->readings[i] = read_counter(paths[i], before);
+        rise += MAX(sampler->readings[i], before) - before;
+        if (i + 1 < sampler->files.gl_pathc && compare_names(&paths[i], &paths[i + 1]) == 0)
             continue;
         const char *name = basename(paths[i]);
         if (rise && strlen(text) + strlen(name) + sizeof ", nic.=" + DIGITS_MAX <= capacity)
@@ -66,9 +66,10 @@ static void read_ports(struct meters *meters, char *text, size_t capacity)
     }
 }
 
-void meters_read(struct meters *meters, const vb_counters *library, char *text, size_t capacity)
+void sampler_read(struct counter_sampler *sampler, const vb_counters *library, char *text,
+                  size_t capacity)
 {
-#define CHANGE(name) (library->name - meters->library.name)
+#define CHANGE(name) (library->name - sampler->library.name)
     snprintf(text, capacity,
              "shm_bytes=%" PRIu64 ", verbs_bytes=%" PRIu64 ", tcp_bytes=%" PRIu64
              ", staged_bytes=%" PRIu64 ", work_requests=%" PRIu64 ", doorbells=%" PRIu64
@@ -76,7 +77,7 @@ void meters_read(struct meters *meters, const vb_counters *library, char *text, 
              CHANGE(shm_bytes), CHANGE(verbs_bytes), CHANGE(tcp_bytes), CHANGE(staged_bytes),
              CHANGE(work_requests), CHANGE(doorbells), CHANGE(completions), CHANGE(sleeps));
 #undef CHANGE
-    meters->library = *library;
-    if (meters->readings)
-        read_ports(meters, text, capacity);
+    sampler->library = *library;
+    if (sampler->readings)
+        read_ports(sampler, text, capacity);
 }

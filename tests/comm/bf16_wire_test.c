@@ -33,8 +33,7 @@ static void check_close(const float *result, size_t count, size_t first, int siz
     }
 }
 
-JOB(bf16_wire, gives_all_ranks_the_same_close_result, .ranks = 3, .up_to = RANKS_MAX,
-    .networks = ON_TCP | ON_SHM_AND_TCP, .settings = NARROW)
+static void reduce_by_each_algorithm(vb_comm *comm, int rank, int size)
 {
     vb_opts opts = VB_OPTS_INIT;
     for (opts.algo = VB_ALGO_AUTO; opts.algo <= VB_ALGO_HIERARCHICAL; opts.algo++) {
@@ -56,6 +55,11 @@ JOB(bf16_wire, gives_all_ranks_the_same_close_result, .ranks = 3, .up_to = RANKS
         }
     }
 }
+
+JOB_OF(bf16_wire, gives_all_ranks_the_same_close_result, reduce_by_each_algorithm, .ranks = 3,
+       .up_to = RANKS_MAX, .networks = ON_TCP | ON_SHM_AND_TCP, .settings = NARROW)
+JOB_OF(bf16_wire, gives_that_on_the_late_executor, reduce_by_each_algorithm, .ranks = 3,
+       .networks = ON_SHM_AND_TCP, .settings = NARROW " LATE_EXECUTOR=13")
 
 JOB(bf16_wire, takes_a_list, .ranks = 3, .networks = ON_TCP, .settings = NARROW)
 {

@@ -43,8 +43,7 @@ static void finish(vb_comm *comm, int operation)
     }
 }
 
-JOB(fusion, gives_the_bits_of_separate_operations, .ranks = 4, .networks = ON_EACH,
-    .settings = FUSED " VERBENA_DETERMINISTIC=1")
+static void fuse_many(vb_comm *comm, int rank, int size)
 {
     for (int operation = 0; operation < OPERATIONS; operation++)
         start(comm, operation, (operation + rank) % 3 == 0);
@@ -53,6 +52,11 @@ JOB(fusion, gives_the_bits_of_separate_operations, .ranks = 4, .networks = ON_EA
     CHECK(counters_of(comm).batches >= OPERATIONS / 100 &&
           counters_of(comm).batches < OPERATIONS / 10);
 }
+
+JOB_OF(fusion, gives_the_bits_of_separate_operations, fuse_many, .ranks = 4, .networks = ON_EACH,
+       .settings = FUSED " VERBENA_DETERMINISTIC=1")
+JOB_OF(fusion, works_on_the_late_executor, fuse_many, .ranks = 3, .networks = ON_EACH,
+       .settings = FUSED " VERBENA_DETERMINISTIC=1 LATE_EXECUTOR=12")
 
 JOB(fusion, is_off_by_default, .ranks = 2)
 {

@@ -246,3 +246,18 @@ JOB(messages, thousands_of_small_ones_match_in_reverse, .ranks = 2, .networks = 
     for (int i = 0; rank == 0 && i < 2 * COUNT; i++)
         MUST(vb_wait(works[i % 2][i / 2]));
 }
+
+/* Every third receive takes any source, and must still get its turn. */
+JOB(messages, thousands_of_receives_with_one_tag_fill_in_order, .ranks = 2, .networks = ON_EACH)
+{
+    enum { COUNT = 6000 };
+    static int32_t values[COUNT];
+    static vb_work *works[COUNT];
+    for (int i = 0; rank == 0 && i < COUNT; i++)
+        MUST(vb_recv(comm, &values[i], 1, VB_I32, i % 3 ? 1 : VB_ANY_SOURCE, 0, NULL, &works[i]));
+    job_meet();
+    for (int32_t i = 0; i < COUNT; i++) {
+        MUST(rank == 0 ? vb_wait(works[i]) : vb_send(comm, &i, 1, VB_I32, 0, 0, NULL, NULL));
+        CHECK(rank == 1 || values[i] == i);
+    }
+}

@@ -1,5 +1,6 @@
 /* Groups that share a session. */
 #include <signal.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "tests/support/steady.h"
@@ -200,4 +201,54 @@ JOB(subgroups, are_finalized_without_waiting_for_a_stopped_rank, .ranks = 2)
     if (rank == 0)
         job_signal(1, SIGCONT);
     sweep_run(comm, (struct sweep){.trials = 20, .max_bytes = 100000});
+}
+
+/* Nothing but the allreduce holds the ranks together, so one is often a subgroup ahead. */
+JOB(subgroups, may_use_a_tag_again_once_it_is_finalized, .ranks = 3, .networks = ON_EACH)
+{
+    static const int ranks[] = {2, 0, 1};
+    for (int round = 0; round < 300; round++) {
+        vb_comm *subgroup, *twin;
+        MUST(vb_subgroup(comm, ranks, size, 5, &subgroup));
+        MUST_FAIL(VB_ERR_INVALID, vb_subgroup(comm, ranks, size, 5, &twin), "this tag already");
+        trial_pass(subgroup, (struct trial){.seed = round,
+                                            .form = round % 3 ? FORM_ALLREDUCE : FORM_SEND_RECV,
+                                            .count = round % 7 ? 3 : 30000,
+                                            .dtype = VB_I32,
+                                            .root = 1});
+        MUST(vb_finalize(subgroup));
+    }
+}
+
+JOB(subgroups, may_stay_open_when_the_world_is_finalized, .ranks = 4, .networks = ON_EACH,
+    .joins_itself = true)
+{
+    comm = job_join();
+    vb_comm *row = split(comm, rank / 2, 0);
+    for (int round = 0; round < (rank < 2 ? 1 : 10); round++) {
+        sleep_ms(rank < 2 ? 0 : 20);
+        trial_pass(row, (struct trial){.form = FORM_ALLREDUCE, .count = 9, .dtype = VB_I32});
+    }
+    MUST(vb_finalize(comm));
+    exit(0);
+}
+
+JOB(subgroups, live_by_the_thousand_each_with_a_pending_receive, .ranks = 2, .networks = ON_EACH)
+{
+    enum { COUNT = 1000 };
+    static vb_comm *subgroups[COUNT];
+    static vb_work *works[COUNT];
+    static int32_t values[COUNT];
+    for (int i = 0; i < COUNT; i++) {
+        MUST(vb_subgroup(comm, (int[]){0, 1}, 2, i, &subgroups[i]));
+        MUST(vb_recv(subgroups[i], &values[i], 1, VB_I32, !rank, 0, NULL, &works[i]));
+    }
+    trial_pass(comm, (struct trial){.form = FORM_ALLREDUCE, .count = 1, .dtype = VB_I32});
+    for (int32_t i = COUNT - 1; i >= 0; i--)
+        MUST(vb_send(subgroups[i], &i, 1, VB_I32, !rank, 0, NULL, NULL));
+    for (int i = 0; i < COUNT; i++) {
+        MUST(vb_wait(works[i]));
+        CHECK_EQ(values[i], i);
+        MUST(vb_finalize(subgroups[i]));
+    }
 }

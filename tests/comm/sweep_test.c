@@ -25,6 +25,9 @@ JOB_OF(sweep, equal_hosts, sweep_both, .ranks = 6, .networks = ON_SHM_AND_TCP, .
 JOB_OF(sweep, never_spinning, sweep_small_messages, .ranks = 3, .networks = ON_EACH,
        .settings = "VERBENA_SPIN_US=0")
 
+JOB_OF(sweep, on_the_late_executor, sweep_both, .ranks = 1, .up_to = 5,
+       .networks = ON_SHM | ON_SHM_AND_TCP, .settings = "LATE_EXECUTOR=11")
+
 JOB(sweep, smallest_chunks, .ranks = 1, .up_to = 5, .networks = ON_EACH,
     .settings = "VERBENA_CHUNK_BYTES=64")
 {

@@ -191,3 +191,23 @@ JOB(work, finalize_waits_for_it_and_it_outlives_the_group, .ranks = 3, .networks
     MUST(vb_test(work));
     MUST(vb_wait(work));
 }
+
+/* The background thread pauses for longer than the test may take. */
+JOB(work, testing_drives_it_without_the_background_thread, .ranks = 2, .networks = ON_EACH,
+    .settings = "VERBENA_POLL_ACTIVE_US=2000000000")
+{
+    enum { COUNT = 1 << 18 };
+    int32_t *data;
+    MUST(vb_alloc(comm, COUNT * sizeof *data, (void **)&data));
+    for (int round = 0; round < 5; round++) {
+        vb_work *work;
+        for (int i = 0; i < COUNT; i++)
+            data[i] = i;
+        sleep_ms(10 * rank);
+        MUST(vb_allreduce(comm, data, data, COUNT, VB_I32, VB_SUM, NULL, &work));
+        while (vb_test(work) == VB_PENDING)
+            continue;
+        MUST(vb_wait(work));
+        CHECK_EQ(data[COUNT - 1], 2 * (COUNT - 1));
+    }
+}

@@ -1,0 +1,157 @@
+/* The fast path must do just what the general path does. A small blocking call takes the first, and
+ * an asynchronous one the second. */
+#include <string.h>
+
+#include "session/session.h"
+#include "tests/support/job.h"
+#include "tests/support/steady.h"
+
+#define BUFFER_BYTES (JOB_RANKS_MAX * STEP_BUFFERED_BYTES)
+
+struct small_call {
+    enum collective kind;
+    vb_dtype dtype;
+    vb_op op;
+    vb_algo algo;
+    size_t count;
+    int root;
+    bool in_place;
+};
+
+struct outcome {
+    uint64_t bytes_sent;
+    _Alignas(8) uint8_t in[BUFFER_BYTES], out[BUFFER_BYTES];
+};
+
+/* The fast path makes no Work. */
+static uint64_t works_made(vb_comm *comm)
+{
+    lock_acquire(&comm->engine->lock);
+    uint64_t serials = comm->engine->serials;
+    lock_release(&comm->engine->lock);
+    return serials;
+}
+
+static vb_status start(vb_comm *comm, const struct small_call *call, uint8_t *in, uint8_t *out,
+                       vb_work **work)
+{
+    vb_opts opts = VB_OPTS_INIT;
+    opts.algo = call->algo;
+    size_t count = call->count, own = call->in_place * count * vb_dtype_size(call->dtype);
+    own *= vb_rank(comm);
+    out = call->in_place ? in : out;
+    switch (call->kind) {
+    case COLLECTIVE_ALLREDUCE:
+        return vb_allreduce(comm, in, out, count, call->dtype, call->op, &opts, work);
+    case COLLECTIVE_REDUCE:
+        return vb_reduce(comm, in, out, count, call->dtype, call->op, call->root, &opts, work);
+    case COLLECTIVE_REDUCE_SCATTER:
+        return vb_reduce_scatter(comm, in, out + own, count, call->dtype, call->op, &opts, work);
+    case COLLECTIVE_BROADCAST:
+        return vb_broadcast(comm, in, count, call->dtype, call->root, &opts, work);
+    case COLLECTIVE_ALLGATHER:
+        return vb_allgather(comm, in + own, out, count, call->dtype, &opts, work);
+    case COLLECTIVE_GATHER:
+        return vb_gather(comm, in + own, out, count, call->dtype, call->root, &opts, work);
+    case COLLECTIVE_SCATTER:
+        return vb_scatter(comm, in, out + own, count, call->dtype, call->root, &opts, work);
+    case COLLECTIVE_ALLTOALL:
+        return vb_alltoall(comm, in, out, count, call->dtype, &opts, work);
+    default:
+        return vb_barrier(comm, &opts, work);
+    }
+}
+
+static uint64_t bytes_sent(vb_comm *comm)
+{
+    vb_counters counters = counters_of(comm);
+    return counters.shm_bytes + counters.tcp_bytes;
+}
+
+/* The bytes make finite floats of many sizes, so the order of a reduction shows in its bits. */
+static void run(vb_comm *comm, const struct small_call *call, uint64_t seed, bool blocking,
+                struct outcome *outcome)
+{
+    size_t bytes = vb_size(comm) * STEP_BUFFERED_BYTES;
+    seed = hash_mix(seed, vb_rank(comm));
+    for (size_t i = 0; i < bytes; i++)
+        outcome->in[i] = ((seed = hash_mix(seed, i)) & 0x8b) | 0x30;
+    memset(outcome->out, 0x5a, bytes);
+    uint64_t before = bytes_sent(comm);
+    vb_work *work;
+    MUST(start(comm, call, outcome->in, outcome->out, blocking ? NULL : &work));
+    if (!blocking)
+        MUST(vb_wait(work));
+    outcome->bytes_sent = bytes_sent(comm) - before;
+}
+
+static struct small_call draw_call(uint64_t seed, int number, int size)
+{
+    static const vb_dtype dtypes[] = {VB_F32, VB_BF16, VB_F16, VB_F64, VB_I8};
+    static const vb_op ops[] = {VB_SUM, VB_AVG, VB_PROD, VB_MAX};
+    struct small_call call = {.kind = number % COLLECTIVE_COUNT,
+                              .algo = number / COLLECTIVE_COUNT % ALGO_COUNT,
+                              .dtype = dtypes[(seed >> 8) % COUNT_OF(dtypes)],
+                              .op = ops[(seed >> 16) % COUNT_OF(ops)],
+                              .root = (int)((seed >> 24) % size),
+                              .in_place = seed >> 32 & 1};
+    size_t most = STEP_BUFFERED_BYTES / vb_dtype_size(call.dtype);
+    call.count = (size_t[]){0, 1, 7, most - 1, most}[(seed >> 40) % 5];
+    return call;
+}
+
+/* Each call runs on the general path, then on the fast path, and then on both at once. */
+static void compare_paths(vb_comm *comm, int rank, int size)
+{
+    enum { CALLS = 2 * COLLECTIVE_COUNT * ALGO_COUNT };
+    static struct outcome general, other;
+    uint64_t works_before = works_made(comm), asynchronous = 0;
+    for (int number = 0; number < CALLS; number++) {
+        uint64_t seed = hash_mix(hash_mix(0, number), size);
+        struct small_call call = draw_call(seed, number, size);
+        check_context("call %d", number);
+        run(comm, &call, seed, false, &general);
+        asynchronous++;
+        for (int mixed = 0; mixed < 2; mixed++) {
+            bool blocking = !mixed || (seed >> (48 + rank) & 1);
+            run(comm, &call, seed, blocking, &other);
+            asynchronous += !blocking;
+            CHECK(memcmp(&general, &other, sizeof other) == 0);
+        }
+    }
+    /* A slow peer makes the fast path hand over, but some calls wait for nobody. A rank on its own
+     * takes the general path only until it has a spare step. */
+    uint64_t blocking = 3 * CALLS - asynchronous;
+    uint64_t as_work = works_made(comm) - works_before - asynchronous;
+    CHECK(as_work < (size == 1 ? blocking / 10 : blocking));
+}
+
+JOB_OF(fast_path, matches_the_general_path, compare_paths, .ranks = 1, .up_to = 5,
+       .networks = ON_EACH)
+/* With no spinning, it hands over at the first message that has not come. */
+JOB_OF(fast_path, hands_over_at_any_step, compare_paths, .ranks = 4, .networks = ON_EACH,
+       .settings = "VERBENA_SPIN_US=0")
+
+/* The background thread listens for the receives, and must give way. */
+JOB(fast_path, stays_open_beside_pending_receives, .ranks = 1)
+{
+    enum { GROUPS = 100, IN_A_ROW = 20 };
+    vb_comm *groups[GROUPS];
+    vb_work *works[GROUPS];
+    int32_t values[GROUPS], sum = 1;
+    for (int i = 0; i < GROUPS; i++) {
+        MUST(vb_split(comm, 0, 0, &groups[i]));
+        MUST(vb_recv(groups[i], &values[i], 1, VB_I32, 0, 0, NULL, &works[i]));
+    }
+    for (int fast = 0; fast < IN_A_ROW;) {
+        uint64_t before = works_made(comm);
+        MUST(vb_allreduce(comm, &sum, &sum, 1, VB_I32, VB_SUM, NULL, NULL));
+        fast = works_made(comm) == before ? fast + 1 : 0;
+    }
+    for (int32_t i = 0; i < GROUPS; i++) {
+        MUST(vb_send(groups[i], &i, 1, VB_I32, 0, 0, NULL, NULL));
+        MUST(vb_wait(works[i]));
+        CHECK_EQ(values[i], i);
+        MUST(vb_finalize(groups[i]));
+    }
+}

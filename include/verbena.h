@@ -147,8 +147,9 @@ vb_status vb_init(const vb_config *config, vb_comm **comm);
 
 /* Waits for the group's pending Work and releases the handle, whatever it returns. The last handle
  * of a vb_init also waits for the other ranks to finalize, unless the generation has failed, and
- * frees the pool's memory, unless vb_pool_acquire holds it. A rank that exits without this call
- * counts as lost. */
+ * frees the pool's memory, unless vb_pool_acquire holds it. A rank that exits without finalizing
+ * the handle from vb_init counts as lost. If it leaves only subgroups open, with no Work pending,
+ * it waits for the other ranks in exit(). */
 vb_status vb_finalize(vb_comm *comm);
 
 /* Collective. Ranks of one colour form a subgroup, ordered by key and then by rank, which shares
@@ -157,10 +158,11 @@ vb_status vb_finalize(vb_comm *comm);
 vb_status vb_split(vb_comm *comm, int color, int key, vb_comm **subgroup);
 
 /* A subgroup of those ranks of `comm`, in that order. Only they call this, and it waits for nobody.
- * They all pass the same tag, which no other subgroup of these ranks has had in this generation. */
+ * They all pass the same tag, which they may use again once they have finalized that subgroup. */
 vb_status vb_subgroup(vb_comm *comm, const int *ranks, int count, uint64_t tag, vb_comm **subgroup);
 
-/* Ends the generation on every rank with VB_ERR_ABORTED. The reason may be NULL. */
+/* Ends the generation on every rank with VB_ERR_ABORTED. The reason may be NULL. On a subgroup
+ * whose generation has ended, it does nothing. */
 vb_status vb_abort(vb_comm *comm, const char *reason);
 
 /* These give -1 for a NULL handle. */
@@ -174,7 +176,7 @@ int64_t vb_generation(const vb_comm *comm); /* 0 for the job's first membership 
 typedef struct vb_member {
     size_t size;
     uint64_t id;           /* the same in every group, for the life of the member */
-    const char *host;      /* valid until the handle's generation changes, or vb_finalize */
+    const char *host;      /* valid until the last vb_finalize of this vb_init */
     const char *transport; /* how this rank reaches it: "shm", "verbs", "tcp" or "self" */
     int64_t pid;
     int previous_rank; /* in the job, before the last change of members; or VB_NEWCOMER */
@@ -364,7 +366,11 @@ vb_status vb_allreduce_list(vb_comm *comm, const void *const *ins, void *const *
  *
  * A send of up to 1 KiB ends without waiting for its receive, while fewer than 256 such messages
  * lie unreceived at that peer. Any other send ends once it is received; 65,536 of those may be
- * pending for each peer. */
+ * pending for each peer.
+ *
+ * A send or receive that waits for a peer which has finalized the group fails with VB_ERR_MISMATCH,
+ * and the generation goes on. Single-threaded ranks that wait for each other in a cycle get
+ * VB_ERR_MISMATCH too, which ends it. */
 #define VB_ANY_SOURCE (-1)
 vb_status vb_send(vb_comm *comm, const void *buf, size_t count, vb_dtype dtype, int peer,
                   int64_t tag, const vb_opts *opts, vb_work **work);
@@ -379,7 +385,8 @@ vb_status vb_recv(vb_comm *comm, void *buf, size_t count, vb_dtype dtype, int pe
 vb_status vb_wait(vb_work *work);
 /* The result, or VB_PENDING after timeout_ms, which harms nothing. The Work stays valid. */
 vb_status vb_wait_for(vb_work *work, int64_t timeout_ms);
-/* The result, or VB_PENDING, without waiting. The Work stays valid. */
+/* Advances the pending operations as far as it can without waiting, which may run callbacks. Then
+ * gives the result, or VB_PENDING. The Work stays valid. */
 vb_status vb_test(vb_work *work);
 /* Gives up the handle. The operation goes on, and its callback still runs. */
 void vb_work_release(vb_work *work);

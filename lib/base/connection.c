@@ -12,7 +12,7 @@
 #include "base/heap.h"
 #include "base/message.h"
 
-static const uint8_t magic[4] = {'V', 'B', 'N', 1}, note_magic[4] = {'V', 'B', 'P', 1};
+static const uint8_t magic[4] = {'V', 'B', 'N', 1}, proof_magic[4] = {'V', 'B', 'P', 1};
 #define HEADER_BYTES sizeof(((struct connection *)0)->header)
 
 /* ---- Sending ---- */
@@ -24,13 +24,13 @@ static void write_header(uint8_t *frame, const uint8_t *kind, size_t length)
     memcpy(frame + sizeof magic, &wire_length, sizeof wire_length);
 }
 
-/* A note goes ahead of the outbox, and an idle socket has room for it. After a failure, reading
- * shows the other end's last words, and then the error. */
-static void send_note(struct connection *connection, struct proof_note note)
+/* A message of the proof goes ahead of the outbox, and an idle socket has room for it. After a
+ * failure, reading shows the other end's last words, and then the error. */
+static void send_proof(struct connection *connection, struct proof_message message)
 {
-    uint8_t frame[HEADER_BYTES + sizeof note];
-    write_header(frame, note_magic, sizeof note);
-    memcpy(frame + HEADER_BYTES, &note, sizeof note);
+    uint8_t frame[HEADER_BYTES + sizeof message];
+    write_header(frame, proof_magic, sizeof message);
+    memcpy(frame + HEADER_BYTES, &message, sizeof message);
     if (send(connection->watch.fd, frame, sizeof frame, MSG_NOSIGNAL) < 0) {
         connection->send_error = errno;
         shutdown(connection->watch.fd, SHUT_RDWR);
@@ -110,7 +110,7 @@ static void say_hello(struct connection *connection)
 {
     connection->owes_hello = false;
     loop_modify(connection->loop, &connection->watch, EPOLLIN);
-    send_note(connection, proof_start(&connection->proof));
+    send_proof(connection, proof_start(&connection->proof));
 }
 
 /* No message has left the outbox, so the owner need not know. */
@@ -127,14 +127,14 @@ static vb_status call_again(struct connection *connection)
     return VB_OK;
 }
 
-static vb_status take_note(struct connection *connection, const struct proof_note *note)
+static vb_status take_proof(struct connection *connection, const struct proof_message *message)
 {
-    if (note->step == PROOF_CALL_AGAIN && connection->callee.length && connection->proof.awaited)
+    if (message->step == PROOF_CALL_AGAIN && connection->callee.length && connection->proof.awaited)
         return call_again(connection);
-    struct proof_note reply;
-    vb_status status = proof_advance(&connection->proof, note, &reply);
+    struct proof_message reply;
+    vb_status status = proof_advance(&connection->proof, message, &reply);
     if (reply.step)
-        send_note(connection, reply);
+        send_proof(connection, reply);
     connection->denied = status == VB_ERR_MISMATCH;
     if (status == VB_OK)
         flush(connection);
@@ -143,7 +143,7 @@ static vb_status take_note(struct connection *connection, const struct proof_not
 
 static vb_status refuse_unproved(struct connection *connection)
 {
-    send_note(connection, (struct proof_note){PROOF_TOKEN_NEEDED});
+    send_proof(connection, (struct proof_message){PROOF_TOKEN_NEEDED});
     connection->denied = true;
     return FAIL(VB_ERR_MISMATCH, "the other end did not prove that it holds VERBENA_TOKEN");
 }
@@ -151,7 +151,7 @@ static vb_status refuse_unproved(struct connection *connection)
 void connection_turn_away(struct connection *connection)
 {
     if (connection->proof.awaited)
-        send_note(connection, (struct proof_note){PROOF_CALL_AGAIN});
+        send_proof(connection, (struct proof_message){PROOF_CALL_AGAIN});
     connection_close(&connection);
 }
 
@@ -191,13 +191,13 @@ static void end_frame(struct connection *connection)
     connection->received = 0;
 }
 
-static vb_status read_note(struct connection *connection)
+static vb_status read_proof(struct connection *connection)
 {
-    struct proof_note note;
-    TRY(read_body(connection, sizeof note));
-    memcpy(&note, connection->body, sizeof note);
+    struct proof_message message;
+    TRY(read_body(connection, sizeof message));
+    memcpy(&message, connection->body, sizeof message);
     end_frame(connection);
-    return take_note(connection, &note);
+    return take_proof(connection, &message);
 }
 
 static vb_status read_frame(struct connection *connection, ProtobufCMessage **message)
@@ -206,9 +206,9 @@ static vb_status read_frame(struct connection *connection, ProtobufCMessage **me
     uint32_t length;
     memcpy(&length, connection->header + sizeof magic, sizeof length);
     length = ntohl(length);
-    if (memcmp(connection->header, note_magic, sizeof magic) == 0 &&
-        length == sizeof(struct proof_note))
-        return read_note(connection);
+    if (memcmp(connection->header, proof_magic, sizeof magic) == 0 &&
+        length == sizeof(struct proof_message))
+        return read_proof(connection);
     if (memcmp(connection->header, magic, sizeof magic) != 0)
         return FAIL(VB_ERR_PEER, "the other end does not speak this version of Verbena's protocol");
     if (connection->proof.awaited)

@@ -1,5 +1,5 @@
 /* Protobuf messages over a socket, driven by a loop. A frame is the bytes "VBN", a version byte, a
- * 32-bit big-endian length and the message. An empty frame is only a sign of life. The notes of
+ * 32-bit big-endian length and the message. An empty frame is only a heartbeat. The messages of
  * proof.h come first, in frames that start with "VBP". */
 #pragma once
 

@@ -9,20 +9,21 @@
 #include "base/fd.h"
 #include "base/log.h"
 
-#define GREETING_MAX (64 * KIB)
-#define GREETING_PATIENCE (30 * SECOND)
-/* A process has a few listeners, whose strangers together must leave it most of its descriptors. */
-#define DESCRIPTORS_PER_STRANGER 16
-#define STRANGERS_MAX 256
+#define HELLO_MAX (64 * KIB)
+#define HELLO_PATIENCE (30 * SECOND)
+/* A process has a few listeners, whose pending connections together must leave it most of its
+ * descriptors. */
+#define DESCRIPTORS_PER_PENDING 16
+#define PENDING_MAX 256
 
-static void on_greeting(struct connection *connection, const void *message)
+static void on_hello(struct connection *connection, const void *message)
 {
     struct listener *listener = connection->owner;
     list_remove(&connection->node);
-    listener->greeted(listener->owner, connection, message);
+    listener->accepted(listener->owner, connection, message);
 }
 
-static void drop_stranger(struct connection *connection)
+static void drop_pending(struct connection *connection)
 {
     if (connection->denied) {
         struct address caller = socket_peer_address(connection->watch.fd);
@@ -33,7 +34,7 @@ static void drop_stranger(struct connection *connection)
 
 static void set_timer(struct listener *listener)
 {
-    struct connection *oldest = list_first(&listener->strangers, struct connection, node);
+    struct connection *oldest = list_first(&listener->pending, struct connection, node);
     loop_set_timer(listener->loop, &listener->timer,
                    oldest ? oldest->opened + listener->patience : NEVER);
 }
@@ -41,21 +42,21 @@ static void set_timer(struct listener *listener)
 static void on_timer(struct timer *timer, int64_t now)
 {
     struct listener *listener = container_of(timer, struct listener, timer);
-    list_for_each (stranger, &listener->strangers, struct connection, node)
-        if (stranger->opened + listener->patience <= now)
-            connection_turn_away(stranger);
+    list_for_each (caller, &listener->pending, struct connection, node)
+        if (caller->opened + listener->patience <= now)
+            connection_turn_away(caller);
     set_timer(listener);
 }
 
-/* Turns away the oldest unproved stranger if there are more than `kept`. A rank speaks at once, so
- * it is seldom the oldest. */
+/* If more than `kept` pending connections have not proved the token, closes the oldest of those. A
+ * rank sends its hello at once, so it is seldom the oldest. */
 static bool thin_out(struct listener *listener, size_t kept)
 {
     struct connection *oldest = NULL;
     size_t count = 0;
-    list_for_each (stranger, &listener->strangers, struct connection, node)
-        if ((stranger->proof.awaited || !stranger->proof.has_token) && !count++)
-            oldest = stranger;
+    list_for_each (caller, &listener->pending, struct connection, node)
+        if ((caller->proof.awaited || !caller->proof.has_token) && !count++)
+            oldest = caller;
     if (count > kept)
         connection_turn_away(oldest);
     return count > kept;
@@ -82,42 +83,42 @@ static void on_caller(struct watch *watch, uint32_t events)
 {
     struct listener *listener = container_of(watch, struct listener, watch);
     int fd = socket_accept(watch->fd);
-    struct connection *stranger;
+    struct connection *caller;
     if (fd < 0) {
         if (errno == EMFILE || errno == ENFILE)
             make_room_or_refuse(listener);
     } else if (socket_peer_is_another_user(fd)) {
         fd_close(&fd);
-    } else if (connection_open(listener->loop, fd, &listener->stranger_handler, listener,
-                               &stranger) == VB_OK) {
-        stranger->proof = listener->proof;
-        list_append(&listener->strangers, &stranger->node);
-        thin_out(listener, listener->strangers_max);
+    } else if (connection_open(listener->loop, fd, &listener->pending_handler, listener, &caller) ==
+               VB_OK) {
+        caller->proof = listener->proof;
+        list_append(&listener->pending, &caller->node);
+        thin_out(listener, listener->pending_max);
         set_timer(listener);
     }
 }
 
-static size_t room_for_strangers(void)
+static size_t room_for_pending(void)
 {
     struct rlimit limit = {0};
     getrlimit(RLIMIT_NOFILE, &limit);
-    return MIN(limit.rlim_cur / DESCRIPTORS_PER_STRANGER + 1, STRANGERS_MAX);
+    return MIN(limit.rlim_cur / DESCRIPTORS_PER_PENDING + 1, PENDING_MAX);
 }
 
 vb_status listener_open(struct listener *listener, struct loop *loop, const struct address *address,
                         const char *token, const ProtobufCMessageDescriptor *descriptor,
-                        void (*greeted)(void *, struct connection *, const void *), void *owner)
+                        void (*accepted)(void *, struct connection *, const void *), void *owner)
 {
     *listener = (struct listener){
         .watch.ready = on_caller,
-        .stranger_handler = {descriptor, GREETING_MAX, on_greeting, drop_stranger},
-        .strangers_max = room_for_strangers(),
-        .patience = GREETING_PATIENCE,
+        .pending_handler = {descriptor, HELLO_MAX, on_hello, drop_pending},
+        .pending_max = room_for_pending(),
+        .patience = HELLO_PATIENCE,
         .timer.expired = on_timer,
-        .greeted = greeted,
+        .accepted = accepted,
         .owner = owner,
     };
-    list_init(&listener->strangers);
+    list_init(&listener->pending);
     TRY(proof_prepare(&listener->proof, token));
     TRY(socket_listen(address, &listener->watch.fd));
     listener->loop = loop;
@@ -138,8 +139,8 @@ void listener_close(struct listener *listener)
 {
     if (!listener->loop)
         return;
-    list_for_each (stranger, &listener->strangers, struct connection, node)
-        connection_close(&stranger);
+    list_for_each (caller, &listener->pending, struct connection, node)
+        connection_close(&caller);
     loop_set_timer(listener->loop, &listener->timer, NEVER);
     loop_remove(listener->loop, &listener->watch);
     fd_close(&listener->spare_fd);

@@ -7,7 +7,7 @@
 
 #define FIX "; give all ranks of a job the same"
 
-_Static_assert(PROOF_BYTES == crypto_auth_BYTES, "a note holds a MAC");
+_Static_assert(PROOF_BYTES == crypto_auth_BYTES, "a message holds a MAC");
 _Static_assert(PROOF_BYTES == crypto_auth_KEYBYTES, "and a derived key makes one");
 
 vb_status proof_derive_key(const char *token, const char *purpose, uint8_t key[PROOF_BYTES])
@@ -22,26 +22,26 @@ vb_status proof_derive_key(const char *token, const char *purpose, uint8_t key[P
     return VB_OK;
 }
 
-static struct proof_note draw_nonce(struct proof *proof, enum proof_step step)
+static struct proof_message draw_nonce(struct proof *proof, enum proof_step step)
 {
-    struct proof_note note = {.step = step};
-    randombytes_buf(note.bytes, PROOF_BYTES);
-    memcpy(proof->nonces[step == PROOF_CHALLENGE], note.bytes, PROOF_BYTES);
-    return note;
+    struct proof_message message = {.step = step};
+    randombytes_buf(message.bytes, PROOF_BYTES);
+    memcpy(proof->nonces[step == PROOF_CHALLENGE], message.bytes, PROOF_BYTES);
+    return message;
 }
 
-static struct proof_note sign(const struct proof *proof, enum proof_step step)
+static struct proof_message sign(const struct proof *proof, enum proof_step step)
 {
     uint8_t text[1 + sizeof proof->nonces] = {step};
     memcpy(text + 1, proof->nonces, sizeof proof->nonces);
-    struct proof_note note = {.step = step};
-    crypto_auth(note.bytes, text, sizeof text, proof->key);
-    return note;
+    struct proof_message message = {.step = step};
+    crypto_auth(message.bytes, text, sizeof text, proof->key);
+    return message;
 }
 
-static bool is_genuine(const struct proof *proof, const struct proof_note *note)
+static bool is_genuine(const struct proof *proof, const struct proof_message *message)
 {
-    return crypto_verify_32(sign(proof, note->step).bytes, note->bytes) == 0;
+    return crypto_verify_32(sign(proof, message->step).bytes, message->bytes) == 0;
 }
 
 static vb_status refuse_token(void)
@@ -50,7 +50,7 @@ static vb_status refuse_token(void)
 }
 
 static vb_status take_unexpected(const struct proof *proof, enum proof_step step,
-                                 struct proof_note *reply)
+                                 struct proof_message *reply)
 {
     if (step == PROOF_WRONG_TOKEN)
         return refuse_token();
@@ -73,29 +73,29 @@ vb_status proof_prepare(struct proof *proof, const char *token)
     return proof_derive_key(token, "connection", proof->key);
 }
 
-struct proof_note proof_start(struct proof *proof)
+struct proof_message proof_start(struct proof *proof)
 {
     proof->awaited = PROOF_CHALLENGE;
     return draw_nonce(proof, PROOF_HELLO);
 }
 
-vb_status proof_advance(struct proof *proof, const struct proof_note *note,
-                        struct proof_note *reply)
+vb_status proof_advance(struct proof *proof, const struct proof_message *message,
+                        struct proof_message *reply)
 {
-    *reply = (struct proof_note){PROOF_NONE};
-    switch (note->step == proof->awaited ? note->step : PROOF_NONE) {
+    *reply = (struct proof_message){PROOF_NONE};
+    switch (message->step == proof->awaited ? message->step : PROOF_NONE) {
     case PROOF_HELLO:
-        memcpy(proof->nonces[0], note->bytes, PROOF_BYTES);
+        memcpy(proof->nonces[0], message->bytes, PROOF_BYTES);
         *reply = draw_nonce(proof, PROOF_CHALLENGE);
         proof->awaited = PROOF_RESPONSE;
         return VB_OK;
     case PROOF_CHALLENGE:
-        memcpy(proof->nonces[1], note->bytes, PROOF_BYTES);
+        memcpy(proof->nonces[1], message->bytes, PROOF_BYTES);
         *reply = sign(proof, PROOF_RESPONSE);
         proof->awaited = PROOF_WELCOME;
         return VB_OK;
     case PROOF_RESPONSE:
-        if (!is_genuine(proof, note)) {
+        if (!is_genuine(proof, message)) {
             reply->step = PROOF_WRONG_TOKEN;
             return refuse_token();
         }
@@ -103,11 +103,11 @@ vb_status proof_advance(struct proof *proof, const struct proof_note *note,
         proof->awaited = PROOF_NONE;
         return VB_OK;
     case PROOF_WELCOME:
-        if (!is_genuine(proof, note))
+        if (!is_genuine(proof, message))
             return refuse_token();
         proof->awaited = PROOF_NONE;
         return VB_OK;
     default:
-        return take_unexpected(proof, note->step, reply);
+        return take_unexpected(proof, message->step, reply);
     }
 }

@@ -9,7 +9,7 @@
  * A MAC covers its step and both nonces, so it serves in no other place. The caller goes first:
  * merely calling a listener yields nothing against which to try guesses at the token.
  *
- * This is only the logic. connection.c carries the notes. */
+ * This is only the logic. connection.c carries the messages. */
 #pragma once
 
 #include "base/util.h"
@@ -30,7 +30,7 @@ enum proof_step {
     PROOF_CALL_AGAIN, /* it had no room to wait any longer, and has taken no message */
 };
 
-struct proof_note {
+struct proof_message {
     uint8_t step;
     uint8_t bytes[PROOF_BYTES];
 };
@@ -48,9 +48,9 @@ vb_status proof_derive_key(const char *token, const char *purpose, uint8_t key[P
 
 /* Makes a listener's end. With a NULL or empty token there is nothing to prove. */
 vb_status proof_prepare(struct proof *proof, const char *token);
-/* Turns it into a caller's, and gives the first note. */
-struct proof_note proof_start(struct proof *proof);
-/* Takes the other end's note. The reply, unless PROOF_NONE, is to be sent even on failure.
+/* Turns it into a caller's, and gives the first message. */
+struct proof_message proof_start(struct proof *proof);
+/* Takes the other end's message. The reply, unless PROOF_NONE, is to be sent even on failure.
  * VB_ERR_MISMATCH means that the ends do not hold the same token. */
-vb_status proof_advance(struct proof *proof, const struct proof_note *note,
-                        struct proof_note *reply);
+vb_status proof_advance(struct proof *proof, const struct proof_message *message,
+                        struct proof_message *reply);

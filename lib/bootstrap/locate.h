@@ -1,4 +1,4 @@
-/* Where a rank of an elastic job is, as seen from the job's endpoints. No lobby need be up. */
+/* Where a rank of an elastic job is, as seen from the job's endpoints. No server need be up. */
 #pragma once
 
 #include "bootstrap/addresses.h"

@@ -1,4 +1,4 @@
-/* Cards, by which ranks introduce themselves, and generations, which are lists of them. */
+/* Member infos, by which ranks introduce themselves, and generations, which are lists of them. */
 #pragma once
 
 #include "base/names.h"
@@ -9,7 +9,7 @@
 #define MEMBER_CPUS_MAX 8192
 
 /* Adds who and where this process is. The draft has the id, ring key, transports, fabric, ports and
- * vitals. */
+ * the liveness page's descriptor. */
 vb_status member_info_complete(Verbena__MemberInfo draft, const struct settings *settings,
                                const struct address *offer, Verbena__MemberInfo **info);
 

@@ -14,7 +14,7 @@
 #include "bootstrap/failure.h"
 #include "bootstrap/store_server.h"
 
-#define CARD_PREFIX "card/"
+#define MEMBER_INFO_PREFIX "card/" /* as released: applications see the keys in their stores */
 
 struct rendezvous {
     const struct settings *settings;
@@ -77,7 +77,7 @@ static vb_status explain_deadline(struct rendezvous *rendezvous)
         return VB_ERR_NOMEM;
     size_t surveyed;
     vb_status status =
-        rendezvous->store->ops->survey(rendezvous->store, CARD_PREFIX, present, &surveyed);
+        rendezvous->store->ops->survey(rendezvous->store, MEMBER_INFO_PREFIX, present, &surveyed);
     if (status == VB_OK)
         word_deadline(rendezvous, present, surveyed);
     free(present);
@@ -131,7 +131,7 @@ static vb_status gather_and_publish(struct rendezvous *rendezvous)
         return VB_ERR_NOMEM;
     for (size_t rank = 0; rank < rendezvous->ranks; rank++) {
         ProtobufCMessage *message = NULL;
-        TRY(get_message(rendezvous, store_rank_key(CARD_PREFIX, rank).text,
+        TRY(get_message(rendezvous, store_rank_key(MEMBER_INFO_PREFIX, rank).text,
                         &verbena__store__member_info__descriptor, &message));
         Verbena__Store__MemberInfo *info = (Verbena__Store__MemberInfo *)message;
         roster->infos[roster->n_infos++] = info;
@@ -159,7 +159,8 @@ static vb_status swap_through_store(struct rendezvous *rendezvous, struct blob d
     own.world_size = rendezvous->ranks;
     own.nonce = hash_mix(hash_mix(0, gettid()), clock_now());
     own.data = (ProtobufCBinaryData){data.bytes, data.data};
-    TRY(set_message(rendezvous, store_rank_key(CARD_PREFIX, rendezvous->rank).text, &own.base));
+    TRY(set_message(rendezvous, store_rank_key(MEMBER_INFO_PREFIX, rendezvous->rank).text,
+                    &own.base));
     TRY(rendezvous->rank == 0 ? gather_and_publish(rendezvous) : await_roster(rendezvous));
 
     Verbena__Store__MemberInfo **infos = rendezvous->roster->infos;

@@ -8,7 +8,7 @@
 #include "base/heap.h"
 #include "base/message.h"
 
-static vb_status read_cards(struct roster *draft, const struct blob *blobs)
+static vb_status read_member_infos(struct roster *draft, const struct blob *blobs)
 {
     for (int rank = 0; rank < draft->size; rank++) {
         vb_status status = message_unpack(&verbena__member_info__descriptor, blobs[rank].data,
@@ -42,7 +42,7 @@ vb_status roster_gather(struct rendezvous *rendezvous, const Verbena__MemberInfo
                            .members = heap_calloc(size, sizeof(Verbena__MemberInfo *))};
     if (!draft.members)
         return VB_ERR_NOMEM;
-    vb_status status = read_cards(&draft, blobs);
+    vb_status status = read_member_infos(&draft, blobs);
     if (status == VB_OK) {
         Verbena__Generation first = VERBENA__GENERATION__INIT;
         first.job = draft.members[0]->id;

@@ -238,7 +238,7 @@ static vb_status call_agent(struct store *base, const struct address *address, i
     if (socket_connect(address, &store->client.fd) != VB_OK)
         return VB_PENDING;
     TRY(store_await_connect(store->client.fd, address, turn_end));
-    if (torch_greet(&store->client) != VB_OK || read_latest(store) != VB_OK)
+    if (torch_handshake(&store->client) != VB_OK || read_latest(store) != VB_OK)
         return FAIL_WITHIN(VB_PENDING, "what listens on %s does not answer as PyTorch's TCPStore",
                            address_text(address).text);
     return VB_OK;

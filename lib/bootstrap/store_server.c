@@ -1,5 +1,5 @@
 /* Besides keeping values, the server knows who holds each rank. The first thing that dooms the job
- * (a rank that leaves or gives up, two claims that clash) becomes its verdict, which fails every
+ * (a rank that leaves or gives up, two claims that clash) becomes its root cause, which fails every
  * wait and every set from then on. Values that are set can still be fetched, so ranks that leave
  * with the roster do no harm to those that are still reading it. */
 #include "bootstrap/store_server.h"
@@ -50,7 +50,7 @@ struct client {
     size_t sent;
 };
 
-struct seat {
+struct rank_slot {
     struct client *holder;
     bool was_claimed;
 };
@@ -65,14 +65,14 @@ struct store_server {
     struct listener listener;
     struct connection_handler handler, roster_handler; /* rank 0 alone may send a long value */
     struct list connections, readers;
-    struct seat *seats;
-    size_t seats_held, seats_claimed;
+    struct rank_slot *slots;
+    size_t slots_held, slots_claimed;
 
     struct bucket *buckets; /* as many as ranks */
     size_t keys, bytes;
     int64_t last_slice_time;
 
-    vb_status verdict; /* VB_OK until there is one */
+    vb_status root_cause; /* VB_OK until there is one */
     struct kept_error reason;
 };
 
@@ -120,19 +120,20 @@ static void start_reading(struct client *client, const struct entry *entry)
     list_append(&client->server->readers, &client->node);
 }
 
-/* ---- The verdict ---- */
+/* ---- The root cause ---- */
 
-static vb_status check_verdict(const struct store_server *server)
+static vb_status check_root_cause(const struct store_server *server)
 {
-    return server->verdict == VB_OK ? VB_OK : FAIL(server->verdict, "%s", server->reason.text);
+    return server->root_cause == VB_OK ? VB_OK
+                                       : FAIL(server->root_cause, "%s", server->reason.text);
 }
 
-/* Makes the last error the verdict, unless there is one. */
-static vb_status condemn(struct store_server *server, vb_status status)
+/* Makes the last error the root cause, unless there is one. */
+static vb_status fail_job(struct store_server *server, vb_status status)
 {
-    if (server->verdict != VB_OK)
+    if (server->root_cause != VB_OK)
         return status;
-    server->verdict = status;
+    server->root_cause = status;
     server->reason = keep_error();
     for (size_t i = 0; i < server->ranks; i++) {
         list_for_each (waiter, &server->buckets[i].waiters, struct client, node) {
@@ -168,7 +169,7 @@ static vb_status check_key(const char *key)
 
 static vb_status serve_set(struct store_server *server, const Verbena__Store__Set *set)
 {
-    TRY(check_verdict(server));
+    TRY(check_root_cause(server));
     TRY(check_key(set->key));
     if (find_entry(server, set->key))
         return FAIL(VB_ERR_INVALID, "the store has \"%s\" already", set->key);
@@ -202,7 +203,7 @@ static vb_status serve_get(struct client *client, const char *key)
     if (entry) {
         start_reading(client, entry);
     } else {
-        TRY(check_verdict(client->server));
+        TRY(check_root_cause(client->server));
         text_copy(client->key, sizeof client->key, key);
         list_append(&bucket_of(client->server, key)->waiters, &client->node);
     }
@@ -213,7 +214,7 @@ static vb_status serve_survey(struct client *client, const char *prefix)
 {
     _Static_assert(WORLD_SIZE_MAX <= STORE_SLICE_BYTES, "a survey fits in one reply");
     const struct store_server *server = client->server;
-    TRY(check_verdict(server));
+    TRY(check_root_cause(server));
     uint8_t *present = heap_calloc(server->ranks, 1);
     if (!present)
         return VB_ERR_NOMEM;
@@ -240,21 +241,21 @@ static vb_status serve_claim(struct client *client, const Verbena__Store__Claim 
 {
     struct store_server *server = client->server;
     if (claim->world_size != server->ranks || claim->rank >= server->ranks)
-        return condemn(server, FAIL(VB_ERR_MISMATCH,
-                                    "rank %u (%.100s) has WORLD_SIZE %u, but rank %" PRId64
-                                    " has %zu; give all ranks the same",
-                                    claim->rank, claim->process, claim->world_size,
-                                    server->settings->store_rank, server->ranks));
-    struct seat *seat = &server->seats[claim->rank];
-    if (seat->holder)
-        return condemn(server, FAIL(VB_ERR_MISMATCH,
-                                    "two processes have RANK %u: %s and %.100s; give each its own",
-                                    claim->rank, seat->holder->process.text, claim->process));
-    server->seats_claimed += !seat->was_claimed;
-    seat->was_claimed = true;
-    TRY(check_verdict(server));
-    seat->holder = client;
-    server->seats_held++;
+        return fail_job(server, FAIL(VB_ERR_MISMATCH,
+                                     "rank %u (%.100s) has WORLD_SIZE %u, but rank %" PRId64
+                                     " has %zu; give all ranks the same",
+                                     claim->rank, claim->process, claim->world_size,
+                                     server->settings->store_rank, server->ranks));
+    struct rank_slot *slot = &server->slots[claim->rank];
+    if (slot->holder)
+        return fail_job(server, FAIL(VB_ERR_MISMATCH,
+                                     "two processes have RANK %u: %s and %.100s; give each its own",
+                                     claim->rank, slot->holder->process.text, claim->process));
+    server->slots_claimed += !slot->was_claimed;
+    slot->was_claimed = true;
+    TRY(check_root_cause(server));
+    slot->holder = client;
+    server->slots_held++;
     client->rank = claim->rank;
     text_copy(client->process.text, sizeof client->process.text, claim->process);
     if (claim->rank == 0)
@@ -267,9 +268,9 @@ static vb_status serve_claim(struct client *client, const Verbena__Store__Claim 
 static bool is_for_next_round(const struct store_server *server,
                               const Verbena__Store__Request *request)
 {
-    return request->kind_case == VERBENA__STORE__REQUEST__KIND_CLAIM && server->verdict != VB_OK &&
-           server->verdict != VB_ERR_MISMATCH && request->claim->rank < server->ranks &&
-           server->seats[request->claim->rank].was_claimed;
+    return request->kind_case == VERBENA__STORE__REQUEST__KIND_CLAIM &&
+           server->root_cause != VB_OK && server->root_cause != VB_ERR_MISMATCH &&
+           request->claim->rank < server->ranks && server->slots[request->claim->rank].was_claimed;
 }
 
 /* VB_PENDING means that the reply is seen to. */
@@ -287,7 +288,7 @@ static vb_status serve(struct client *client, const Verbena__Store__Request *req
     case VERBENA__STORE__REQUEST__KIND_SURVEY:
         return serve_survey(client, request->survey->prefix);
     case VERBENA__STORE__REQUEST__KIND_ABANDON:
-        condemn(client->server, failure_to_error(request->abandon));
+        fail_job(client->server, failure_to_error(request->abandon));
         return VB_OK;
     default:
         return FAIL(VB_ERR_INVALID, "the store does not know this request");
@@ -300,11 +301,11 @@ static void drop_client(struct connection *connection)
     struct store_server *server = client->server;
     list_remove(&client->node);
     if (client->rank >= 0) {
-        server->seats[client->rank].holder = NULL;
-        server->seats_held--;
-        condemn(server, FAIL(VB_ERR_PEER,
-                             "rank %" PRId64 " (%s) left before all ranks had met; see its output",
-                             client->rank, client->process.text));
+        server->slots[client->rank].holder = NULL;
+        server->slots_held--;
+        fail_job(server, FAIL(VB_ERR_PEER,
+                              "rank %" PRId64 " (%s) left before all ranks had met; see its output",
+                              client->rank, client->process.text));
     }
     connection_close(&connection);
     free(client);
@@ -326,7 +327,7 @@ static void on_request(struct connection *connection, const void *message)
         reply(client, status);
 }
 
-static void on_greeting(void *owner, struct connection *connection, const void *message)
+static void on_first_request(void *owner, struct connection *connection, const void *message)
 {
     struct store_server *server = owner;
     const Verbena__Store__Request *request = message;
@@ -355,12 +356,13 @@ static int64_t closing_time(const struct store_server *server)
     int64_t stop = server->stop_time;
     if (!stop)
         return NEVER;
-    if (server->seats_held)
+    if (server->slots_held)
         return MIN(MAX(stop, server->last_slice_time),
                    clock_add_ms(stop, server->settings->join_timeout_ms)) +
                MEMBER_PATIENCE;
-    bool more_may_call = server->verdict == VB_ERR_MISMATCH ||
-                         (server->verdict == VB_ERR_PEER && server->seats_claimed < server->ranks);
+    bool more_may_call =
+        server->root_cause == VB_ERR_MISMATCH ||
+        (server->root_cause == VB_ERR_PEER && server->slots_claimed < server->ranks);
     return more_may_call ? stop + LATECOMER_PATIENCE : stop;
 }
 
@@ -390,7 +392,7 @@ static vb_status start_listening(struct store_server *server)
     errno = 0;
     vb_status status =
         listener_open(&server->listener, &server->loop, &address, server->settings->token,
-                      &verbena__store__request__descriptor, on_greeting, server);
+                      &verbena__store__request__descriptor, on_first_request, server);
     if (status != VB_OK && (errno == EADDRINUSE || errno == EACCES))
         error_set("%s; choose a free port with MASTER_PORT or VERBENA_RDZV_ENDPOINT%s",
                   vb_last_error(),
@@ -402,7 +404,7 @@ static vb_status start(struct store_server *server)
 {
     TRY(loop_open(&server->loop));
     TRY(check_descriptor_limit(server->ranks));
-    if (!(server->seats = heap_calloc(server->ranks, sizeof *server->seats)) ||
+    if (!(server->slots = heap_calloc(server->ranks, sizeof *server->slots)) ||
         !(server->buckets = heap_calloc(server->ranks, sizeof *server->buckets)))
         return VB_ERR_NOMEM;
     for (size_t i = 0; i < server->ranks; i++) {
@@ -424,7 +426,7 @@ static void destroy(struct store_server *server)
         list_for_each (entry, &server->buckets[i].entries, struct entry, node)
             free(entry);
     free(server->buckets);
-    free(server->seats);
+    free(server->slots);
     loop_close(&server->loop);
     free(server);
 }

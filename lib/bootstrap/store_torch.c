@@ -94,7 +94,7 @@ static vb_status receive_bytes(struct torch_client *client, struct blob *value)
     return status;
 }
 
-vb_status torch_greet(struct torch_client *client)
+vb_status torch_handshake(struct torch_client *client)
 {
     TRY(transfer(client, POLLOUT, &(uint8_t){VALIDATE}, 1, MSG_MORE));
     return transfer(client, POLLOUT, &(uint32_t){VALIDATION}, sizeof(uint32_t), 0);

@@ -11,7 +11,7 @@ struct torch_client {
 };
 
 /* The first request on a socket. */
-vb_status torch_greet(struct torch_client *client);
+vb_status torch_handshake(struct torch_client *client);
 vb_status torch_set(struct torch_client *client, const char *key, struct blob value);
 /* Sets a key that is unset, and gives what it holds then. The caller frees the data. */
 vb_status torch_set_default(struct torch_client *client, const char *key, struct blob value,

@@ -4,9 +4,9 @@
  *        |          |          |
  *        +----------+----------+--> FAILING -> FAILED
  *
- * A verdict leads straight to FAILED. So does the loss of the hub, or its silence after a report,
- * and then the rank settles on a cause by itself. The connection also carries heartbeats, the
- * questions of an inquiry, and rank 0's time. */
+ * A root cause from the coordinator leads straight to FAILED. So does the loss of the coordinator,
+ * or its silence after a report, and then the rank settles on a cause by itself. The connection
+ * also carries heartbeats, the questions of an inquiry, relayed messages, and rank 0's time. */
 #include "control/control.h"
 
 #include "base/error.h"
@@ -45,7 +45,7 @@ static void send_to_coordinator(struct control *control, Verbena__ToCoordinator_
 
 /* ---- Failure ---- */
 
-/* What went wrong on this host is a lost rank to the others. */
+/* A local error, such as a lack of memory, reaches the other ranks as VB_ERR_PEER. */
 Verbena__Failure control_root_cause(struct control *control)
 {
     vb_status status = control->status;
@@ -82,7 +82,8 @@ void control_report(struct control *control, vb_status status)
 
 void control_report_death(struct control *control, int rank)
 {
-    /* The hub may have sent a verdict first. This way that is read, and then the end. */
+    /* The coordinator may have sent a root cause before it died. Shutting the socket lets the loop
+     * read that first, and then see the connection end. */
     if (rank == 0 && control->connection) {
         shutdown(control->connection->watch.fd, SHUT_RD);
     } else if (control->state != CONTROL_LEAVING) { /* when ranks end as they should */
@@ -106,7 +107,8 @@ static void take_root_cause(struct control *control, const Verbena__Failure *fai
     settle(control, error_from_peer(status), failure->text);
 }
 
-/* A rank that was cut off blames rank 0, which knows better unless it was stopped. */
+/* A rank that was cut off from rank 0 says that rank 0 was lost. Rank 0 accepts that it was evicted
+ * only if it really was stopped. */
 void control_take_relayed_failure(struct control *control, Verbena__Failure failure)
 {
     if (failure.evicted == control->roster->rank && !control->was_away &&
@@ -122,7 +124,7 @@ void control_dissolve(struct control *control)
     set_state(control, CONTROL_FAILED);
 }
 
-/* Its hostmates are most likely cut off as well. */
+/* The other ranks on rank 0's host are most likely cut off as well. */
 static void give_up_on_coordinator(struct control *control)
 {
     const struct roster *roster = control->roster;
@@ -146,7 +148,8 @@ static void ask_time(struct control *control)
         send_to_coordinator(control, VERBENA__TO_COORDINATOR__BODY_TIME, &time);
 }
 
-/* The quickest round trip has the least error. Its record fades, so that drift is followed. */
+/* The sample with the quickest round trip has the least error. The time to beat grows a little with
+ * each sample, so that the offset follows the clocks' drift. */
 static void on_time(struct control *control, const Verbena__Time *time)
 {
     int64_t now = clock_now();
@@ -400,8 +403,9 @@ static void on_beat_timer(struct timer *timer, int64_t now)
     }
 }
 
-/* With no verdict, and a hub that has missed beats, a lost peer has most likely given up on the hub
- * a moment before this rank would have. */
+/* The coordinator has not named a root cause in time. If it has also missed heartbeats, then the
+ * peer that this rank lost most likely gave up on the coordinator a moment earlier, so rank 0 gets
+ * the blame. */
 static void on_root_cause_timer(struct timer *timer, int64_t now)
 {
     struct control *control = container_of(timer, struct control, root_cause_timer);

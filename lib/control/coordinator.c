@@ -1,5 +1,7 @@
-/* Each rank has a seat, which it takes through rank 0's door; rank 0 does too. A hub serves one
- * generation, and ends once: with all ranks having left, or with its verdict. */
+/* Every rank, rank 0 included, connects through rank 0's control listener. It then says when it is
+ * ready, and later when it leaves. Each of those three steps has a deadline for all ranks to take
+ * it. A coordinator serves one generation, and ends once: with all ranks having left, or with a
+ * root cause. */
 #include "control/coordinator.h"
 
 #include <stdlib.h>
@@ -37,9 +39,10 @@ static void broadcast(struct coordinator *coordinator, const ProtobufCMessage *m
             connection_send(coordinator->ranks[rank].connection, message);
 }
 
-/* ---- The verdict ---- */
+/* ---- The root cause ---- */
 
-/* A host takes all its ranks with it, and the survivors should not wait for each in turn. */
+/* Lists the ranks that have been silent for half the heartbeat timeout. When a host goes down, all
+ * its ranks go with it, and the survivors should not wait a full timeout for each. */
 static size_t list_suspects(struct coordinator *coordinator)
 {
     size_t count = 0;
@@ -57,7 +60,8 @@ static void announce_failure(struct coordinator *coordinator, Verbena__Failure f
 {
     if (coordinator->ended)
         return;
-    /* Ranks that went while rank 0 was stopped went because of that, whomever they blame. */
+    /* If rank 0 itself was stopped for too long, the other ranks gave up because of that, whichever
+     * rank they blame. */
     if (failure.status == VB_ERR_PEER &&
         (coordinator->was_away ||
          heartbeat_is_overdue(coordinator->last_beat, coordinator->settings))) {
@@ -231,7 +235,8 @@ void coordinator_beat(struct coordinator *coordinator, int64_t heard_since)
     }
 }
 
-/* Members that a vote or a lobby has chosen were all there a moment ago. */
+/* The members that a vote or a rendezvous server has chosen all answered a moment ago, so one that
+ * does not connect promptly is lost. */
 static bool expects_prompt_joins(const struct coordinator *coordinator)
 {
     return coordinator->roster->generation->number || coordinator->settings->elastic;

@@ -1,6 +1,7 @@
-/* The hub runs on rank 0, and every rank has a control connection to it. It tells when all have
- * joined and left, watches for ranks that die or fall silent, runs inquiries, and passes the first
- * failure on to all, so that every rank gives the same cause. */
+/* The coordinator runs on rank 0, and every rank has a control connection to it. It announces when
+ * all ranks are ready and when all have left, watches for ranks that die or fall silent, runs
+ * inquiries, and relays small messages between ranks. It also passes the first failure on to all
+ * ranks as the root cause, so that every rank gives the same error. */
 #pragma once
 
 #include "base/connection.h"
@@ -25,7 +26,7 @@ struct coordinator {
     struct timer deadline;         /* for all ranks to take the next of those steps */
     int64_t patience_ms;
     int64_t last_beat;
-    bool was_away; /* before that beat, for longer than the ranks wait */
+    bool was_away; /* rank 0 was stopped for a heartbeat timeout before that */
 
     struct list inquiries;
     uint64_t last_question;
@@ -42,7 +43,7 @@ vb_status coordinator_open(struct coordinator *coordinator, struct loop *loop,
  * there, `readiness` is its `ready` or its failure, or NULL if it has sent neither yet. */
 void coordinator_add_rank(struct coordinator *coordinator, struct connection *connection, int rank,
                           const Verbena__ToCoordinator *readiness);
-/* Safe on a zeroed hub. */
+/* Safe on a zeroed struct. */
 void coordinator_close(struct coordinator *coordinator);
 
 /* Sends heartbeats, and gives up on ranks last heard before that time. */

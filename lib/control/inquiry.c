@@ -159,8 +159,8 @@ static void dig_deeper(struct coordinator *coordinator, struct inquiry *inquiry)
     question(coordinator, inquiry, inquiry->rivals[1].rank);
 }
 
-/* Stamps are running hashes, so the culprit is the first call whose call hashes differ. Whether
- * there is one. */
+/* A call's hash covers all calls before it, so the first call whose hashes differ is the one to
+ * blame. Gives whether the answer differs from an earlier one. */
 static bool compare_calls(struct coordinator *coordinator, struct inquiry *inquiry, int rank,
                           const Verbena__Answer *answer)
 {

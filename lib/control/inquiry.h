@@ -1,6 +1,7 @@
-/* The hub's side of an inquiry. Ranks that disagree may wait on different peers and never meet, so
- * the hub asks a group's members for their recent calls. Two that differ end the generation.
- * Otherwise the ranks that asked learn who has not arrived. */
+/* The coordinator's side of an inquiry. Ranks that make different calls may wait on different
+ * peers, and so never get a message that shows the mismatch. When a rank has waited for long, the
+ * coordinator therefore asks the group's members for their call histories. Two that differ end the
+ * generation. Otherwise the ranks that asked learn who has not made the call yet. */
 #pragma once
 
 #include "control/coordinator.h"

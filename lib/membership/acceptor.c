@@ -1,7 +1,7 @@
-/* Any number of conveners may be connected at once. The voter answers each one's motions with its
- * stance and its votes: its own, and those of the dead whose vitals it has mapped. The ballots are
- * kept in the vitals (vote.h), and the generation that was accepted is kept here. A convener that
- * is behind is told of the later generation instead. */
+/* Any number of proposers may be connected at once. The acceptor answers each one's messages with
+ * its status and its votes: its own, and those of the dead members whose liveness pages it has
+ * mapped. The ballots are kept in those pages (vote.h), and the accepted generation is kept here. A
+ * proposer that is behind is told of the later generation instead. */
 #include "membership/acceptor.h"
 
 #include <stdlib.h>
@@ -13,14 +13,14 @@
 
 #define IDLERS_MAX 32
 
-/* A convener's connection. */
-struct caller {
+/* A proposer's connection. */
+struct proposer {
     struct membership *membership;
     Verbena__Generation *generation; /* from its Prepare; NULL before that */
     uint32_t ballot;
 };
 
-static struct caller *caller_of(const struct connection *connection)
+static struct proposer *proposer_of(const struct connection *connection)
 {
     return connection->owner;
 }
@@ -63,14 +63,14 @@ struct votes {
     Verbena__Vote items[NEIGHBOURS_MAX + 2], *pointers[NEIGHBOURS_MAX + 2];
 };
 
-static void cast_for(const struct caller *caller, struct liveness_page *page, bool accepts,
+static void cast_for(const struct proposer *proposer, struct liveness_page *page, bool accepts,
                      struct votes *votes)
 {
-    int rank = generation_find(caller->generation, page->member);
+    int rank = generation_find(proposer->generation, page->member);
     if (rank < 0)
         return;
-    struct vote vote =
-        (accepts ? vote_accept : vote_promise)(page, caller->generation->number, caller->ballot);
+    struct vote vote = (accepts ? vote_accept : vote_promise)(page, proposer->generation->number,
+                                                              proposer->ballot);
     Verbena__Vote *item = votes->pointers[votes->count] = &votes->items[votes->count];
     votes->count++;
     verbena__vote__init(item);
@@ -78,17 +78,18 @@ static void cast_for(const struct caller *caller, struct liveness_page *page, bo
     item->promised = vote.promised;
     item->accepted = vote.accepted;
     item->superseded = vote.superseded;
-    item->by_proxy = page != caller->membership->detector.own;
+    item->by_proxy = page != proposer->membership->detector.own;
 }
 
-/* Promising twice is harmless, so every response does it, and catches up on fresh deaths. */
+/* With a proposal this accepts, and otherwise it promises. A repeated promise is harmless, so a
+ * response may be sent at any time, and then includes the members that have died meanwhile. */
 static void respond(struct connection *connection, const Verbena__Generation *proposal)
 {
-    const struct caller *caller = connection->owner;
-    struct membership *membership = caller->membership;
+    const struct proposer *proposer = connection->owner;
+    struct membership *membership = proposer->membership;
     struct acceptor *acceptor = &membership->acceptor;
     Verbena__Response response = VERBENA__RESPONSE__INIT;
-    if (acceptor->latest && acceptor->latest->number > caller->generation->number) {
+    if (acceptor->latest && acceptor->latest->number > proposer->generation->number) {
         response.later = acceptor->latest;
         connection_send(connection, &response.base);
         return;
@@ -98,8 +99,8 @@ static void respond(struct connection *connection, const Verbena__Generation *pr
     Verbena__Generation *value = proposal ? message_copy(proposal) : NULL;
     struct votes votes = {0};
     struct liveness_page *gone[NEIGHBOURS_MAX + 1];
-    cast_for(caller, membership->detector.own, value != NULL, &votes);
-    bool accepts = votes.count && votes.items[0].accepted == caller->ballot;
+    cast_for(proposer, membership->detector.own, value != NULL, &votes);
+    bool accepts = votes.count && votes.items[0].accepted == proposer->ballot;
     if (value && accepts) {
         message_free(&acceptor->accepted);
         acceptor->accepted = value;
@@ -107,9 +108,9 @@ static void respond(struct connection *connection, const Verbena__Generation *pr
     }
     message_free(&value);
     for (int i = failure_detector_list_gone(&membership->detector, gone); i--;)
-        cast_for(caller, gone[i], proposal != NULL, &votes);
+        cast_for(proposer, gone[i], proposal != NULL, &votes);
 
-    bool running = is_running(membership, caller->generation);
+    bool running = is_running(membership, proposer->generation);
     bool evicted = running && membership->control->status == VB_ERR_EVICTED;
     response.status = evicted ? ACCEPTOR_LEAVING : acceptor->status;
     response.saw_failure = acceptor->saw_failure;
@@ -124,7 +125,7 @@ static void respond(struct connection *connection, const Verbena__Generation *pr
 void acceptor_respond_to_all(struct membership *membership)
 {
     list_for_each (connection, &membership->acceptor.proposers, struct connection, node)
-        if (caller_of(connection)->generation)
+        if (proposer_of(connection)->generation)
             respond(connection, NULL);
 }
 
@@ -134,29 +135,29 @@ void acceptor_set_status(struct membership *membership, Verbena__Response__Statu
     acceptor_respond_to_all(membership);
 }
 
-/* ---- Motions ---- */
+/* ---- Paxos messages ---- */
 
 static bool on_prepare(struct connection *connection, const Verbena__Prepare *prepare)
 {
-    struct caller *caller = connection->owner;
-    struct membership *membership = caller->membership;
+    struct proposer *proposer = connection->owner;
+    struct membership *membership = proposer->membership;
     const Verbena__Generation *latest = membership->acceptor.latest;
-    if (caller->generation || !generation_is_sound(prepare->generation) ||
+    if (proposer->generation || !generation_is_sound(prepare->generation) ||
         !ballot_round(prepare->ballot) || (latest && latest->job != prepare->generation->job) ||
-        !(caller->generation = message_copy(prepare->generation)))
+        !(proposer->generation = message_copy(prepare->generation)))
         return false;
-    caller->ballot = prepare->ballot;
-    acceptor_learn(membership, caller->generation);
-    if (prepare->cause && is_running(membership, caller->generation))
+    proposer->ballot = prepare->ballot;
+    acceptor_learn(membership, proposer->generation);
+    if (prepare->cause && is_running(membership, proposer->generation))
         control_take_relayed_failure(membership->control, *prepare->cause);
     respond(connection, NULL);
     return true;
 }
 
-static void on_adjourn(struct caller *caller, const Verbena__Failure *failure)
+static void on_abort(struct proposer *proposer, const Verbena__Failure *failure)
 {
-    struct acceptor *acceptor = &caller->membership->acceptor;
-    if (!is_same(acceptor->latest, caller->generation))
+    struct acceptor *acceptor = &proposer->membership->acceptor;
+    if (!is_same(acceptor->latest, proposer->generation))
         return;
     acceptor->abort_status = error_from_peer(failure->status);
     text_copy(acceptor->reason, sizeof acceptor->reason, failure->text);
@@ -168,71 +169,71 @@ static bool follows(const Verbena__Generation *next, const Verbena__Generation *
            next->number > generation->number;
 }
 
-/* False if it makes no sense. */
-static bool take_motion(struct connection *connection, const Verbena__PaxosMessage *motion)
+/* False if the message is malformed, or out of turn. */
+static bool take_message(struct connection *connection, const Verbena__PaxosMessage *message)
 {
-    struct caller *caller = connection->owner;
-    switch (motion->kind_case) {
+    struct proposer *proposer = connection->owner;
+    switch (message->kind_case) {
     case VERBENA__PAXOS_MESSAGE__KIND_PREPARE:
-        return on_prepare(connection, motion->prepare);
+        return on_prepare(connection, message->prepare);
     case VERBENA__PAXOS_MESSAGE__KIND_PROPOSE:
-        if (!follows(motion->propose, caller->generation))
+        if (!follows(message->propose, proposer->generation))
             return false;
-        respond(connection, motion->propose);
+        respond(connection, message->propose);
         return true;
     case VERBENA__PAXOS_MESSAGE__KIND_DECIDED:
-        if (!follows(motion->decided, caller->generation))
+        if (!follows(message->decided, proposer->generation))
             return false;
-        acceptor_learn(caller->membership, motion->decided);
+        acceptor_learn(proposer->membership, message->decided);
         return true;
     case VERBENA__PAXOS_MESSAGE__KIND_ABORT:
-        on_adjourn(caller, motion->abort);
+        on_abort(proposer, message->abort);
         return true;
     default:
         return false;
     }
 }
 
-static void drop_caller(struct connection *connection)
+static void drop_proposer(struct connection *connection)
 {
-    struct caller *caller = connection->owner;
-    signal_raise(caller->membership->changed);
-    message_free(&caller->generation);
-    free(caller);
+    struct proposer *proposer = connection->owner;
+    signal_raise(proposer->membership->changed);
+    message_free(&proposer->generation);
+    free(proposer);
     connection_close(&connection);
 }
 
-static void on_motion(struct connection *connection, const void *motion)
+static void on_message(struct connection *connection, const void *message)
 {
-    signal_raise(caller_of(connection)->membership->changed);
-    if (!take_motion(connection, motion))
-        drop_caller(connection);
+    signal_raise(proposer_of(connection)->membership->changed);
+    if (!take_message(connection, message))
+        drop_proposer(connection);
 }
 
-/* A convener sends its Prepare at once, so those that have not are few. */
+/* A proposer sends its Prepare at once, so those that have not are few. */
 static void drop_oldest_idlers(struct acceptor *acceptor)
 {
     int idlers = 0;
     list_for_each (connection, &acceptor->proposers, struct connection, node)
-        idlers += !caller_of(connection)->generation;
+        idlers += !proposer_of(connection)->generation;
     list_for_each (connection, &acceptor->proposers, struct connection, node)
-        if (!caller_of(connection)->generation && idlers-- >= IDLERS_MAX)
-            drop_caller(connection);
+        if (!proposer_of(connection)->generation && idlers-- >= IDLERS_MAX)
+            drop_proposer(connection);
 }
 
 void acceptor_add_proposer(struct membership *membership, struct connection *connection)
 {
     static const struct connection_handler handler = {
-        &verbena__paxos_message__descriptor, CONNECTION_MESSAGE_MAX, on_motion, drop_caller};
-    struct caller *caller = heap_calloc(1, sizeof *caller);
-    if (!caller) {
+        &verbena__paxos_message__descriptor, CONNECTION_MESSAGE_MAX, on_message, drop_proposer};
+    struct proposer *proposer = heap_calloc(1, sizeof *proposer);
+    if (!proposer) {
         connection_close(&connection);
         return;
     }
     drop_oldest_idlers(&membership->acceptor);
-    caller->membership = membership;
+    proposer->membership = membership;
     connection->handler = &handler;
-    connection->owner = caller;
+    connection->owner = proposer;
     list_append(&membership->acceptor.proposers, &connection->node);
 }
 
@@ -240,7 +241,7 @@ void acceptor_beat(struct membership *membership)
 {
     list_for_each (connection, &membership->acceptor.proposers, struct connection, node) {
         if (connection_is_silent(connection, membership->settings->heartbeat_timeout_ms))
-            drop_caller(connection);
+            drop_proposer(connection);
         else
             connection_send(connection, NULL);
     }
@@ -251,8 +252,8 @@ bool acceptor_has_leader(struct membership *membership)
     const Verbena__Generation *latest = membership->acceptor.latest;
     uint32_t promised = vote_enter(membership->detector.own, latest->number).promised;
     list_for_each (connection, &membership->acceptor.proposers, struct connection, node) {
-        const struct caller *caller = connection->owner;
-        if (is_same(caller->generation, latest) && caller->ballot == promised)
+        const struct proposer *proposer = connection->owner;
+        if (is_same(proposer->generation, latest) && proposer->ballot == promised)
             return true;
     }
     return false;
@@ -267,7 +268,7 @@ void acceptor_init(struct acceptor *acceptor)
 void acceptor_close(struct acceptor *acceptor)
 {
     list_for_each (connection, &acceptor->proposers, struct connection, node)
-        drop_caller(connection);
+        drop_proposer(connection);
     if (!acceptor->adopted)
         message_free(&acceptor->latest);
     message_free(&acceptor->accepted);

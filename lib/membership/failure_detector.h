@@ -1,4 +1,5 @@
-/* The vitals that a member maps: its own, and those whose deaths it can prove. */
+/* The liveness pages that a member maps: its own, and those of the members whose deaths it can
+ * prove, which are its neighbours on the host and its predecessor. */
 #pragma once
 
 #include "bootstrap/roster.h"
@@ -10,7 +11,7 @@
 struct neighbour {
     struct liveness_page *page;
     int rank;
-    bool reported; /* by witness_next_loss */
+    bool reported; /* by failure_detector_next_loss */
 };
 
 struct failure_detector {
@@ -26,13 +27,13 @@ vb_status failure_detector_open(struct failure_detector *detector, const struct 
 /* Safe on a zeroed struct. */
 void failure_detector_close(struct failure_detector *detector);
 
-/* Puts the generation in the member's own vitals. */
+/* Puts the generation in the member's own liveness page. */
 void failure_detector_publish(struct failure_detector *detector,
                               const Verbena__Generation *generation, int rank);
 /* Takes up the roster's neighbours. Gives a rank whose process was gone before that, or -1. */
 int failure_detector_watch(struct failure_detector *detector, const struct roster *roster);
 /* A neighbour that has gone, once; or -1. */
 int failure_detector_next_loss(struct failure_detector *detector);
-/* The vitals of all that are gone; gives how many. */
+/* The pages of all that are gone; gives how many. */
 int failure_detector_list_gone(struct failure_detector *detector,
                                struct liveness_page *gone[NEIGHBOURS_MAX + 1]);

@@ -1,12 +1,19 @@
-/* A job is founded when no member claims the lobby, the minimum has come, the last call is over,
- * and no earlier group can still be running. That last is certain if
+/* The joiners form a first generation when all of this holds: no member is connected to the server,
+ * the minimum of joiners has come, the last call for more is over, and no earlier group of the job
+ * can still be running.
  *
- *   - nobody here has seen the job run, and nobody replaces a member; or
- *   - the replacements show that the last generation can have no successor; or
- *   - with etcd, and then only so: no member holds a lease there.
+ * The last point is the hard one, since the server may be new while the old members are merely out
+ * of reach. With etcd, it is certain if no member holds a lease there. Without etcd, it is certain
+ * in two cases:
  *
- * Without etcd, the maximum of ranks also does, not counting spares that waited while the job ran.
- * Unless the job is both full and certain, members first get LOBBY_CLAIM_PATIENCE to call. */
+ *   - The job is new: no joiner replaces a member, and neither the joiners nor the server have seen
+ *     the job run.
+ *   - The joiners replace enough dead members to show that the last generation can have no
+ *     successor (is_proven_dead).
+ *
+ * Without such proof, a whole new set of processes may still start: the job's maximum, not counting
+ * spares that waited while it ran. Unless the job is both full and certain to be alone, the server
+ * first gives any members RENDEZVOUS_CLAIM_PATIENCE to call. */
 #include "membership/first_generation.h"
 
 #include <inttypes.h>
@@ -20,12 +27,12 @@
 #include "membership/rendezvous_server.h"
 #include "membership/vote.h"
 
-void founding_init(struct founding *founding, const struct settings *settings)
+void first_generation_init(struct first_generation *state, const struct settings *settings)
 {
-    *founding = (struct founding){.settings = settings,
-                                  .unclaimed_since = clock_now(),
-                                  .enough_since = NEVER,
-                                  .next_try = NEVER};
+    *state = (struct first_generation){.settings = settings,
+                                       .unclaimed_since = clock_now(),
+                                       .enough_since = NEVER,
+                                       .next_try = NEVER};
 }
 
 static int compare_joiners(const void *one, const void *other)
@@ -37,12 +44,14 @@ static int compare_joiners(const void *one, const void *other)
     return COMPARE(a->info->host, b->info->host) ?: COMPARE(a->info->pid, b->info->pid);
 }
 
-void founding_sort(Verbena__Presence **joiners, size_t count)
+void first_generation_sort(Verbena__Presence **joiners, size_t count)
 {
     qsort(joiners, count, sizeof(Verbena__Presence *), compare_joiners);
 }
 
-/* Of two foundings of the job, the later has had more restarts. */
+/* The dead member of the latest generation that any joiner replaces. If the job has been started
+ * anew, generation numbers have started anew too, and the later start is the one with more
+ * restarts. */
 static const Verbena__Predecessor *latest_predecessor(Verbena__Presence **joiners, size_t count)
 {
     const Verbena__Presence *latest = NULL;
@@ -57,8 +66,9 @@ static const Verbena__Predecessor *latest_predecessor(Verbena__Presence **joiner
     return latest ? latest->predecessor : NULL;
 }
 
-/* The generation can have no successor if a quorum of it died without voting. If all of it died,
- * nobody is left to run one. */
+/* Whether the generation can have no successor. That is so if a quorum of its members died without
+ * having accepted a proposal, since every other quorum includes one of them. It is also taken to be
+ * so if all of its members died. */
 static bool is_proven_dead(const Verbena__Predecessor *last, Verbena__Presence **joiners,
                            size_t count)
 {
@@ -75,11 +85,12 @@ static bool is_proven_dead(const Verbena__Predecessor *last, Verbena__Presence *
     return dead == (int)last->size || is_quorum(votes, with_rank_0, (int)last->size);
 }
 
-/* Sets *certain unless members may still come to claim the lobby. */
-static vb_status check_no_group(const struct founding *founding, Verbena__Presence **joiners,
+/* VB_PENDING if an earlier group may be running. Otherwise *certain says whether that is proved, or
+ * only likely. */
+static vb_status check_no_group(const struct first_generation *state, Verbena__Presence **joiners,
                                 size_t count, bool *certain)
 {
-    bool has_run = founding->knew_group, has_members = false;
+    bool has_run = state->knew_group, has_members = false;
     size_t spares = 0;
     for (size_t i = 0; i < count; i++) {
         has_run |= joiners[i]->saw_group;
@@ -87,52 +98,51 @@ static vb_status check_no_group(const struct founding *founding, Verbena__Presen
         spares += joiners[i]->saw_group && !joiners[i]->predecessor;
     }
     *certain = !has_members;
-    if (settings_use_etcd(founding->settings))
+    if (settings_use_etcd(state->settings))
         return has_members ? FAIL(VB_PENDING, "etcd lists members of the job, but none has called")
                            : VB_OK;
 
     const Verbena__Predecessor *last = latest_predecessor(joiners, count);
     *certain = last ? is_proven_dead(last, joiners, count) : !has_run;
     /* With as many processes here as the job has, none should be left to be running. */
-    if (*certain || count - spares >= (size_t)founding->settings->max_ranks)
+    if (*certain || count - spares >= (size_t)state->settings->max_ranks)
         return VB_OK;
     return FAIL(VB_PENDING, "the job has run before, and its survivors may be running on beyond "
                             "reach");
 }
 
-static vb_status check_may_found(struct founding *founding, Verbena__Presence **joiners,
-                                 size_t count, bool claimed)
+static vb_status check_may_form(struct first_generation *state, Verbena__Presence **joiners,
+                                size_t count, bool claimed)
 {
-    const struct settings *settings = founding->settings;
+    const struct settings *settings = state->settings;
     int64_t now = clock_now();
     bool enough = count && count >= (size_t)settings->min_ranks;
-    founding->unclaimed_since = claimed ? NEVER : MIN(founding->unclaimed_since, now);
-    founding->enough_since = enough ? MIN(founding->enough_since, now) : NEVER;
-    founding->next_try = NEVER;
+    state->unclaimed_since = claimed ? NEVER : MIN(state->unclaimed_since, now);
+    state->enough_since = enough ? MIN(state->enough_since, now) : NEVER;
+    state->next_try = NEVER;
     if (claimed)
         return FAIL(VB_PENDING, "the job is running, but is full or has not called vb_admit");
     if (!enough)
         return FAIL(VB_PENDING, "only %zu came, of the %" PRId64 " ranks that it needs", count,
                     settings->min_ranks);
     bool certain;
-    TRY(check_no_group(founding, joiners, count, &certain));
+    TRY(check_no_group(state, joiners, count, &certain));
 
     bool full = count >= (size_t)settings->max_ranks;
-    int64_t start =
-        MAX(full ? 0 : clock_add_ms(founding->enough_since, settings->last_call_ms),
-            full && certain ? 0 : founding->unclaimed_since + RENDEZVOUS_CLAIM_PATIENCE);
+    int64_t start = MAX(full ? 0 : clock_add_ms(state->enough_since, settings->last_call_ms),
+                        full && certain ? 0 : state->unclaimed_since + RENDEZVOUS_CLAIM_PATIENCE);
     if (now >= start)
         return VB_OK;
-    founding->next_try = start;
+    state->next_try = start;
     return FAIL(VB_PENDING, "the last call for more ranks was not over (VERBENA_LAST_CALL_MS)");
 }
 
-vb_status founding_try(struct founding *founding, Verbena__Presence **joiners, size_t count,
-                       bool claimed, Verbena__Generation **generation)
+vb_status first_generation_try(struct first_generation *state, Verbena__Presence **joiners,
+                               size_t count, bool claimed, Verbena__Generation **generation)
 {
-    TRY(check_may_found(founding, joiners, count, claimed));
+    TRY(check_may_form(state, joiners, count, claimed));
     Verbena__Generation first = VERBENA__GENERATION__INIT;
-    first.n_members = MIN(count, (size_t)founding->settings->max_ranks);
+    first.n_members = MIN(count, (size_t)state->settings->max_ranks);
     if (!(first.members = heap_calloc(first.n_members, sizeof(Verbena__MemberInfo *))))
         return VB_ERR_NOMEM;
     getentropy(&first.job, sizeof first.job);

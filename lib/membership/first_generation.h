@@ -1,19 +1,23 @@
-/* When a lobby's applicants may found the job, which must never happen beside a running group. */
+/* When the joiners at a rendezvous server may form the job's first generation. That must never
+ * happen while a group of the same job is running. */
 #pragma once
 
 #include "config/settings.h"
 #include "proto/rendezvous.pb-c.h"
 
-struct founding {
+struct first_generation {
     const struct settings *settings;
-    bool knew_group;                       /* this lobby has had a member */
-    int64_t unclaimed_since, enough_since; /* NEVER while that is not so */
-    int64_t next_try;                      /* when only time is missing */
+    bool knew_group;         /* this server has had a member */
+    int64_t unclaimed_since; /* since when no member is connected; NEVER while one is */
+    int64_t enough_since;    /* since when the minimum of joiners waits; NEVER while it does not */
+    int64_t next_try;        /* if only time is missing, when that is over; or NEVER */
 };
 
-void founding_init(struct founding *founding, const struct settings *settings);
+void first_generation_init(struct first_generation *first_generation,
+                           const struct settings *settings);
 /* Into the order of their ranks: by RANK, and then host by host. */
-void founding_sort(Verbena__Presence **joiners, size_t count);
+void first_generation_sort(Verbena__Presence **joiners, size_t count);
 /* VB_PENDING, with the last error saying what is missing, or the first generation. */
-vb_status founding_try(struct founding *founding, Verbena__Presence **joiners, size_t count,
-                       bool claimed, Verbena__Generation **generation);
+vb_status first_generation_try(struct first_generation *first_generation,
+                               Verbena__Presence **joiners, size_t count, bool claimed,
+                               Verbena__Generation **generation);

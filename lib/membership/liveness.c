@@ -34,7 +34,7 @@ vb_status liveness_create(struct liveness_page **page, int *fd)
     pthread_mutexattr_init(&attributes);
     pthread_mutexattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED);
     pthread_mutexattr_setrobust(&attributes, PTHREAD_MUTEX_ROBUST);
-    pthread_mutex_init(&(*page)->pulse, &attributes);
+    pthread_mutex_init(&(*page)->alive, &attributes);
     pthread_mutexattr_destroy(&attributes);
     *fd = made;
     return VB_OK;
@@ -54,14 +54,15 @@ vb_status liveness_open(const char *path, struct liveness_page **page, int *fd)
     if (readlink(path, target, sizeof target - 1) < 0)
         return FAIL(VB_ERR_SYSTEM, "cannot read %s: %m", path);
     if (strcmp(target, "/memfd:" LIVENESS_MEMFD_NAME " (deleted)") != 0)
-        return FAIL(VB_ERR_INVALID, "%s is not a rank's vitals", path);
+        return FAIL(VB_ERR_INVALID, "%s is not a rank's liveness page", path);
 
     struct stat file;
     int opened = fd_own(open(path, O_RDWR | O_CLOEXEC | O_NONBLOCK));
-    vb_status status =
-        opened < 0 || fstat(opened, &file) ? FAIL(VB_ERR_SYSTEM, "cannot open %s: %m", path)
-        : file.st_size != sizeof **page    ? FAIL(VB_ERR_INVALID, "%s is not a rank's vitals", path)
-                                           : map_page(opened, page);
+    vb_status status = opened < 0 || fstat(opened, &file)
+                           ? FAIL(VB_ERR_SYSTEM, "cannot open %s: %m", path)
+                       : file.st_size != sizeof **page
+                           ? FAIL(VB_ERR_INVALID, "%s is not a rank's liveness page", path)
+                           : map_page(opened, page);
     if (status == VB_OK && fd)
         *fd = opened;
     else
@@ -78,22 +79,23 @@ void liveness_unmap(struct liveness_page **page)
 
 void liveness_hold(struct liveness_page *page)
 {
-    pthread_mutex_lock(&page->pulse);
+    pthread_mutex_lock(&page->alive);
 }
 
 void liveness_release(struct liveness_page *page)
 {
     page->gone = true;
-    pthread_mutex_unlock(&page->pulse);
+    pthread_mutex_unlock(&page->alive);
 }
 
-/* The kernel tells only the first to try the mutex, so that one leaves word for the rest. */
+/* Only the first process to try a dead holder's mutex gets EOWNERDEAD, so it sets `gone` for the
+ * others. */
 bool liveness_is_gone(struct liveness_page *page)
 {
-    int outcome = page->gone ? EBUSY : pthread_mutex_trylock(&page->pulse);
+    int outcome = page->gone ? EBUSY : pthread_mutex_trylock(&page->alive);
     if (outcome == EOWNERDEAD)
         page->gone = true;
     if (outcome == EOWNERDEAD || outcome == 0)
-        pthread_mutex_unlock(&page->pulse);
+        pthread_mutex_unlock(&page->alive);
     return page->gone;
 }

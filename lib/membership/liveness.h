@@ -1,11 +1,11 @@
-/* A member's vitals: one page of shared memory that outlives it.
+/* A member's liveness page: one page of shared memory that outlives it.
  *
- * Its service thread holds a robust mutex there. The kernel marks that at the very start of the
- * process's exit, long before its sockets close, so whoever maps the page has prompt proof of the
- * death. The page also holds the member's vote, which such a witness may then cast for it.
+ * The member's control thread holds a robust mutex there. The kernel marks that at the very start
+ * of the process's exit, long before its sockets close, so whoever maps the page has prompt proof
+ * of the death. The page also holds the member's vote, which others may then cast for it.
  *
- * The witnesses are the member's neighbours on its host, and its replacement: `verbena run` makes
- * the page, keeps it, and passes its path on. */
+ * The page is mapped by the member's neighbours on its host, and by its replacement: `verbena run`
+ * makes the page, keeps it, and passes its path on. */
 #pragma once
 
 #include <pthread.h>
@@ -28,7 +28,7 @@ enum member_fate {
 
 struct liveness_page {
     _Atomic uint64_t member; /* its id; 0 until a session takes the page */
-    pthread_mutex_t pulse;
+    pthread_mutex_t alive;
     atomic_bool gone;
     _Atomic uint64_t vote; /* see vote.h */
 
@@ -38,12 +38,12 @@ struct liveness_page {
     atomic_int fate;
     _Atomic int64_t lease; /* in etcd, for its replacement to revoke */
 
-    /* Where its door is, once the port is not 0. */
+    /* Where its control listener is, once the port is not 0. */
     char address[64];
     atomic_int port;
 };
 
-/* A blank page. Release it with vitals_unmap and fd_close. */
+/* A blank page. Release it with liveness_unmap and fd_close. */
 vb_status liveness_create(struct liveness_page **page, int *fd);
 /* By which the user's other processes can open this one's descriptor. */
 struct short_text liveness_path(int pid, int fd);
@@ -52,7 +52,8 @@ vb_status liveness_open(const char *path, struct liveness_page **page, int *fd);
 /* Sets the pointer to NULL; does nothing if it is. */
 void liveness_unmap(struct liveness_page **page);
 
-/* The member lives for as long as the thread that called the first has not called the second. */
+/* The member counts as alive from liveness_hold until the same thread calls liveness_release, or
+ * ends. */
 void liveness_hold(struct liveness_page *page);
 void liveness_release(struct liveness_page *page);
 /* Whether it has died or finalized. That is final. */

@@ -1,6 +1,6 @@
-/* The application's thread drives the changes here: it applies, waits for a decision or convenes,
- * and adopts the outcome. The service thread and the lobby's do the listening, and raise `changed`
- * whenever there is something new to look at. */
+/* The application's thread drives the changes here: it waits to be taken in, waits for a decision
+ * or proposes one, and adopts the outcome. The control thread and the rendezvous client's thread do
+ * the listening, and raise `changed` whenever there is something new to look at. */
 #include "membership/membership.h"
 
 #include <inttypes.h>
@@ -15,7 +15,8 @@
 #include "membership/rendezvous_client.h"
 #include "membership/vote.h"
 
-/* Each rank gives those before it this long to convene, so that there is mostly one convener. */
+/* Before it proposes, a rank waits this long for each rank below it, so that there is mostly just
+ * one proposer. */
 #define TURN (10 * MILLISECOND)
 #define TURNS_MAX 200
 
@@ -74,13 +75,15 @@ static void on_lease_renewed(void *owner, int64_t end)
     loop_set_timer(membership->loop, &membership->lease_timer, end);
 }
 
-/* The last steps that keep a new group from running beside an old one. */
-static vb_status complete_founding(struct membership *membership,
-                                   const Verbena__Generation *generation)
+/* Takes the first generation from the rendezvous server, after two last checks that no old group is
+ * still running: the predecessor must not have voted meanwhile, and with etcd, rank 0 must be the
+ * first to store a generation. */
+static vb_status confirm_first_generation(struct membership *membership,
+                                          const Verbena__Generation *generation)
 {
-    struct rendezvous_client *lobby = membership->rendezvous;
+    struct rendezvous_client *client = membership->rendezvous;
     struct liveness_page *predecessor = membership->detector.predecessor;
-    if (predecessor && vote_seal(predecessor) && !lobby->predecessor.voted)
+    if (predecessor && vote_seal(predecessor) && !client->predecessor.voted)
         return FAIL(VB_ERR_PEER, "the job's survivors re-formed just as it was to be restarted");
     acceptor_learn(membership, generation);
     if (!membership->acceptor.latest)
@@ -88,12 +91,13 @@ static vb_status complete_founding(struct membership *membership,
     if (!settings_use_etcd(membership->settings) ||
         generation_find(generation, membership->info->id) != 0)
         return VB_OK;
-    rendezvous_client_claim(lobby);
-    while (!lobby->enrolled && lobby->status == VB_OK)
+    rendezvous_client_claim(client);
+    while (!client->enrolled && client->status == VB_OK)
         wait_until(membership, NEVER);
-    if (lobby->status != VB_OK)
-        return FAIL(lobby->status, "%s", lobby->problem);
-    return registry_found(membership->settings, membership->lock, generation, lobby->revision);
+    if (client->status != VB_OK)
+        return FAIL(client->status, "%s", client->problem);
+    return registry_store_first(membership->settings, membership->lock, generation,
+                                client->revision);
 }
 
 vb_status membership_join(struct membership *membership,
@@ -110,19 +114,19 @@ vb_status membership_join(struct membership *membership,
                                          .lease_renewed = on_lease_renewed,
                                          .owner = membership};
     TRY(rendezvous_client_open(&context, addresses, deadline, &membership->rendezvous));
-    const struct rendezvous_client *lobby = membership->rendezvous;
+    const struct rendezvous_client *client = membership->rendezvous;
     while (!membership->acceptor.latest) {
-        if (lobby->founded)
-            return complete_founding(membership, lobby->founded);
-        if (lobby->fate != FATE_OPEN)
-            membership->detector.own->fate = lobby->fate;
-        if (lobby->status != VB_OK)
-            return FAIL(lobby->status, "%s", lobby->problem);
+        if (client->first_generation)
+            return confirm_first_generation(membership, client->first_generation);
+        if (client->fate != FATE_OPEN)
+            membership->detector.own->fate = client->fate;
+        if (client->status != VB_OK)
+            return FAIL(client->status, "%s", client->problem);
         if (clock_now() >= deadline)
             return FAIL(VB_ERR_TIMEOUT,
                         "this rank was not taken into the job within %" PRId64
                         " ms (VERBENA_JOIN_TIMEOUT_MS): %s",
-                        settings->join_timeout_ms, rendezvous_client_hindrance(lobby));
+                        settings->join_timeout_ms, rendezvous_client_wait_reason(client));
         wait_until(membership, deadline);
     }
     return VB_OK;
@@ -161,7 +165,8 @@ void membership_open_generation(struct membership *membership)
     int vanished = failure_detector_watch(&membership->detector, roster);
     if (roster->generation->number && vanished >= 0)
         control_report_death(membership->control, vanished);
-    /* A convener that called before this rank was in the generation could not end it here. */
+    /* A proposer may have called to end this generation before this rank had adopted it. Its
+     * Prepare had no effect then, so the generation is ended now. */
     if (acceptor_has_leader(membership))
         control_report(membership->control,
                        FAIL(VB_ERR_PEER, "generation %" PRIu64 " failed before %s had joined it",
@@ -174,36 +179,37 @@ void membership_open_generation(struct membership *membership)
 /* ---- Going on ---- */
 
 /* The rank that was lost takes no turn. */
-static int64_t turn_to_convene(const struct membership *membership)
+static int64_t turn_to_propose(const struct membership *membership)
 {
     int rank = membership->roster->rank, evicted = membership->control->evicted;
     return clock_now() + MIN(rank - (evicted >= 0 && evicted < rank), TURNS_MAX) * TURN;
 }
 
-/* Follows whoever convenes, and convenes when nobody has by this rank's turn. */
+/* Waits while another rank leads the vote, and leads it if none has by this rank's turn. */
 static vb_status await_decision(struct membership *membership)
 {
     struct acceptor *acceptor = &membership->acceptor;
-    struct sitting sitting = {.start = clock_now(), .last_look = clock_now(), .deadline = NEVER};
-    for (int64_t turn = turn_to_convene(membership); acceptor->adopted;) {
-        sitting_was_paused(&sitting, membership->settings);
+    struct round round = {.start = clock_now(), .last_look = clock_now(), .deadline = NEVER};
+    for (int64_t turn = turn_to_propose(membership); acceptor->adopted;) {
+        round_was_paused(&round, membership->settings);
         if (acceptor->abort_status != VB_OK)
             return FAIL(acceptor->abort_status, "%s", acceptor->reason);
         if (acceptor_has_leader(membership)) {
             wait_until(membership, clock_now() + REFORM_LOOK_INTERVAL);
-            turn = turn_to_convene(membership);
+            turn = turn_to_propose(membership);
         } else if (clock_now() < turn) {
             wait_until(membership, MIN(turn, clock_now() + REFORM_LOOK_INTERVAL));
         } else {
-            TRY(convene(membership, &sitting));
-            /* Rivals that cannot hear each other would otherwise outbid each other in step. */
+            TRY(proposer_run_round(membership, &round));
+            /* A random pause, or else two proposers that cannot reach each other would keep
+             * outbidding each other. */
             turn = clock_now() + TURN + (int64_t)(hash_mix(0, clock_now()) % (20 * TURN));
         }
     }
     return check_included(membership);
 }
 
-/* A job of one has no door, and nobody to ask. */
+/* A job of one has no control listener, and nobody to ask. */
 static vb_status reform_alone(struct membership *membership, bool leaving)
 {
     Verbena__Generation draft = *membership->roster->generation, *next;
@@ -225,7 +231,7 @@ vb_status membership_fail_for_restarts(const struct membership *membership)
                 membership->settings->max_restarts, membership->control->cause);
 }
 
-/* The convener checks the limit too, but this needs no quorum. */
+/* The proposer checks the limit too, but this needs no quorum. */
 static vb_status check_allowed(struct membership *membership, bool after_failure)
 {
     const struct control *control = membership->control;
@@ -265,7 +271,7 @@ Verbena__MemberInfo *membership_next_joiner(const struct membership *membership)
     const Verbena__Queue *queue = membership->rendezvous ? membership->rendezvous->queue : NULL;
     if (!queue || membership->roster->size >= membership->settings->max_ranks)
         return NULL;
-    /* The lobby may not have heard yet that one was taken in. */
+    /* The server may still list a joiner that has just been taken in. */
     for (size_t i = 0; i < queue->n_joiners; i++)
         if (generation_find(membership->roster->generation, queue->joiners[i]->id) < 0)
             return queue->joiners[i];

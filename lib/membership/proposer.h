@@ -1,4 +1,4 @@
-/* Leading a vote on the next generation; convener.c has the procedure. */
+/* The Paxos proposer, which leads the vote on the next generation. proposer.c has the procedure. */
 #pragma once
 
 #include "membership/membership.h"
@@ -6,16 +6,17 @@
 /* How often a rank in vb_reform looks at its deadlines. */
 #define REFORM_LOOK_INTERVAL (20 * MILLISECOND)
 
-/* What one vb_reform remembers from ballot to ballot. */
-struct sitting {
+/* The present round of one vb_reform, and the times that carry over from round to round. */
+struct round {
     int64_t start, last_look;
     int64_t deadline; /* NEVER until only a quorum or the minimum is missing */
-    unsigned round;   /* the best that it has seen */
+    unsigned number;  /* the highest that this rank has used or seen */
 };
 
-/* Whether this process was stopped since the last call. That time counts against nobody. */
-bool sitting_was_paused(struct sitting *sitting, const struct settings *settings);
+/* Whether this process was stopped since the last call. If so, the deadlines move by that time,
+ * since the other ranks were not to blame for it. */
+bool round_was_paused(struct round *round, const struct settings *settings);
 
-/* Leads one ballot. VB_OK means that the voter has learnt the next generation, or that it takes
- * another ballot, perhaps a rival's. */
-vb_status convene(struct membership *membership, struct sitting *sitting);
+/* Leads one round. VB_OK means either that the acceptor has learnt the next generation, or that
+ * another round is needed, which a rival proposer may lead. */
+vb_status proposer_run_round(struct membership *membership, struct round *round);

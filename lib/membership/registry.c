@@ -1,5 +1,5 @@
 /* Each call is a few requests to etcd, made with the lock released. So a `struct registry` belongs
- * to the lobby's thread alone, and others read only what registry_open has set. */
+ * to the rendezvous client's thread alone, and others read only what registry_open has set. */
 #include "membership/registry.h"
 
 #include <inttypes.h>
@@ -12,8 +12,8 @@
 
 #define GENERATION_KEY "generation"
 #define MEMBERS_PREFIX "members/"
-#define LOBBY_KEY "lobby"
-#define FOUNDING_TRIES 3
+#define SERVER_KEY "lobby"
+#define FIRST_GENERATION_TRIES 3
 #define LEASE_SECONDS_MIN 5
 #define LEASE_SECONDS_MAX 86400
 
@@ -76,18 +76,18 @@ vb_status registry_renew(struct registry *registry, uint64_t member)
 /* A member that is enrolled need not count: it knows of one. */
 static vb_status look(struct etcd *etcd, bool counts_members, struct registry_view *view)
 {
-    struct etcd_entry generation = {0}, lobby;
+    struct etcd_entry generation = {0}, server;
     int64_t members = 1;
     if (counts_members) {
         TRY(etcd_get(etcd, GENERATION_KEY, &generation));
         free(generation.value.data);
         TRY(etcd_count(etcd, MEMBERS_PREFIX, &members));
     }
-    TRY(etcd_get(etcd, LOBBY_KEY, &lobby));
-    *view = (struct registry_view){generation.revision, members > 0, {""}, lobby.revision};
-    if (lobby.value.bytes && lobby.value.bytes < sizeof view->lobby.text)
-        memcpy(view->lobby.text, lobby.value.data, lobby.value.bytes);
-    free(lobby.value.data);
+    TRY(etcd_get(etcd, SERVER_KEY, &server));
+    *view = (struct registry_view){generation.revision, members > 0, {""}, server.revision};
+    if (server.value.bytes && server.value.bytes < sizeof view->server.text)
+        memcpy(view->server.text, server.value.data, server.value.bytes);
+    free(server.value.data);
     return VB_OK;
 }
 
@@ -96,12 +96,12 @@ vb_status registry_look(struct registry *registry, struct registry_view *view)
     return UNLOCKED(registry->lock, look(registry->etcd, !registry->enrolled, view));
 }
 
-vb_status registry_offer_lobby(struct registry *registry, const struct registry_view *view,
-                               const char *lobby)
+vb_status registry_offer_server(struct registry *registry, const struct registry_view *view,
+                                const char *server)
 {
-    struct blob value = {(uint8_t *)lobby, strlen(lobby)};
+    struct blob value = {(uint8_t *)server, strlen(server)};
     bool swapped;
-    return UNLOCKED(registry->lock, etcd_swap(registry->etcd, LOBBY_KEY, view->lobby_revision,
+    return UNLOCKED(registry->lock, etcd_swap(registry->etcd, SERVER_KEY, view->server_revision,
                                               value, registry->lease, &swapped));
 }
 
@@ -140,7 +140,7 @@ static vb_status put_first_generation(struct etcd *etcd, const Verbena__Generati
                                       int64_t revision)
 {
     bool swapped = false;
-    for (int tries = 0; tries < FOUNDING_TRIES; tries++)
+    for (int tries = 0; tries < FIRST_GENERATION_TRIES; tries++)
         if (put_generation(etcd, generation, revision, &swapped) != VB_ERR_PEER)
             break;
     if (swapped)
@@ -150,11 +150,11 @@ static vb_status put_first_generation(struct etcd *etcd, const Verbena__Generati
     TRY(get_generation(etcd, &stored, &revision));
     bool ours = stored && stored->job == generation->job;
     message_free(&stored);
-    return ours ? VB_OK : FAIL(VB_ERR_PEER, "other ranks founded the job at the same moment");
+    return ours ? VB_OK : FAIL(VB_ERR_PEER, "other ranks started the job at the same moment");
 }
 
-vb_status registry_found(const struct settings *settings, struct lock *lock,
-                         const Verbena__Generation *generation, int64_t revision)
+vb_status registry_store_first(const struct settings *settings, struct lock *lock,
+                               const Verbena__Generation *generation, int64_t revision)
 {
     struct etcd *etcd = NULL;
     lock_release(lock);

@@ -1,7 +1,7 @@
-/* The lobby's client. It keeps a *line* to each place where a lobby may be: the job's endpoints, or
- * the one that etcd names (lobby_etcd.c). On each it says who this rank is, and hears who waits or
- * that the job has been founded. Before it calls an endpoint on its own host, it tries to host the
- * lobby there itself (lobby_host.c). */
+/* The client has a contact for each place where a server may be: the job's endpoints, or the one
+ * address that etcd names (rendezvous_etcd.c). It tells each server who this rank is, and hears who
+ * waits, or that a first generation has been formed. Before it calls an endpoint on its own host,
+ * it tries to host the server there itself. */
 #include "membership/rendezvous_client.h"
 
 #include <poll.h>
@@ -22,135 +22,135 @@
 
 /* ---- Talking ---- */
 
-static const struct settings *settings_of(const struct rendezvous_client *lobby)
+static const struct settings *settings_of(const struct rendezvous_client *client)
 {
-    return lobby->context.settings;
+    return client->context.settings;
 }
 
-static void say(struct line *line, Verbena__ToRendezvous message)
+static void send_to(struct server_contact *contact, Verbena__ToRendezvous message)
 {
     message.base = (ProtobufCMessage)PROTOBUF_C_MESSAGE_INIT(&verbena__to_rendezvous__descriptor);
-    if (line->connection)
-        connection_send(line->connection, &message.base);
+    if (contact->connection)
+        connection_send(contact->connection, &message.base);
 }
 
-static void say_to_all(struct rendezvous_client *lobby, Verbena__ToRendezvous message)
+static void send_to_all(struct rendezvous_client *client, Verbena__ToRendezvous message)
 {
-    for (size_t i = 0; i < lobby->line_count; i++)
-        say(&lobby->lines[i], message);
+    for (size_t i = 0; i < client->contact_count; i++)
+        send_to(&client->contacts[i], message);
 }
 
-static void say_present(struct line *line)
+static void send_presence(struct server_contact *contact)
 {
-    struct rendezvous_client *lobby = line->lobby;
+    struct rendezvous_client *client = contact->client;
     Verbena__Presence presence = VERBENA__PRESENCE__INIT;
-    presence.job_name = (char *)settings_of(lobby)->job_id;
-    presence.info = lobby->context.info;
-    presence.member = lobby->member;
-    presence.order = (int32_t)settings_of(lobby)->rank;
-    presence.restarts = lobby->context.detector->own->restarts;
-    presence.predecessor = lobby->predecessor.size ? &lobby->predecessor : NULL;
-    presence.sees_members = lobby->sees_members;
-    presence.saw_group = lobby->saw_group;
-    say(line, (Verbena__ToRendezvous){.kind_case = VERBENA__TO_RENDEZVOUS__KIND_PRESENCE,
-                                      .presence = &presence});
+    presence.job_name = (char *)settings_of(client)->job_id;
+    presence.info = client->context.info;
+    presence.member = client->member;
+    presence.order = (int32_t)settings_of(client)->rank;
+    presence.restarts = client->context.detector->own->restarts;
+    presence.predecessor = client->predecessor.size ? &client->predecessor : NULL;
+    presence.sees_members = client->sees_members;
+    presence.saw_group = client->saw_group;
+    send_to(contact, (Verbena__ToRendezvous){.kind_case = VERBENA__TO_RENDEZVOUS__KIND_PRESENCE,
+                                             .presence = &presence});
 }
 
-void rendezvous_client_say_present(struct rendezvous_client *lobby)
+void rendezvous_client_send_presence(struct rendezvous_client *client)
 {
-    for (size_t i = 0; i < lobby->line_count; i++)
-        say_present(&lobby->lines[i]);
+    for (size_t i = 0; i < client->contact_count; i++)
+        send_presence(&client->contacts[i]);
 }
 
-/* ---- Why an applicant waits ---- */
+/* ---- Why a joiner waits ---- */
 
-void rendezvous_client_note_problem(struct rendezvous_client *lobby, vb_status status)
+void rendezvous_client_note_problem(struct rendezvous_client *client, vb_status status)
 {
-    if (lobby->status != VB_OK)
+    if (client->status != VB_OK)
         return;
-    lobby->status = status;
-    text_copy(lobby->problem, sizeof lobby->problem, vb_last_error());
+    client->status = status;
+    text_copy(client->problem, sizeof client->problem, vb_last_error());
     if (status != VB_OK)
-        signal_raise(lobby->context.changed);
+        signal_raise(client->context.changed);
 }
 
-/* A stopped process keeps its port, so no other on its host can take the lobby over. */
-static void note_silence(struct rendezvous_client *lobby, const char *place)
+/* A stopped process keeps its port, so no other on its host can take the server over. */
+static void note_silence(struct rendezvous_client *client, const char *place)
 {
     error_set("nothing answers at %s: that host is down or cut off, or the process that listens "
               "there is stopped, and must be continued or killed",
               place);
-    rendezvous_client_note_problem(lobby, VB_OK);
+    rendezvous_client_note_problem(client, VB_OK);
 }
 
-const char *rendezvous_client_hindrance(const struct rendezvous_client *lobby)
+const char *rendezvous_client_wait_reason(const struct rendezvous_client *client)
 {
-    for (size_t i = 0; i < lobby->line_count; i++)
-        if (lobby->lines[i].queue)
-            return lobby->lines[i].queue->hindrance;
-    return lobby->problem;
+    for (size_t i = 0; i < client->contact_count; i++)
+        if (client->contacts[i].queue)
+            return client->contacts[i].queue->wait_reason;
+    return client->problem;
 }
 
 /* ---- Listening ---- */
 
-/* Applicants gather at the first lobby that answers. */
-static void choose_queue(struct rendezvous_client *lobby)
+/* Joiners gather at the first server that answers. */
+static void choose_queue(struct rendezvous_client *client)
 {
-    lobby->queue = NULL;
-    for (size_t i = 0; i < lobby->line_count && !lobby->queue; i++)
-        if (lobby->lines[i].queue && lobby->lines[i].queue->n_joiners)
-            lobby->queue = lobby->lines[i].queue;
-    signal_raise(lobby->context.changed);
+    client->queue = NULL;
+    for (size_t i = 0; i < client->contact_count && !client->queue; i++)
+        if (client->contacts[i].queue && client->contacts[i].queue->n_joiners)
+            client->queue = client->contacts[i].queue;
+    signal_raise(client->context.changed);
 }
 
-void rendezvous_client_review_lines(struct rendezvous_client *lobby)
+void rendezvous_client_review_contacts(struct rendezvous_client *client)
 {
-    loop_set_timer(&lobby->loop, &lobby->lines_timer, 0);
+    loop_set_timer(&client->loop, &client->contacts_timer, 0);
 }
 
-void rendezvous_client_hang_up(struct line *line)
+void rendezvous_client_hang_up(struct server_contact *contact)
 {
-    connection_close(&line->connection);
-    message_free(&line->queue);
-    choose_queue(line->lobby);
-    line->answers = false;
-    line->next_call =
-        clock_now() + MIN(FIRST_PAUSE << MIN(line->calls, 16), RENDEZVOUS_CALL_INTERVAL);
+    connection_close(&contact->connection);
+    message_free(&contact->queue);
+    choose_queue(contact->client);
+    contact->answers = false;
+    contact->next_call =
+        clock_now() + MIN(FIRST_PAUSE << MIN(contact->calls, 16), RENDEZVOUS_CALL_INTERVAL);
 }
 
 static void on_news(struct connection *connection, const void *received)
 {
     const Verbena__FromRendezvous *news = received;
-    struct line *line = connection->owner;
-    struct rendezvous_client *lobby = line->lobby;
-    line->answers = true;
-    line->broke = false;
-    rendezvous_client_review_lines(lobby);
+    struct server_contact *contact = connection->owner;
+    struct rendezvous_client *client = contact->client;
+    contact->answers = true;
+    contact->broke = false;
+    rendezvous_client_review_contacts(client);
     switch (news->kind_case) {
     case VERBENA__FROM_RENDEZVOUS__KIND_QUEUE:
-        line->calls = 0;
-        message_free(&line->queue);
-        line->queue = message_copy(news->queue);
-        lobby->saw_group |= news->queue->claimed;
-        choose_queue(lobby);
+        contact->calls = 0;
+        message_free(&contact->queue);
+        contact->queue = message_copy(news->queue);
+        client->saw_group |= news->queue->claimed;
+        choose_queue(client);
         break;
-    case VERBENA__FROM_RENDEZVOUS__KIND_FOUNDED:
-        if (!lobby->founded && generation_is_sound(news->founded) &&
-            generation_find(news->founded, lobby->context.info->id) >= 0)
-            lobby->founded = message_copy(news->founded);
-        signal_raise(lobby->context.changed);
+    case VERBENA__FROM_RENDEZVOUS__KIND_FIRST_GENERATION:
+        if (!client->first_generation && generation_is_sound(news->first_generation) &&
+            generation_find(news->first_generation, client->context.info->id) >= 0)
+            client->first_generation = message_copy(news->first_generation);
+        signal_raise(client->context.changed);
         break;
     case VERBENA__FROM_RENDEZVOUS__KIND_REFUSAL:
-        error_set("the lobby at %s refuses this rank: %s", line->endpoint.host,
+        error_set("the rendezvous server at %s refuses this rank: %s", contact->endpoint.host,
                   news->refusal->text);
         rendezvous_client_note_problem(
-            lobby, news->refusal->status == VB_ERR_PEER ? VB_ERR_PEER : VB_ERR_MISMATCH);
+            client, news->refusal->status == VB_ERR_PEER ? VB_ERR_PEER : VB_ERR_MISMATCH);
         break;
     case VERBENA__FROM_RENDEZVOUS__KIND_FINISH:
-        lobby->fate = news->finish->status ? FATE_STOPPED : FATE_UNNEEDED;
+        client->fate = news->finish->status ? FATE_STOPPED : FATE_UNNEEDED;
         error_set("the job ended before this rank was taken in%s%s",
                   news->finish->status ? ": " : "", news->finish->text);
-        rendezvous_client_note_problem(lobby, VB_ERR_ABORTED);
+        rendezvous_client_note_problem(client, VB_ERR_ABORTED);
         break;
     default:
         break;
@@ -159,94 +159,98 @@ static void on_news(struct connection *connection, const void *received)
 
 static void on_broken(struct connection *connection)
 {
-    struct line *line = connection->owner;
-    error_set("no lobby answers at %s, port %d: %s; one of the job's ranks must run on the host of "
+    struct server_contact *contact = connection->owner;
+    error_set("no rendezvous server answers at %s, port %d: %s; one of the job's ranks must run on "
+              "the host of "
               "that endpoint",
-              line->endpoint.host, line->endpoint.port, vb_last_error());
-    rendezvous_client_note_problem(line->lobby, connection->denied ? VB_ERR_MISMATCH : VB_OK);
-    line->broke = true;
-    rendezvous_client_hang_up(line);
-    rendezvous_client_review_lines(line->lobby);
+              contact->endpoint.host, contact->endpoint.port, vb_last_error());
+    rendezvous_client_note_problem(contact->client, connection->denied ? VB_ERR_MISMATCH : VB_OK);
+    contact->broke = true;
+    rendezvous_client_hang_up(contact);
+    rendezvous_client_review_contacts(contact->client);
 }
 
 /* ---- Calling ---- */
 
-void rendezvous_client_try_hosting(struct rendezvous_client *lobby, const struct address *address)
+void rendezvous_client_try_hosting(struct rendezvous_client *client, const struct address *address)
 {
-    if (!lobby->host &&
-        rendezvous_server_open(settings_of(lobby), &lobby->loop, address, &lobby->host) == VB_OK)
-        log_info("hosting the lobby at port %d", rendezvous_server_port(lobby->host));
+    if (!client->server && rendezvous_server_open(settings_of(client), &client->loop, address,
+                                                  &client->server) == VB_OK)
+        log_info("hosting the rendezvous server at port %d",
+                 rendezvous_server_port(client->server));
 }
 
 /* Names are resolved afresh, since a host may come back at another address. */
-static void call(struct line *line)
+static void call(struct server_contact *contact)
 {
     static const struct connection_handler handler = {&verbena__from_rendezvous__descriptor,
                                                       CONNECTION_MESSAGE_MAX, on_news, on_broken};
-    struct rendezvous_client *lobby = line->lobby;
-    const struct settings *settings = settings_of(lobby);
+    struct rendezvous_client *client = contact->client;
+    const struct settings *settings = settings_of(client);
     struct address found[RESOLVED_MAX], hosting = {0};
-    lock_release(lobby->context.lock);
-    size_t count = addresses_resolve(&line->endpoint, found);
-    const struct address *address = count ? &found[line->calls % count] : NULL;
+    lock_release(client->context.lock);
+    size_t count = addresses_resolve(&contact->endpoint, found);
+    const struct address *address = count ? &found[contact->calls % count] : NULL;
     if (address && !settings_use_etcd(settings) && address_is_on_this_host(*address))
         hosting = addresses_for_server(settings);
-    lock_acquire(lobby->context.lock);
+    lock_acquire(client->context.lock);
 
     if (hosting.length)
-        rendezvous_client_try_hosting(lobby, &hosting);
-    line->calls++;
-    if (address && connection_call(&lobby->loop, address, settings->token, &handler, line,
-                                   &line->connection) == VB_OK) {
-        say_present(line);
+        rendezvous_client_try_hosting(client, &hosting);
+    contact->calls++;
+    if (address && connection_call(&client->loop, address, settings->token, &handler, contact,
+                                   &contact->connection) == VB_OK) {
+        send_presence(contact);
     } else {
-        rendezvous_client_note_problem(lobby, VB_OK);
-        rendezvous_client_hang_up(line);
+        rendezvous_client_note_problem(client, VB_OK);
+        rendezvous_client_hang_up(contact);
     }
 }
 
 /* A host that is down answers nothing, and the kernel would try again ever more slowly. */
-static void hang_up_if_silent(struct line *line)
+static void hang_up_if_silent(struct server_contact *contact)
 {
-    int64_t timeout_ms = settings_of(line->lobby)->heartbeat_timeout_ms;
-    bool connected = socket_wait(line->connection->watch.fd, POLLOUT, 0);
-    if (!connection_is_silent(line->connection,
+    int64_t timeout_ms = settings_of(contact->client)->heartbeat_timeout_ms;
+    bool connected = socket_wait(contact->connection->watch.fd, POLLOUT, 0);
+    if (!connection_is_silent(contact->connection,
                               connected ? timeout_ms : MIN(timeout_ms, CONNECT_PATIENCE_MS)))
         return;
     char place[HOST_NAME_CAPACITY + 16] = "";
-    endpoint_format(&line->endpoint, place, sizeof place);
-    note_silence(line->lobby, place);
-    rendezvous_client_hang_up(line);
+    endpoint_format(&contact->endpoint, place, sizeof place);
+    note_silence(contact->client, place);
+    rendezvous_client_hang_up(contact);
 }
 
-/* A member wants every line, and an applicant only those up to the first that answers. */
-static int64_t tend_lines(struct rendezvous_client *lobby)
+/* A member wants every contact, and a joiner only those up to the first that answers. */
+static int64_t tend_contacts(struct rendezvous_client *client)
 {
     int64_t next = NEVER;
     bool wanted = true;
-    for (struct line *line = lobby->lines; line < lobby->lines + lobby->line_count; line++) {
-        if (line->connection && !wanted)
-            rendezvous_client_hang_up(line);
-        if (line->connection)
-            hang_up_if_silent(line);
-        if (!line->connection && wanted && clock_now() >= line->next_call)
-            call(line);
-        if (wanted && !line->answers)
-            next = MIN(next,
-                       line->connection ? clock_now() + RENDEZVOUS_CALL_INTERVAL : line->next_call);
-        wanted &= lobby->member || !line->answers;
+    for (struct server_contact *contact = client->contacts;
+         contact < client->contacts + client->contact_count; contact++) {
+        if (contact->connection && !wanted)
+            rendezvous_client_hang_up(contact);
+        if (contact->connection)
+            hang_up_if_silent(contact);
+        if (!contact->connection && wanted && clock_now() >= contact->next_call)
+            call(contact);
+        if (wanted && !contact->answers)
+            next = MIN(next, contact->connection ? clock_now() + RENDEZVOUS_CALL_INTERVAL
+                                                 : contact->next_call);
+        wanted &= client->member || !contact->answers;
     }
     return next;
 }
 
 /* ---- The thread ---- */
 
-/* Reads its vitals, and gives whether that differs from what the lobby was told. */
-static bool describe_predecessor(struct rendezvous_client *lobby)
+/* Reads the predecessor's liveness page. Gives whether that differs from what the server was
+ * told. */
+static bool describe_predecessor(struct rendezvous_client *client)
 {
-    struct liveness_page *page = lobby->context.detector->predecessor;
-    Verbena__Predecessor *told = &lobby->predecessor;
-    if (!page || page->fate == FATE_FINISHED || lobby->founded || lobby->member ||
+    struct liveness_page *page = client->context.detector->predecessor;
+    Verbena__Predecessor *told = &client->predecessor;
+    if (!page || page->fate == FATE_FINISHED || client->first_generation || client->member ||
         (told->size && told->voted == vote_is_cast(page)))
         return false;
     told->job = page->job;
@@ -257,73 +261,74 @@ static bool describe_predecessor(struct rendezvous_client *lobby)
     return true;
 }
 
-static void on_lines_timer(struct timer *timer, int64_t now)
+static void on_contacts_timer(struct timer *timer, int64_t now)
 {
-    struct rendezvous_client *lobby = container_of(timer, struct rendezvous_client, lines_timer);
-    if (describe_predecessor(lobby))
-        rendezvous_client_say_present(lobby);
-    int64_t next = tend_lines(lobby);
+    struct rendezvous_client *client =
+        container_of(timer, struct rendezvous_client, contacts_timer);
+    if (describe_predecessor(client))
+        rendezvous_client_send_presence(client);
+    int64_t next = tend_contacts(client);
     /* Another thread may have asked for a review while a name was looked up. */
-    if (!timer_is_set(&lobby->loop.timers, timer))
-        loop_set_timer(&lobby->loop, timer, next);
+    if (!timer_is_set(&client->loop.timers, timer))
+        loop_set_timer(&client->loop, timer, next);
 }
 
 static void on_beat_timer(struct timer *timer, int64_t now)
 {
-    struct rendezvous_client *lobby = container_of(timer, struct rendezvous_client, beat_timer);
-    for (size_t i = 0; i < lobby->line_count; i++)
-        if (lobby->lines[i].connection)
-            connection_send(lobby->lines[i].connection, NULL);
-    rendezvous_client_review_lines(lobby);
-    loop_set_timer(&lobby->loop, timer, now + heartbeat_interval(settings_of(lobby)));
+    struct rendezvous_client *client = container_of(timer, struct rendezvous_client, beat_timer);
+    for (size_t i = 0; i < client->contact_count; i++)
+        if (client->contacts[i].connection)
+            connection_send(client->contacts[i].connection, NULL);
+    rendezvous_client_review_contacts(client);
+    loop_set_timer(&client->loop, timer, now + heartbeat_interval(settings_of(client)));
 }
 
-static void *attend(void *argument)
+static void *run_thread(void *argument)
 {
-    struct rendezvous_client *lobby = argument;
-    lock_acquire(lobby->context.lock);
-    while (!lobby->stopping)
-        loop_run(&lobby->loop, NEVER, lobby->context.lock);
-    lock_release(lobby->context.lock);
+    struct rendezvous_client *client = argument;
+    lock_acquire(client->context.lock);
+    while (!client->stopping)
+        loop_run(&client->loop, NEVER, client->context.lock);
+    lock_release(client->context.lock);
     return NULL;
 }
 
-static void destroy(struct rendezvous_client *lobby)
+static void destroy(struct rendezvous_client *client)
 {
-    for (size_t i = 0; i < lobby->line_count; i++)
-        rendezvous_client_hang_up(&lobby->lines[i]);
-    rendezvous_server_close(&lobby->host);
-    registry_close(&lobby->registry);
-    loop_close(&lobby->loop);
-    message_free(&lobby->founded);
-    free(lobby);
+    for (size_t i = 0; i < client->contact_count; i++)
+        rendezvous_client_hang_up(&client->contacts[i]);
+    rendezvous_server_close(&client->server);
+    registry_close(&client->registry);
+    loop_close(&client->loop);
+    message_free(&client->first_generation);
+    free(client);
 }
 
-static vb_status start(struct rendezvous_client *lobby)
+static vb_status start(struct rendezvous_client *client)
 {
-    const struct settings *settings = settings_of(lobby);
+    const struct settings *settings = settings_of(client);
     struct endpoint endpoints[ENDPOINTS_MAX];
-    TRY(loop_open(&lobby->loop));
+    TRY(loop_open(&client->loop));
     if (settings_use_etcd(settings)) {
         if (!settings->job_id[0])
             log_warn("VERBENA_JOB_ID is not set, so any other job without one in this etcd counts "
                      "as the same job");
-        TRY(registry_open(&lobby->registry, settings, lobby->context.lock));
-        loop_set_timer(&lobby->loop, &lobby->etcd_timer, 0);
+        TRY(registry_open(&client->registry, settings, client->context.lock));
+        loop_set_timer(&client->loop, &client->etcd_timer, 0);
     } else {
-        lobby->line_count = endpoints_parse(settings->endpoints, endpoints);
+        client->contact_count = endpoints_parse(settings->endpoints, endpoints);
     }
     for (size_t i = 0; i < ENDPOINTS_MAX; i++)
-        lobby->lines[i].lobby = lobby;
-    for (size_t i = 0; i < lobby->line_count; i++)
-        lobby->lines[i].endpoint = endpoints[i];
-    loop_set_timer(&lobby->loop, &lobby->beat_timer, 0);
-    return thread_start(&lobby->thread, "vb-lobby", attend, lobby);
+        client->contacts[i].client = client;
+    for (size_t i = 0; i < client->contact_count; i++)
+        client->contacts[i].endpoint = endpoints[i];
+    loop_set_timer(&client->loop, &client->beat_timer, 0);
+    return thread_start(&client->thread, "vb-rendezvous", run_thread, client);
 }
 
 vb_status rendezvous_client_open(const struct rendezvous_context *context,
                                  const struct rendezvous_addresses *addresses, int64_t deadline,
-                                 struct rendezvous_client **lobby)
+                                 struct rendezvous_client **client)
 {
     struct rendezvous_client *made = heap_calloc(1, sizeof *made);
     if (!made)
@@ -332,24 +337,24 @@ vb_status rendezvous_client_open(const struct rendezvous_context *context,
     made->addresses = *addresses;
     made->deadline = deadline;
     made->beat_timer.expired = on_beat_timer;
-    made->lines_timer.expired = on_lines_timer;
+    made->contacts_timer.expired = on_contacts_timer;
     made->etcd_timer.expired = rendezvous_client_on_etcd_timer;
     verbena__predecessor__init(&made->predecessor);
     note_silence(made, context->settings->endpoints);
     vb_status status = start(made);
     if (status == VB_OK)
-        *lobby = made;
+        *client = made;
     else
         destroy(made);
     return status;
 }
 
-void rendezvous_client_close(struct rendezvous_client **lobby)
+void rendezvous_client_close(struct rendezvous_client **client)
 {
-    struct rendezvous_client *old = *lobby;
+    struct rendezvous_client *old = *client;
     if (!old)
         return;
-    *lobby = NULL;
+    *client = NULL;
     old->stopping = true;
     loop_wake(&old->loop);
     lock_release(old->context.lock);
@@ -358,30 +363,30 @@ void rendezvous_client_close(struct rendezvous_client **lobby)
     destroy(old);
 }
 
-void rendezvous_client_claim(struct rendezvous_client *lobby)
+void rendezvous_client_claim(struct rendezvous_client *client)
 {
-    if (lobby->member)
+    if (client->member)
         return;
-    lobby->member = true;
-    if (lobby->registry.etcd)
-        loop_set_timer(&lobby->loop, &lobby->etcd_timer, 0);
-    rendezvous_client_say_present(lobby);
-    rendezvous_client_review_lines(lobby);
+    client->member = true;
+    if (client->registry.etcd)
+        loop_set_timer(&client->loop, &client->etcd_timer, 0);
+    rendezvous_client_send_presence(client);
+    rendezvous_client_review_contacts(client);
 }
 
-void rendezvous_client_dismiss(struct rendezvous_client *lobby, uint64_t joiner)
+void rendezvous_client_dismiss(struct rendezvous_client *client, uint64_t joiner)
 {
-    say_to_all(lobby, (Verbena__ToRendezvous){.kind_case = VERBENA__TO_RENDEZVOUS__KIND_DISMISS,
-                                              .dismiss = joiner});
+    send_to_all(client, (Verbena__ToRendezvous){.kind_case = VERBENA__TO_RENDEZVOUS__KIND_DISMISS,
+                                                .dismiss = joiner});
 }
 
-void rendezvous_client_finish(struct rendezvous_client *lobby, vb_status status)
+void rendezvous_client_finish(struct rendezvous_client *client, vb_status status)
 {
     struct kept_error reason = keep_error();
     Verbena__Failure failure = failure_of(status, status == VB_OK ? "" : reason.text);
-    say_to_all(lobby, (Verbena__ToRendezvous){.kind_case = VERBENA__TO_RENDEZVOUS__KIND_FINISH,
-                                              .finish = &failure});
-    /* This process may end before its lobby has read that. */
-    if (lobby->host)
-        rendezvous_server_finish(lobby->host, &failure);
+    send_to_all(client, (Verbena__ToRendezvous){.kind_case = VERBENA__TO_RENDEZVOUS__KIND_FINISH,
+                                                .finish = &failure});
+    /* This process may end before its own server has read that. */
+    if (client->server)
+        rendezvous_server_finish(client->server, &failure);
 }

@@ -1,6 +1,6 @@
-/* The lobby thread's round of etcd: it keeps this rank's lease, sees whether the job has members,
- * and points the one line at the lobby that etcd names. Whoever finds none there, or a dead one,
- * offers its own. */
+/* What the rendezvous client does in etcd, twice a second: it renews this rank's lease, sees
+ * whether the job has members, and points its one contact at the server that etcd names. A rank
+ * that finds no server there, or a dead one, offers its own. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -8,46 +8,47 @@
 
 #define LOOK_INTERVAL (500 * MILLISECOND)
 
-static struct short_text own_lobby(const struct rendezvous_client *lobby)
+static struct short_text own_server(const struct rendezvous_client *client)
 {
     struct short_text text = {""};
-    if (lobby->host)
-        text_append(text.text, sizeof text.text, "%d %s", rendezvous_server_port(lobby->host),
-                    lobby->context.info->address);
+    if (client->server)
+        text_append(text.text, sizeof text.text, "%d %s", rendezvous_server_port(client->server),
+                    client->context.info->address);
     return text;
 }
 
-static void point_line(struct rendezvous_client *lobby, const char *place)
+static void point_contact(struct rendezvous_client *client, const char *place)
 {
     char *host;
     int port = (int)strtol(place, &host, 10);
     struct address address =
-        member_info_address(host + (*host == ' '), port, &lobby->addresses.store);
+        member_info_address(host + (*host == ' '), port, &client->addresses.store);
     struct endpoint endpoint = {.port = port};
-    struct line *line = lobby->lines;
+    struct server_contact *contact = client->contacts;
     if (!address.length)
         return;
     text_copy(endpoint.host, sizeof endpoint.host, address_host(&address).text);
-    if (lobby->line_count && port == line->endpoint.port &&
-        strcmp(endpoint.host, line->endpoint.host) == 0)
+    if (client->contact_count && port == contact->endpoint.port &&
+        strcmp(endpoint.host, contact->endpoint.host) == 0)
         return;
-    rendezvous_client_hang_up(line);
-    *line = (struct line){.lobby = lobby, .endpoint = endpoint};
-    lobby->line_count = 1;
-    rendezvous_client_review_lines(lobby);
+    rendezvous_client_hang_up(contact);
+    *contact = (struct server_contact){.client = client, .endpoint = endpoint};
+    client->contact_count = 1;
+    rendezvous_client_review_contacts(client);
 }
 
-/* A replacement also ends its predecessor's, which would hold up a founding until it ran out. */
-static vb_status keep_lease(struct rendezvous_client *lobby)
+/* A replacement also revokes its predecessor's lease, which would otherwise hold up a new first
+ * generation until it ran out. */
+static vb_status keep_lease(struct rendezvous_client *client)
 {
-    struct registry *registry = &lobby->registry;
-    struct failure_detector *detector = lobby->context.detector;
+    struct registry *registry = &client->registry;
+    struct failure_detector *detector = client->context.detector;
     int64_t asked = clock_now();
-    TRY(registry_renew(registry, lobby->member ? lobby->context.info->id : 0));
+    TRY(registry_renew(registry, client->member ? client->context.info->id : 0));
     detector->own->lease = registry->lease;
     if (registry->enrolled)
-        lobby->context.lease_renewed(lobby->context.owner,
-                                     asked + registry->lease_seconds * SECOND);
+        client->context.lease_renewed(client->context.owner,
+                                      asked + registry->lease_seconds * SECOND);
     int64_t dead_lease = detector->predecessor && liveness_is_gone(detector->predecessor)
                              ? atomic_exchange(&detector->predecessor->lease, 0)
                              : 0;
@@ -56,38 +57,38 @@ static vb_status keep_lease(struct rendezvous_client *lobby)
     return VB_OK;
 }
 
-static vb_status consult_etcd(struct rendezvous_client *lobby)
+static vb_status consult_etcd(struct rendezvous_client *client)
 {
-    struct registry *registry = &lobby->registry;
+    struct registry *registry = &client->registry;
     struct registry_view view;
-    TRY(keep_lease(lobby));
+    TRY(keep_lease(client));
     TRY(registry_look(registry, &view));
-    if (!view.lobby.text[0] || (lobby->lines->broke && lobby->lines->calls > 1)) {
-        rendezvous_client_try_hosting(lobby, &lobby->addresses.listen);
-        if (lobby->host)
-            TRY(registry_offer_lobby(registry, &view, own_lobby(lobby).text));
+    if (!view.server.text[0] || (client->contacts->broke && client->contacts->calls > 1)) {
+        rendezvous_client_try_hosting(client, &client->addresses.listen);
+        if (client->server)
+            TRY(registry_offer_server(registry, &view, own_server(client).text));
         TRY(registry_look(registry, &view));
     }
-    if (strcmp(view.lobby.text, own_lobby(lobby).text) != 0)
-        rendezvous_server_close(&lobby->host);
-    if (!lobby->member && !lobby->founded && !view.has_members)
-        lobby->revision = view.revision;
-    bool changed = lobby->sees_members != view.has_members;
-    lobby->sees_members = view.has_members;
-    lobby->enrolled = registry->enrolled;
-    signal_raise(lobby->context.changed);
-    point_line(lobby, view.lobby.text);
+    if (strcmp(view.server.text, own_server(client).text) != 0)
+        rendezvous_server_close(&client->server);
+    if (!client->member && !client->first_generation && !view.has_members)
+        client->revision = view.revision;
+    bool changed = client->sees_members != view.has_members;
+    client->sees_members = view.has_members;
+    client->enrolled = registry->enrolled;
+    signal_raise(client->context.changed);
+    point_contact(client, view.server.text);
     if (changed)
-        rendezvous_client_say_present(lobby);
+        rendezvous_client_send_presence(client);
     return VB_OK;
 }
 
 void rendezvous_client_on_etcd_timer(struct timer *timer, int64_t now)
 {
-    struct rendezvous_client *lobby = container_of(timer, struct rendezvous_client, etcd_timer);
-    loop_set_timer(&lobby->loop, timer, clock_now() + LOOK_INTERVAL);
-    vb_status status = consult_etcd(lobby);
+    struct rendezvous_client *client = container_of(timer, struct rendezvous_client, etcd_timer);
+    loop_set_timer(&client->loop, timer, clock_now() + LOOK_INTERVAL);
+    vb_status status = consult_etcd(client);
     if (status != VB_OK)
         rendezvous_client_note_problem(
-            lobby, status == VB_ERR_PEER && clock_now() < lobby->deadline ? VB_OK : status);
+            client, status == VB_ERR_PEER && clock_now() < client->deadline ? VB_OK : status);
 }

@@ -1,6 +1,6 @@
-/* Its guests are applicants, which wait, and members, whose presence *claims* the lobby for a
- * running job. An unclaimed lobby founds the job once founding.c allows it. A claimed one only
- * tells the members who waits; taking those in is up to their next vote. */
+/* The server's clients are joiners, which wait, and members. A member's connection *claims* the
+ * server for a running job. An unclaimed server forms the first generation once first_generation.c
+ * allows it. A claimed one only tells the members who waits, and their next vote takes those in. */
 #include "membership/rendezvous_server.h"
 
 #include <stdlib.h>
@@ -17,9 +17,9 @@
 /* Changes that come together reach the members as one. */
 #define NEWS_INTERVAL (5 * MILLISECOND)
 
-/* An applicant or a member. */
-struct guest {
-    struct rendezvous_server *host;
+/* A joiner or a member. */
+struct client {
+    struct rendezvous_server *server;
     struct list node;
     struct connection *connection;
     Verbena__Presence *presence;
@@ -31,62 +31,63 @@ struct rendezvous_server {
     struct loop *loop;
     struct listener listener;
     struct list members, joiners;
-    struct founding founding;
+    struct first_generation first_generation;
     bool finished;
-    bool stirred; /* a guest has come, changed or gone since the last news */
+    bool changed; /* a client has come, changed or gone since the last news */
     int64_t last_news;
     struct timer news_timer, beat_timer;
 };
 
-static void tell(struct guest *guest, Verbena__FromRendezvous__KindCase kind, const void *body)
+static void send_to(struct client *client, Verbena__FromRendezvous__KindCase kind, const void *body)
 {
     Verbena__FromRendezvous message = VERBENA__FROM_RENDEZVOUS__INIT;
     message.kind_case = kind;
     message.queue = (void *)body; /* every case is a pointer in one union */
-    connection_send(guest->connection, &message.base);
+    connection_send(client->connection, &message.base);
 }
 
-static void schedule_news(struct rendezvous_server *host)
+static void schedule_news(struct rendezvous_server *server)
 {
-    loop_set_timer(host->loop, &host->news_timer,
-                   host->stirred ? host->last_news + NEWS_INTERVAL : host->founding.next_try);
+    loop_set_timer(server->loop, &server->news_timer,
+                   server->changed ? server->last_news + NEWS_INTERVAL
+                                   : server->first_generation.next_try);
 }
 
-static void note_change(struct rendezvous_server *host)
+static void note_change(struct rendezvous_server *server)
 {
-    host->stirred = true;
-    schedule_news(host);
+    server->changed = true;
+    schedule_news(server);
 }
 
-static void note_new_queue(struct rendezvous_server *host)
+static void note_new_queue(struct rendezvous_server *server)
 {
-    note_change(host);
-    list_for_each (member, &host->members, struct guest, node)
+    note_change(server);
+    list_for_each (member, &server->members, struct client, node)
         member->informed = false;
 }
 
-static void drop(struct guest *guest)
+static void drop(struct client *client)
 {
-    if (guest->presence && !guest->presence->member)
-        note_new_queue(guest->host);
-    note_change(guest->host);
-    list_remove(&guest->node);
-    connection_close(&guest->connection);
-    message_free(&guest->presence);
-    free(guest);
+    if (client->presence && !client->presence->member)
+        note_new_queue(client->server);
+    note_change(client->server);
+    list_remove(&client->node);
+    connection_close(&client->connection);
+    message_free(&client->presence);
+    free(client);
 }
 
 /* With the last error. */
-static void refuse(struct guest *guest, vb_status status)
+static void refuse(struct client *client, vb_status status)
 {
     Verbena__Failure failure = failure_of(status, vb_last_error());
-    tell(guest, VERBENA__FROM_RENDEZVOUS__KIND_REFUSAL, &failure);
-    drop(guest);
+    send_to(client, VERBENA__FROM_RENDEZVOUS__KIND_REFUSAL, &failure);
+    drop(client);
 }
 
-/* ---- Guests ---- */
+/* ---- Clients ---- */
 
-static vb_status check_fit(const Verbena__MemberInfo *joiner, const struct guest *other)
+static vb_status check_fit(const Verbena__MemberInfo *joiner, const struct client *other)
 {
     const Verbena__MemberInfo *info = other->presence->info;
     struct short_text name = {""};
@@ -99,12 +100,13 @@ static vb_status check_fit(const Verbena__MemberInfo *joiner, const struct guest
     return VB_OK;
 }
 
-/* One misfit would otherwise fail the generation that takes it in. */
-static vb_status check_joiner(const struct rendezvous_server *host, const struct guest *joiner)
+/* Refuses a joiner whose settings or transports do not fit the others'. It would otherwise fail the
+ * generation that takes it in. */
+static vb_status check_joiner(const struct rendezvous_server *server, const struct client *joiner)
 {
-    list_for_each (member, &host->members, struct guest, node)
+    list_for_each (member, &server->members, struct client, node)
         TRY(check_fit(joiner->presence->info, member));
-    list_for_each (other, &host->joiners, struct guest, node) {
+    list_for_each (other, &server->joiners, struct client, node) {
         if (other == joiner)
             break;
         TRY(check_fit(joiner->presence->info, other));
@@ -112,72 +114,73 @@ static vb_status check_joiner(const struct rendezvous_server *host, const struct
     return VB_OK;
 }
 
-static void note_new_member(struct rendezvous_server *host, struct guest *member)
+static void note_new_member(struct rendezvous_server *server, struct client *member)
 {
-    host->founding.knew_group = true;
+    server->first_generation.knew_group = true;
     member->informed = false;
     list_remove(&member->node);
-    list_append(&host->members, &member->node);
-    list_for_each (joiner, &host->joiners, struct guest, node) {
+    list_append(&server->members, &member->node);
+    list_for_each (joiner, &server->joiners, struct client, node) {
         vb_status status = check_fit(joiner->presence->info, member);
         if (status != VB_OK)
             refuse(joiner, status);
     }
 }
 
-static void on_presence(struct guest *guest, const Verbena__Presence *presence)
+static void on_presence(struct client *client, const Verbena__Presence *presence)
 {
-    struct rendezvous_server *host = guest->host;
-    bool was_member = guest->presence && guest->presence->member;
-    if (strcmp(presence->job_name, host->settings->job_id) != 0) {
-        refuse(guest, FAIL(VB_ERR_MISMATCH,
-                           "it serves the job \"%.200s\", and this rank's VERBENA_JOB_ID is "
-                           "\"%.200s\"; give each job a port of its own",
-                           host->settings->job_id, presence->job_name));
+    struct rendezvous_server *server = client->server;
+    bool was_member = client->presence && client->presence->member;
+    if (strcmp(presence->job_name, server->settings->job_id) != 0) {
+        refuse(client, FAIL(VB_ERR_MISMATCH,
+                            "it serves the job \"%.200s\", and this rank's VERBENA_JOB_ID is "
+                            "\"%.200s\"; give each job a port of its own",
+                            server->settings->job_id, presence->job_name));
         return;
     }
-    /* A founder may say once more that it waits, before it has read that it need not. */
+    /* A rank of the first generation may say once more that it waits, before it has read that it is
+     * a member. */
     if (was_member)
         return;
-    /* After the finish, an applicant is for the next job here, and calls again. */
+    /* After the finish, a joiner is for the next job here, and calls again. */
     Verbena__Presence *copy =
-        member_info_is_sound(presence->info) && !host->finished ? message_copy(presence) : NULL;
+        member_info_is_sound(presence->info) && !server->finished ? message_copy(presence) : NULL;
     if (!copy) {
-        drop(guest);
+        drop(client);
         return;
     }
-    if (guest->presence || !presence->member)
-        note_new_queue(host);
-    note_change(host);
-    message_free(&guest->presence);
-    guest->presence = copy;
+    if (client->presence || !presence->member)
+        note_new_queue(server);
+    note_change(server);
+    message_free(&client->presence);
+    client->presence = copy;
     if (presence->member) {
-        note_new_member(host, guest);
+        note_new_member(server, client);
         return;
     }
-    list_enlist(&host->joiners, &guest->node);
-    vb_status status = check_joiner(host, guest);
+    list_enlist(&server->joiners, &client->node);
+    vb_status status = check_joiner(server, client);
     if (status != VB_OK)
-        refuse(guest, status);
+        refuse(client, status);
 }
 
-static void on_dismiss(struct rendezvous_server *host, const Verbena__MemberInfo *convener,
+static void on_dismiss(struct rendezvous_server *server, const Verbena__MemberInfo *proposer,
                        uint64_t id)
 {
-    list_for_each (joiner, &host->joiners, struct guest, node)
+    list_for_each (joiner, &server->joiners, struct client, node)
         if (joiner->presence->info->id == id)
             refuse(joiner,
                    FAIL(VB_ERR_PEER,
                         "the job's ranks on %s got no answer from this one at %s; if it was "
                         "running, set VERBENA_SOCKET_IFNAME",
-                        convener->host_name, joiner->presence->info->address));
+                        proposer->host_name, joiner->presence->info->address));
 }
 
-void rendezvous_server_finish(struct rendezvous_server *host, const Verbena__Failure *failure)
+void rendezvous_server_finish(struct rendezvous_server *server, const Verbena__Failure *failure)
 {
-    host->finished = true;
-    list_for_each (joiner, &host->joiners, struct guest, node) {
-        tell(joiner, VERBENA__FROM_RENDEZVOUS__KIND_FINISH, failure);
+    server->finished = true;
+    list_for_each (joiner, &server->joiners, struct client, node) {
+        send_to(joiner, VERBENA__FROM_RENDEZVOUS__KIND_FINISH, failure);
         drop(joiner);
     }
 }
@@ -185,16 +188,16 @@ void rendezvous_server_finish(struct rendezvous_server *host, const Verbena__Fai
 static void on_message(struct connection *connection, const void *received)
 {
     const Verbena__ToRendezvous *message = received;
-    struct guest *guest = connection->owner;
-    bool member = guest->presence && guest->presence->member;
+    struct client *client = connection->owner;
+    bool member = client->presence && client->presence->member;
     if (message->kind_case == VERBENA__TO_RENDEZVOUS__KIND_PRESENCE)
-        on_presence(guest, message->presence);
+        on_presence(client, message->presence);
     else if (message->kind_case == VERBENA__TO_RENDEZVOUS__KIND_DISMISS && member)
-        on_dismiss(guest->host, guest->presence->info, message->dismiss);
+        on_dismiss(client->server, client->presence->info, message->dismiss);
     else if (message->kind_case == VERBENA__TO_RENDEZVOUS__KIND_FINISH && member)
-        rendezvous_server_finish(guest->host, message->finish);
+        rendezvous_server_finish(client->server, message->finish);
     else
-        drop(guest);
+        drop(client);
 }
 
 static void on_broken(struct connection *connection)
@@ -202,67 +205,68 @@ static void on_broken(struct connection *connection)
     drop(connection->owner);
 }
 
-static void on_greeting(void *owner, struct connection *connection, const void *message)
+static void on_hello(void *owner, struct connection *connection, const void *message)
 {
     static const struct connection_handler handler = {&verbena__to_rendezvous__descriptor, 64 * KIB,
                                                       on_message, on_broken};
-    struct guest *guest = heap_calloc(1, sizeof *guest);
-    if (!guest) {
+    struct client *client = heap_calloc(1, sizeof *client);
+    if (!client) {
         connection_close(&connection);
         return;
     }
-    *guest = (struct guest){.host = owner, .connection = connection};
-    list_init(&guest->node);
+    *client = (struct client){.server = owner, .connection = connection};
+    list_init(&client->node);
     connection->handler = &handler;
-    connection->owner = guest;
+    connection->owner = client;
     on_message(connection, message);
 }
 
 /* ---- News ---- */
 
-static void announce_founding(struct rendezvous_server *host, Verbena__Generation *generation)
+static void announce_first_generation(struct rendezvous_server *server,
+                                      Verbena__Generation *generation)
 {
-    list_for_each (joiner, &host->joiners, struct guest, node) {
+    list_for_each (joiner, &server->joiners, struct client, node) {
         if (generation_find(generation, joiner->presence->info->id) < 0)
             continue;
-        tell(joiner, VERBENA__FROM_RENDEZVOUS__KIND_FOUNDED, generation);
+        send_to(joiner, VERBENA__FROM_RENDEZVOUS__KIND_FIRST_GENERATION, generation);
         joiner->presence->member = true;
         list_remove(&joiner->node);
-        list_append(&host->members, &joiner->node);
+        list_append(&server->members, &joiner->node);
     }
-    host->founding.knew_group = true;
-    note_new_queue(host);
+    server->first_generation.knew_group = true;
+    note_new_queue(server);
     message_free(&generation);
 }
 
-/* Founds the job if it may. Otherwise it tells the applicants why not, and the members who waits;
- * `member infos` is room for that. */
-static void spread_news(struct rendezvous_server *host, Verbena__Presence **queue, size_t length,
-                        Verbena__MemberInfo **infos, bool beats)
+/* Forms the first generation if it may. Otherwise it tells the joiners why not, and the members who
+ * waits. `infos` is room for the latter. */
+static void form_or_report(struct rendezvous_server *server, Verbena__Presence **queue,
+                           size_t length, Verbena__MemberInfo **infos, bool beats)
 {
     Verbena__Generation *generation = NULL;
-    if (founding_try(&host->founding, queue, length, !list_empty(&host->members), &generation) ==
-        VB_OK) {
-        announce_founding(host, generation);
+    if (first_generation_try(&server->first_generation, queue, length,
+                             !list_empty(&server->members), &generation) == VB_OK) {
+        announce_first_generation(server, generation);
         return;
     }
     Verbena__Queue news = VERBENA__QUEUE__INIT;
-    news.hindrance = (char *)vb_last_error();
-    news.claimed = !list_empty(&host->members);
-    list_for_each (joiner, &host->joiners, struct guest, node) {
+    news.wait_reason = (char *)vb_last_error();
+    news.claimed = !list_empty(&server->members);
+    list_for_each (joiner, &server->joiners, struct client, node) {
         if (beats || !joiner->informed)
-            tell(joiner, VERBENA__FROM_RENDEZVOUS__KIND_QUEUE, &news);
+            send_to(joiner, VERBENA__FROM_RENDEZVOUS__KIND_QUEUE, &news);
         joiner->informed = true;
         joiner->presence->saw_group |= news.claimed;
     }
 
-    news.hindrance = "";
+    news.wait_reason = "";
     news.joiners = infos;
-    for (; news.n_joiners < MIN(length, (size_t)host->settings->max_ranks); news.n_joiners++)
+    for (; news.n_joiners < MIN(length, (size_t)server->settings->max_ranks); news.n_joiners++)
         infos[news.n_joiners] = queue[news.n_joiners]->info;
-    list_for_each (member, &host->members, struct guest, node) {
+    list_for_each (member, &server->members, struct client, node) {
         if (!member->informed)
-            tell(member, VERBENA__FROM_RENDEZVOUS__KIND_QUEUE, &news);
+            send_to(member, VERBENA__FROM_RENDEZVOUS__KIND_QUEUE, &news);
         else if (beats)
             connection_send(member->connection, NULL);
         member->informed = true;
@@ -270,49 +274,49 @@ static void spread_news(struct rendezvous_server *host, Verbena__Presence **queu
 }
 
 /* It runs at each heartbeat, so its arrays stay out of the count of heap allocations. */
-static void take_stock(struct rendezvous_server *host, bool beats)
+static void review_queue(struct rendezvous_server *server, bool beats)
 {
     size_t length = 0;
-    list_for_each (joiner, &host->joiners, struct guest, node)
+    list_for_each (joiner, &server->joiners, struct client, node)
         length++;
     Verbena__Presence **queue = calloc(length + 1, sizeof(Verbena__Presence *)), **next = queue;
     Verbena__MemberInfo **infos = calloc(length + 1, sizeof(Verbena__MemberInfo *));
-    host->last_news = clock_now();
-    host->stirred = !queue || !infos; /* to try again */
+    server->last_news = clock_now();
+    server->changed = !queue || !infos; /* to try again */
     if (queue && infos) {
-        list_for_each (joiner, &host->joiners, struct guest, node)
+        list_for_each (joiner, &server->joiners, struct client, node)
             *next++ = joiner->presence;
-        founding_sort(queue, length);
-        spread_news(host, queue, length, infos, beats);
+        first_generation_sort(queue, length);
+        form_or_report(server, queue, length, infos, beats);
     }
     free(infos);
     free(queue);
-    schedule_news(host);
+    schedule_news(server);
 }
 
 static void on_news_timer(struct timer *timer, int64_t now)
 {
-    take_stock(container_of(timer, struct rendezvous_server, news_timer), false);
+    review_queue(container_of(timer, struct rendezvous_server, news_timer), false);
 }
 
-static void drop_silent(struct rendezvous_server *host, struct list *guests)
+static void drop_silent(struct rendezvous_server *server, struct list *clients)
 {
-    list_for_each (guest, guests, struct guest, node)
-        if (connection_is_silent(guest->connection, host->settings->heartbeat_timeout_ms))
-            drop(guest);
+    list_for_each (client, clients, struct client, node)
+        if (connection_is_silent(client->connection, server->settings->heartbeat_timeout_ms))
+            drop(client);
 }
 
 static void on_beat_timer(struct timer *timer, int64_t now)
 {
-    struct rendezvous_server *host = container_of(timer, struct rendezvous_server, beat_timer);
-    drop_silent(host, &host->members);
-    drop_silent(host, &host->joiners);
-    take_stock(host, true);
-    loop_set_timer(host->loop, timer, now + heartbeat_interval(host->settings));
+    struct rendezvous_server *server = container_of(timer, struct rendezvous_server, beat_timer);
+    drop_silent(server, &server->members);
+    drop_silent(server, &server->joiners);
+    review_queue(server, true);
+    loop_set_timer(server->loop, timer, now + heartbeat_interval(server->settings));
 }
 
 vb_status rendezvous_server_open(const struct settings *settings, struct loop *loop,
-                                 const struct address *address, struct rendezvous_server **host)
+                                 const struct address *address, struct rendezvous_server **server)
 {
     struct rendezvous_server *made = heap_calloc(1, sizeof *made);
     if (!made)
@@ -323,34 +327,34 @@ vb_status rendezvous_server_open(const struct settings *settings, struct loop *l
     made->beat_timer.expired = on_beat_timer;
     list_init(&made->members);
     list_init(&made->joiners);
-    founding_init(&made->founding, settings);
+    first_generation_init(&made->first_generation, settings);
     vb_status status = listener_open(&made->listener, loop, address, settings->token,
-                                     &verbena__to_rendezvous__descriptor, on_greeting, made);
+                                     &verbena__to_rendezvous__descriptor, on_hello, made);
     if (status != VB_OK) {
         free(made);
         return status;
     }
     loop_set_timer(loop, &made->beat_timer, 0);
-    *host = made;
+    *server = made;
     return VB_OK;
 }
 
-int rendezvous_server_port(const struct rendezvous_server *host)
+int rendezvous_server_port(const struct rendezvous_server *server)
 {
-    return listener_port(&host->listener);
+    return listener_port(&server->listener);
 }
 
-void rendezvous_server_close(struct rendezvous_server **host)
+void rendezvous_server_close(struct rendezvous_server **server)
 {
-    if (!*host)
+    if (!*server)
         return;
-    listener_close(&(*host)->listener);
-    list_for_each (guest, &(*host)->joiners, struct guest, node)
-        drop(guest);
-    list_for_each (guest, &(*host)->members, struct guest, node)
-        drop(guest);
-    loop_set_timer((*host)->loop, &(*host)->news_timer, NEVER);
-    loop_set_timer((*host)->loop, &(*host)->beat_timer, NEVER);
-    free(*host);
-    *host = NULL;
+    listener_close(&(*server)->listener);
+    list_for_each (client, &(*server)->joiners, struct client, node)
+        drop(client);
+    list_for_each (client, &(*server)->members, struct client, node)
+        drop(client);
+    loop_set_timer((*server)->loop, &(*server)->news_timer, NEVER);
+    loop_set_timer((*server)->loop, &(*server)->beat_timer, NEVER);
+    free(*server);
+    *server = NULL;
 }

@@ -1,5 +1,6 @@
-/* The lobby itself: the built-in store of an elastic job. It holds nothing that its clients do not
- * tell it again, so whoever can bind the endpoint's port may host it, at any time. */
+/* The rendezvous server of an elastic job, at which new ranks wait to be taken in. It holds nothing
+ * that its clients would not tell it again, so whichever rank can bind the endpoint's port may host
+ * it, at any time. */
 #pragma once
 
 #include "base/listener.h"
@@ -8,16 +9,16 @@
 
 /* Members call the job's endpoints this often, */
 #define RENDEZVOUS_CALL_INTERVAL (250 * MILLISECOND)
-/* so a lobby that nobody has claimed for this long takes it that there are none. */
+/* so a server that no member has called for this long takes it that there are none. */
 #define RENDEZVOUS_CLAIM_PATIENCE (1500 * MILLISECOND)
 
 struct rendezvous_server;
 
 vb_status rendezvous_server_open(const struct settings *settings, struct loop *loop,
-                                 const struct address *address, struct rendezvous_server **host);
+                                 const struct address *address, struct rendezvous_server **server);
 /* Sets the pointer to NULL; does nothing if it is. */
-void rendezvous_server_close(struct rendezvous_server **host);
-int rendezvous_server_port(const struct rendezvous_server *host);
+void rendezvous_server_close(struct rendezvous_server **server);
+int rendezvous_server_port(const struct rendezvous_server *server);
 
-/* Tells the applicants that the job is over, and takes no more. */
-void rendezvous_server_finish(struct rendezvous_server *host, const Verbena__Failure *failure);
+/* Tells the joiners that the job is over, and takes no more. */
+void rendezvous_server_finish(struct rendezvous_server *server, const Verbena__Failure *failure);

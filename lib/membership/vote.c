@@ -1,5 +1,11 @@
-/* The word holds, from the top: a bit that is set once the member has a generation, 15 bits of that
- * generation's number, and 24 each for the promised and the accepted ballot. */
+/* The vote word:
+ *
+ *     bit 63      set once the member has a generation
+ *     bits 48-62  the low 15 bits of that generation's number
+ *     bits 24-47  the promised ballot
+ *     bits 0-23   the accepted ballot
+ *
+ * It is 0 before the first generation, and all ones once it is sealed. */
 #include "membership/vote.h"
 
 #define STARTED (UINT64_C(1) << 63)
@@ -7,12 +13,14 @@
 #define BALLOT_MASK ((1U << BALLOT_BITS) - 1)
 #define SEALED UINT64_MAX
 
-/* The word's number less that one, where both wrap at 15 bits. */
+/* How far the word's generation is ahead of the given one; negative if it is behind. The shift puts
+ * the sign of the 15-bit difference into that of an int16_t, so that wrapping does no harm. */
 static int generations_ahead(uint64_t word, uint64_t generation)
 {
     return (int16_t)(((word >> 2 * BALLOT_BITS) - generation) << 1) / 2;
 }
 
+/* The state as it applies to a vote on the successor of `generation`. */
 static struct vote decode(uint64_t word, uint64_t generation)
 {
     if (word == SEALED || (word && generations_ahead(word, generation) > 0))
@@ -22,6 +30,7 @@ static struct vote decode(uint64_t word, uint64_t generation)
     return (struct vote){word >> BALLOT_BITS & BALLOT_MASK, word & BALLOT_MASK};
 }
 
+/* Promises the ballot, and perhaps accepts it too, unless a better one has been promised. */
 static struct vote cast(struct liveness_page *page, uint64_t generation, uint32_t ballot,
                         bool accepts)
 {

@@ -1,5 +1,9 @@
-/* A member's vote on the next generation: a Paxos acceptor in one word of its vitals. It changes
- * only by compare-and-swap, so a dead member votes once, however many witnesses speak for it. */
+/* A member's state as a Paxos acceptor: the best ballot that it has promised, and the best that it
+ * has accepted. Both fit in one word of its liveness page.
+ *
+ * After the member has died, any neighbour may vote in its place. The word changes only by
+ * compare-and-swap, so the dead member still acts as one acceptor, however many neighbours do that.
+ */
 #pragma once
 
 #include "membership/liveness.h"
@@ -8,10 +12,11 @@
 
 struct vote {
     uint32_t promised, accepted; /* ballots; 0 for none */
-    bool superseded;             /* the page is past that generation */
+    bool superseded;             /* the member has gone on to a later generation */
 };
 
-/* A later round beats an earlier one, and then a lower rank a higher one. Rounds count from 1. */
+/* A ballot is unique to its proposer. A later round beats an earlier one, and within a round a
+ * lower rank beats a higher one. Rounds count from 1. */
 static inline uint32_t ballot_of(unsigned round, int rank)
 {
     return round << 16 | (UINT16_MAX - rank);
@@ -22,20 +27,22 @@ static inline unsigned ballot_round(uint32_t ballot)
     return ballot >> 16;
 }
 
-/* More than half, or half with rank 0: any two of these share a rank. */
+/* A quorum is more than half of the members, or exactly half if that includes rank 0. Any two
+ * quorums have a member in common. */
 static inline bool is_quorum(int votes, bool with_rank_0, int size)
 {
     return 2 * votes + with_rank_0 > size;
 }
 
-/* Each gives the vote as it then stands. The first only moves the page on to that generation, if it
- * is behind. A ballot below the promised one changes nothing. */
+/* Each of these gives the state after the call. vote_enter only resets the state, if it belongs to
+ * an earlier generation. The other two change nothing if a better ballot has been promised. */
 struct vote vote_enter(struct liveness_page *page, uint64_t generation);
 struct vote vote_promise(struct liveness_page *page, uint64_t generation, uint32_t ballot);
 struct vote vote_accept(struct liveness_page *page, uint64_t generation, uint32_t ballot);
 
 /* Whether it has accepted anything since it entered its latest generation. */
 bool vote_is_cast(const struct liveness_page *page);
-/* Ends all voting, and gives what vote_is_cast would have until then. A replacement that founds the
- * job anew seals its predecessor's, so that the old group cannot go on with that vote. */
+/* Makes all later votes on this page fail, and gives what vote_is_cast gave until then. A
+ * replacement seals its predecessor's page before it starts the job anew, so that the old members
+ * cannot use that vote to form a second group. */
 bool vote_seal(struct liveness_page *page);

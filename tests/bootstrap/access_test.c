@@ -14,7 +14,7 @@
 TestSuite(access, .timeout = 120);
 
 #define TOKEN "open sesame"
-#define NOTE_FRAME_BYTES (8 + sizeof(struct proof_note))
+#define PROOF_FRAME_BYTES (8 + sizeof(struct proof_message))
 #define RUN_UNTIL(condition)                                                                       \
     while (!(condition))                                                                           \
     loop_run(&loop, clock_after_ms(10), NULL)
@@ -50,7 +50,7 @@ static void on_broken(struct connection *connection)
 static const struct connection_handler handler = {&verbena__store__hello__descriptor, KIB,
                                                   on_message, on_broken};
 
-static void on_greeting(void *owner, struct connection *connection, const void *message)
+static void on_hello(void *owner, struct connection *connection, const void *message)
 {
     callee.connection = connection;
     connection->handler = &handler;
@@ -61,9 +61,8 @@ static void on_greeting(void *owner, struct connection *connection, const void *
 static void listen_at(struct address where, const char *token)
 {
     cr_assert_eq(loop_open(&loop), VB_OK);
-    cr_assert_eq(
-        listener_open(&listener, &loop, &where, token, handler.descriptor, on_greeting, NULL),
-        VB_OK);
+    cr_assert_eq(listener_open(&listener, &loop, &where, token, handler.descriptor, on_hello, NULL),
+                 VB_OK);
     address = socket_own_address(listener.watch.fd);
 }
 
@@ -98,27 +97,27 @@ static int call_raw(void)
     return fd;
 }
 
-static void write_note(int fd, struct proof_note note)
+static void write_note(int fd, struct proof_message message)
 {
-    uint8_t frame[NOTE_FRAME_BYTES] = {'V', 'B', 'P', 1, 0, 0, 0, sizeof note};
-    memcpy(frame + 8, &note, sizeof note);
+    uint8_t frame[PROOF_FRAME_BYTES] = {'V', 'B', 'P', 1, 0, 0, 0, sizeof message};
+    memcpy(frame + 8, &message, sizeof message);
     cr_assert_eq(send(fd, frame, sizeof frame, MSG_NOSIGNAL), (ssize_t)sizeof frame);
 }
 
-static struct proof_note read_note(int fd)
+static struct proof_message read_proof(int fd)
 {
-    uint8_t frame[NOTE_FRAME_BYTES];
+    uint8_t frame[PROOF_FRAME_BYTES];
     RUN_UNTIL(socket_wait(fd, POLLIN, 0));
     cr_assert_eq(recv(fd, frame, sizeof frame, 0), (ssize_t)sizeof frame);
-    struct proof_note note;
-    memcpy(&note, frame + 8, sizeof note);
-    return note;
+    struct proof_message message;
+    memcpy(&message, frame + 8, sizeof message);
+    return message;
 }
 
-static size_t count_strangers(void)
+static size_t count_pending(void)
 {
     size_t count = 0;
-    list_for_each (stranger, &listener.strangers, struct connection, node)
+    list_for_each (pending, &listener.pending, struct connection, node)
         count++;
     return count;
 }
@@ -186,18 +185,18 @@ Test(access, an_overheard_response_does_not_serve_again)
     listen_on_loopback(TOKEN);
     struct proof proof;
     cr_assert_eq(proof_prepare(&proof, TOKEN), VB_OK);
-    struct proof_note hello = proof_start(&proof), response;
+    struct proof_message hello = proof_start(&proof), response;
     int honest = call_raw(), copier = call_raw();
     write_note(honest, hello);
-    struct proof_note challenge = read_note(honest);
+    struct proof_message challenge = read_proof(honest);
     cr_assert_eq(proof_advance(&proof, &challenge, &response), VB_OK);
     write_note(honest, response);
-    cr_expect_eq(read_note(honest).step, PROOF_WELCOME);
+    cr_expect_eq(read_proof(honest).step, PROOF_WELCOME);
 
     write_note(copier, hello);
-    read_note(copier);
+    read_proof(copier);
     write_note(copier, response);
-    cr_expect_eq(read_note(copier).step, PROOF_WRONG_TOKEN);
+    cr_expect_eq(read_proof(copier).step, PROOF_WRONG_TOKEN);
 }
 
 Test(access, a_listener_that_echoes_the_response_gets_no_message)
@@ -207,9 +206,9 @@ Test(access, a_listener_that_echoes_the_response_gets_no_message)
     call(TOKEN);
     cr_assert(socket_wait(listener.watch.fd, POLLIN, NEVER));
     int impostor = socket_accept(listener.watch.fd);
-    read_note(impostor);
-    write_note(impostor, (struct proof_note){PROOF_CHALLENGE});
-    struct proof_note echo = read_note(impostor);
+    read_proof(impostor);
+    write_note(impostor, (struct proof_message){PROOF_CHALLENGE});
+    struct proof_message echo = read_proof(impostor);
     echo.step = PROOF_WELCOME;
     write_note(impostor, echo);
     RUN_UNTIL(caller.broken);
@@ -221,26 +220,26 @@ Test(access, a_listener_that_echoes_the_response_gets_no_message)
 Test(access, a_caller_that_a_crowd_pushes_out_calls_again)
 {
     listen_on_loopback(TOKEN);
-    listener.strangers_max = 4;
+    listener.pending_max = 4;
     call(TOKEN);
     loop_remove(&loop, &caller.connection->watch); /* as if it were slow */
     for (int i = 0; i < 20; i++)
         call_raw();
     RUN_UNTIL(!socket_wait(listener.watch.fd, POLLIN, 0));
-    cr_expect_eq(count_strangers(), 4);
+    cr_expect_eq(count_pending(), 4);
     cr_assert_eq(loop_add(&loop, &caller.connection->watch, EPOLLIN | EPOLLOUT), VB_OK);
     RUN_UNTIL(callee.messages || caller.broken);
     cr_expect_str_eq(callee.text, "first", "%s", caller.text);
 }
 
-Test(access, signs_of_life_do_not_buy_a_stranger_time)
+Test(access, heartbeats_do_not_extend_the_time_for_a_hello)
 {
     listen_on_loopback("");
     listener.patience = 50 * MILLISECOND;
     int silent = call_raw(), lively = call_raw();
     RUN_UNTIL(send(lively, "VBN\1\0\0\0\0", 8, MSG_NOSIGNAL) < 0);
     RUN_UNTIL(socket_wait(silent, POLLIN, 0));
-    cr_expect_eq(count_strangers(), 0);
+    cr_expect_eq(count_pending(), 0);
 }
 
 /* Hangs, and so fails, unless the listener hangs up. */

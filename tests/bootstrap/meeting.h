@@ -8,26 +8,26 @@
 #include "bootstrap/rendezvous.h"
 #include "tests/support/port.h"
 
-struct attendee {
+struct participant {
     struct settings settings;
     int delay_ms;
-    size_t card_unit;      /* rank r's member info has (r % 5) times this many bytes */
+    size_t info_unit;      /* rank r's member info has (r % 5) times this many bytes */
     bool leaves_early;     /* before the exchange */
     void (*prepare)(void); /* on its thread, after the delay */
 
     vb_status status;
     char error[ERROR_TEXT_MAX];
     struct rendezvous_addresses addresses;
-    bool cards_are_right;
+    bool infos_are_right;
     pthread_t thread;
 };
 
 /* Ranks 0 to count - 1 of `size`, in memory that a forked child shares. It lasts for the test. */
-struct attendee *meeting_plan(size_t count, int size, const char *endpoints);
-void meeting_start(struct attendee *attendees, size_t count);
-void meeting_finish(struct attendee *attendees, size_t count);
-void meeting_run(struct attendee *attendees, size_t count);
+struct participant *meeting_plan(size_t count, int size, const char *endpoints);
+void meeting_start(struct participant *participants, size_t count);
+void meeting_finish(struct participant *participants, size_t count);
+void meeting_run(struct participant *participants, size_t count);
 
-void meeting_expect_success(const struct attendee *attendees, size_t count);
-void meeting_expect_failure(const struct attendee *attendees, size_t count, vb_status status,
+void meeting_expect_success(const struct participant *participants, size_t count);
+void meeting_expect_failure(const struct participant *participants, size_t count, vb_status status,
                             const char *words);

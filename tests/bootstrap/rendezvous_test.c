@@ -10,7 +10,7 @@
 
 TestSuite(rendezvous, .timeout = 120);
 
-static struct attendee *plan(size_t count, int size)
+static struct participant *plan(size_t count, int size)
 {
     struct address address = port_reserve();
     return meeting_plan(count, size, address_text(&address).text);
@@ -30,7 +30,7 @@ static int count_entries(const char *path)
 
 Test(rendezvous, a_group_of_one_needs_no_descriptor)
 {
-    struct attendee *alone = meeting_plan(1, 1, "");
+    struct participant *alone = meeting_plan(1, 1, "");
     struct rlimit usual;
     getrlimit(RLIMIT_NOFILE, &usual);
     setrlimit(RLIMIT_NOFILE, &(struct rlimit){0, usual.rlim_max});
@@ -44,7 +44,7 @@ Test(rendezvous, a_job_on_loopback_listens_only_there)
     struct address address = port_reserve();
     char endpoint[32];
     snprintf(endpoint, sizeof endpoint, "LocalHost:%d", address_port(&address));
-    struct attendee *ranks = meeting_plan(3, 3, endpoint);
+    struct participant *ranks = meeting_plan(3, 3, endpoint);
     meeting_run(ranks, 3);
     meeting_expect_success(ranks, 3);
     for (int i = 0; i < 3; i++) {
@@ -54,19 +54,19 @@ Test(rendezvous, a_job_on_loopback_listens_only_there)
     }
 }
 
-Test(rendezvous, many_ranks_with_the_largest_cards)
+Test(rendezvous, many_ranks_with_the_largest_member_infos)
 {
-    struct attendee *ranks = plan(40, 40);
+    struct participant *ranks = plan(40, 40);
     for (int i = 0; i < 40; i++)
-        ranks[i].card_unit = MEMBER_INFO_BYTES_MAX / 4;
+        ranks[i].info_unit = MEMBER_INFO_BYTES_MAX / 4;
     meeting_run(ranks, 40);
     meeting_expect_success(ranks, 40);
 }
 
-Test(rendezvous, a_card_over_the_limit_is_refused)
+Test(rendezvous, a_member_info_over_the_limit_is_refused)
 {
-    struct attendee *ranks = plan(2, 2);
-    ranks[1].card_unit = MEMBER_INFO_BYTES_MAX + 1;
+    struct participant *ranks = plan(2, 2);
+    ranks[1].info_unit = MEMBER_INFO_BYTES_MAX + 1;
     meeting_run(ranks, 2);
     meeting_expect_failure(&ranks[1], 1, VB_ERR_INVALID, "over the limit of 16384");
     meeting_expect_failure(&ranks[0], 1, VB_ERR_PEER, "rank 1 (pid ");
@@ -74,7 +74,7 @@ Test(rendezvous, a_card_over_the_limit_is_refused)
 
 Test(rendezvous, rounds_reuse_the_port_and_leave_nothing_behind)
 {
-    struct attendee *ranks = plan(4, 4);
+    struct participant *ranks = plan(4, 4);
     meeting_run(ranks, 4); /* a sanitizer starts a thread of its own with the first */
     int descriptors = count_entries("/proc/self/fd"), threads = count_entries("/proc/self/task");
     for (int round = 0; round < 50; round++) {
@@ -90,7 +90,7 @@ Test(rendezvous, rounds_reuse_the_port_and_leave_nothing_behind)
 
 Test(rendezvous, rank_0_may_start_last)
 {
-    struct attendee *ranks = plan(3, 3);
+    struct participant *ranks = plan(3, 3);
     ranks[0].delay_ms = 200;
     meeting_run(ranks, 3);
     meeting_expect_success(ranks, 3);
@@ -98,7 +98,7 @@ Test(rendezvous, rank_0_may_start_last)
 
 Test(rendezvous, any_rank_may_host_the_store)
 {
-    struct attendee *ranks = plan(3, 3);
+    struct participant *ranks = plan(3, 3);
     for (int i = 0; i < 3; i++)
         ranks[i].settings.store_rank = 2;
     meeting_run(ranks, 3);
@@ -111,7 +111,7 @@ Test(rendezvous, any_rank_may_host_the_store)
 Test(rendezvous, passes_over_dead_and_silent_endpoints)
 {
     struct address dead = port_reserve(), silent = port_reserve();
-    struct attendee *ranks = plan(2, 2);
+    struct participant *ranks = plan(2, 2);
     int fd;
     cr_assert_eq(socket_listen(&silent, &fd), VB_OK);
     ranks[1].settings.endpoints[0] = '\0';
@@ -138,7 +138,7 @@ static int call_and_send(const struct address *address, const void *data, size_t
 Test(rendezvous, junk_and_silence_do_not_affect_the_job)
 {
     struct address address = port_reserve();
-    struct attendee *ranks = meeting_plan(2, 2, address_text(&address).text);
+    struct participant *ranks = meeting_plan(2, 2, address_text(&address).text);
     meeting_start(&ranks[0], 1);
 #define SEND(text) call_and_send(&address, text, sizeof(text) - 1)
     SEND("");
@@ -156,35 +156,35 @@ Test(rendezvous, junk_and_silence_do_not_affect_the_job)
 
 Test(rendezvous, a_rank_of_another_job_fails_alone)
 {
-    struct attendee *ranks = plan(3, 2), *stranger = &ranks[2];
-    stranger->settings.rank = 1;
-    stranger->settings.world_size = 5;
-    text_copy(stranger->settings.job_id, SETTING_TEXT_MAX, "other");
+    struct participant *ranks = plan(3, 2), *outsider = &ranks[2];
+    outsider->settings.rank = 1;
+    outsider->settings.world_size = 5;
+    text_copy(outsider->settings.job_id, SETTING_TEXT_MAX, "other");
     meeting_start(&ranks[0], 1);
-    meeting_run(stranger, 1);
+    meeting_run(outsider, 1);
     meeting_run(&ranks[1], 1);
     meeting_finish(&ranks[0], 1);
     meeting_expect_success(ranks, 2);
-    meeting_expect_failure(stranger, 1, VB_ERR_MISMATCH, "VERBENA_JOB_ID is \"other\"");
+    meeting_expect_failure(outsider, 1, VB_ERR_MISMATCH, "VERBENA_JOB_ID is \"other\"");
 }
 
 Test(rendezvous, a_rank_with_a_wrong_token_or_none_fails_alone)
 {
-    struct attendee *ranks = plan(4, 2), *strangers = &ranks[2];
+    struct participant *ranks = plan(4, 2), *outsiders = &ranks[2];
     for (int i = 0; i < 3; i++)
         text_copy(ranks[i].settings.token, SETTING_TEXT_MAX, i < 2 ? "right" : "wrong");
-    strangers[0].settings.rank = strangers[1].settings.rank = 1;
+    outsiders[0].settings.rank = outsiders[1].settings.rank = 1;
     meeting_start(&ranks[0], 1);
-    meeting_run(strangers, 2);
+    meeting_run(outsiders, 2);
     meeting_run(&ranks[1], 1);
     meeting_finish(&ranks[0], 1);
     meeting_expect_success(ranks, 2);
-    meeting_expect_failure(strangers, 2, VB_ERR_MISMATCH, "VERBENA_TOKEN");
+    meeting_expect_failure(outsiders, 2, VB_ERR_MISMATCH, "VERBENA_TOKEN");
 }
 
 Test(rendezvous, two_processes_with_one_rank_fail_all)
 {
-    struct attendee *ranks = plan(3, 3);
+    struct participant *ranks = plan(3, 3);
     ranks[2].settings.rank = 1;
     meeting_run(ranks, 3);
     meeting_expect_failure(ranks, 3, VB_ERR_MISMATCH, "two processes have RANK 1: pid ");
@@ -192,7 +192,7 @@ Test(rendezvous, two_processes_with_one_rank_fail_all)
 
 Test(rendezvous, differing_sizes_fail_all_even_a_latecomer)
 {
-    struct attendee *ranks = plan(3, 3);
+    struct participant *ranks = plan(3, 3);
     ranks[1].settings.world_size = 4;
     meeting_start(&ranks[0], 1);
     meeting_run(&ranks[1], 1);
@@ -203,7 +203,7 @@ Test(rendezvous, differing_sizes_fail_all_even_a_latecomer)
 
 Test(rendezvous, a_rank_that_leaves_is_named)
 {
-    struct attendee *ranks = plan(3, 3);
+    struct participant *ranks = plan(3, 3);
     ranks[2].leaves_early = true;
     meeting_run(ranks, 3);
     meeting_expect_failure(ranks, 2, VB_ERR_PEER, "rank 2 (pid ");
@@ -211,7 +211,7 @@ Test(rendezvous, a_rank_that_leaves_is_named)
 
 Test(rendezvous, a_rank_that_retries_waits_for_the_next_round)
 {
-    struct attendee *ranks = plan(3, 3);
+    struct participant *ranks = plan(3, 3);
     ranks[1].leaves_early = true;
     meeting_start(&ranks[0], 1);
     meeting_run(&ranks[1], 1);
@@ -232,7 +232,7 @@ Test(rendezvous, a_port_in_use_is_named_with_the_fix)
     struct address address = port_reserve();
     int fd;
     cr_assert_eq(socket_listen(&address, &fd), VB_OK);
-    struct attendee *ranks = meeting_plan(2, 2, address_text(&address).text);
+    struct participant *ranks = meeting_plan(2, 2, address_text(&address).text);
     ranks[1].settings.join_timeout_ms = 200;
     meeting_run(ranks, 2);
     meeting_expect_failure(&ranks[0], 1, VB_ERR_SYSTEM,
@@ -242,7 +242,7 @@ Test(rendezvous, a_port_in_use_is_named_with_the_fix)
 
 Test(rendezvous, too_few_descriptors_show_at_once)
 {
-    struct attendee *first = plan(1, 1000);
+    struct participant *first = plan(1, 1000);
     struct rlimit limit;
     getrlimit(RLIMIT_NOFILE, &limit);
     limit.rlim_cur = 256;
@@ -253,7 +253,7 @@ Test(rendezvous, too_few_descriptors_show_at_once)
 
 static void expect_absent_ranks_named(int first_to_give_up)
 {
-    struct attendee *ranks = plan(4, 10);
+    struct participant *ranks = plan(4, 10);
     ranks[2].settings.rank = 4;
     ranks[first_to_give_up].settings.join_timeout_ms = 1000;
     meeting_run(ranks, 4);
@@ -272,7 +272,7 @@ Test(rendezvous, all_name_the_absent_at_another_ranks_deadline)
 
 Test(rendezvous, an_absent_rank_0_is_named)
 {
-    struct attendee *ranks = plan(2, 2);
+    struct participant *ranks = plan(2, 2);
     ranks[1].settings.join_timeout_ms = 100;
     meeting_run(&ranks[1], 1);
     meeting_expect_failure(&ranks[1], 1, VB_ERR_TIMEOUT, "rank 0 never came");
@@ -281,7 +281,7 @@ Test(rendezvous, an_absent_rank_0_is_named)
 
 Test(rendezvous, the_store_bounds_what_it_holds)
 {
-    struct attendee *ranks = plan(2, 2);
+    struct participant *ranks = plan(2, 2);
     meeting_start(&ranks[0], 1);
     struct store *store;
     struct address own, peer;

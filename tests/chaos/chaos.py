@@ -300,7 +300,7 @@ def main() -> int:
     journal = chaos.journal
     print(
         f"Survived: faults {options.faults}, generations {len(journal.groups)}, "
-        f"foundings {len(journal.foundings)}, checked rounds {journal.rounds}."
+        f"incarnations {len(journal.incarnations)}, checked rounds {journal.rounds}."
     )
     return 0
 

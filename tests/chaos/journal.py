@@ -11,9 +11,9 @@ class Finding(Exception):
 
 @dataclass
 class Group:
-    """One generation of one founding. Times are on the monotonic clock, in nanoseconds."""
+    """One generation of one incarnation. Times are on the monotonic clock, in nanoseconds."""
 
-    founding: int
+    incarnation: int
     number: int
     members: int
     size: int
@@ -21,7 +21,7 @@ class Group:
     last_start: dict[int, int] = field(default_factory=dict)  # of a finished round, by pid
 
     def __str__(self) -> str:
-        return f"generation {self.number} of founding {self.founding:x}"
+        return f"generation {self.number} of incarnation {self.incarnation:x}"
 
 
 class Journal:
@@ -30,7 +30,7 @@ class Journal:
         self.stream = path.open()
         self.unfinished_line = ""
         self.groups: dict[tuple[int, int], Group] = {}
-        self.foundings: dict[int, int] = {}  # when each first finished a round
+        self.incarnations: dict[int, int] = {}  # when each first finished a round
         self.rounds = 0
 
     def read(self) -> None:
@@ -41,21 +41,23 @@ class Journal:
     def take(self, line: str) -> None:
         if line.startswith("wrong"):
             raise Finding(line)
-        founding, number, members, size, pid, start, end = map(int, line.split())
+        incarnation, number, members, size, pid, start, end = map(int, line.split())
         group = self.groups.setdefault(
-            (founding, number), Group(founding, number, members, size, end)
+            (incarnation, number), Group(incarnation, number, members, size, end)
         )
         if group.members != members:
             raise Finding(f"two memberships finished a round as {group}")
         group.first_end = min(group.first_end, end)
         group.last_start[pid] = start
-        self.foundings[founding] = min(self.foundings.get(founding, end), end)
+        self.incarnations[incarnation] = min(self.incarnations.get(incarnation, end), end)
         self.rounds += 1
 
     def check_order(self) -> None:
         """No group may start and finish a round once a newer one has finished one."""
         newest_first = sorted(
-            self.groups.values(), key=lambda g: (self.foundings[g.founding], g.number), reverse=True
+            self.groups.values(),
+            key=lambda g: (self.incarnations[g.incarnation], g.number),
+            reverse=True,
         )
         earliest = None
         for group in newest_first:

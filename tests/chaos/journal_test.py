@@ -29,11 +29,15 @@ class Findings(unittest.TestCase):
             judge("7 1 11 1 100 10 20", "7 1 12 1 101 10 20")
 
     def test_an_older_generation_that_goes_on(self) -> None:
-        with self.assertRaisesRegex(Finding, "generation 0 of founding 7 ran after generation 1"):
+        with self.assertRaisesRegex(
+            Finding, "generation 0 of incarnation 7 ran after generation 1"
+        ):
             judge("7 0 11 2 100 10 20", "7 1 12 1 100 30 40", "7 0 11 2 101 41 50")
 
-    def test_an_older_founding_that_goes_on(self) -> None:
-        with self.assertRaisesRegex(Finding, "founding 7 ran after generation 0 of founding 3"):
+    def test_an_older_incarnation_that_goes_on(self) -> None:
+        with self.assertRaisesRegex(
+            Finding, "incarnation 7 ran after generation 0 of incarnation 3"
+        ):
             judge("7 5 11 1 100 10 20", "3 0 12 1 101 30 40", "7 6 13 1 100 41 50")
 
 

@@ -1,6 +1,8 @@
 /* A rank under scripts/chaos. It checks every result, and appends a line to JOURNAL for each round:
  *
- *     founding generation members size pid start end
+ *     incarnation generation members size pid start end
+ *
+ * An incarnation is the random id that the job gets each time that it starts anew.
  *
  * A round has two collectives. A dropped rank may finish one from what the others had sent before
  * they gave up on it, but two only if all of them still answer.

@@ -1,4 +1,4 @@
-/* Jobs with bounds: the lobby, vb_admit and vb_leave. */
+/* Jobs with bounds: the rendezvous server, vb_admit and vb_leave. */
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -116,9 +116,9 @@ JOB(grow, below_the_minimum_it_fails_at_the_join_deadline, .ranks = 3,
     MUST(vb_finalize(comm));
 }
 
-/* The survivor computes meanwhile, and has not even noticed. Its lobby must outlast the claim's
- * patience, and the newcomer, which alone would be enough, must still be waiting then. */
-JOB(grow, the_lobbys_host_comes_back_and_does_not_train_alone, .ranks = 3,
+/* The survivor computes meanwhile, and has not even noticed. Its rendezvous server must outlast the
+ * claim's patience, and the newcomer, which alone would be enough, must still be waiting then. */
+JOB(grow, the_rendezvous_host_comes_back_and_does_not_train_alone, .ranks = 3,
     BOUNDS(1, 2, "VERBENA_LAST_CALL_MS=1 0:VERBENA_DEBUG=info"))
 {
     if (rank == 0) {
@@ -126,7 +126,7 @@ JOB(grow, the_lobbys_host_comes_back_and_does_not_train_alone, .ranks = 3,
         stage_reach(1);
         team_admit(comm, 1);
         team_check(comm, rank, 3);
-        CHECK_SAYS(job_stderr(), "hosting the lobby");
+        CHECK_SAYS(job_stderr(), "hosting the rendezvous server");
         job_signal(0, SIGKILL);
     }
     comm = join_at_stage(rank);
@@ -151,7 +151,7 @@ static size_t count_waiting(vb_comm *comm)
     return count;
 }
 
-/* Any member may have to convene. One spare is still waiting when the job ends. */
+/* Any member may have to propose. One spare is still waiting when the job ends. */
 JOB(grow, a_newcomer_knows_who_still_waits, .ranks = 4, BOUNDS(2, 2, ""))
 {
     stage_await(MAX(rank - 1, 0));
@@ -178,7 +178,8 @@ JOB(grow, a_newcomer_knows_who_still_waits, .ranks = 4, BOUNDS(2, 2, ""))
         while (count_waiting(comm) != 1)
             sleep_ms(1);
     }
-    /* The rank that left may host the lobby, which must last until the spare has been told. */
+    /* The rank that left may host the rendezvous server, which must last until the spare has been
+     * told. */
     if (rank == 1)
         job_meet();
     MUST(vb_finalize(comm));
@@ -223,7 +224,7 @@ JOB(grow, refuses_misfits_and_the_job_goes_on, .ranks = 6,
     job_meet();
 }
 
-/* Gives the socket that keeps this rank from hosting a lobby there. */
+/* Gives the socket that keeps this rank from hosting a rendezvous server there. */
 static int put_a_dead_endpoint_first(void)
 {
     struct address dead;
@@ -263,15 +264,15 @@ JOB(grow, a_rank_that_finds_the_job_full_gives_up_and_says_why, .ranks = 3,
 }
 
 /* To a caller, a port that is never served is what a stopped process leaves. */
-JOB(grow, a_rank_that_finds_the_lobbys_host_stopped_says_so, .ranks = 1,
+JOB(grow, a_rank_that_finds_the_rendezvous_host_stopped_says_so, .ranks = 1,
     BOUNDS(1, 2, "VERBENA_JOIN_TIMEOUT_MS=100"))
 {
-    struct address lobby;
+    struct address server;
     int fd;
-    MUST(address_parse("127.0.0.1", job_port(), &lobby));
-    MUST(socket_listen(&lobby, &fd));
+    MUST(address_parse("127.0.0.1", job_port(), &server));
+    MUST(socket_listen(&server, &fd));
     unsetenv("WORLD_SIZE");
-    MUST_FAIL(VB_ERR_TIMEOUT, vb_init(NULL, &comm), address_text(&lobby).text, "is stopped");
+    MUST_FAIL(VB_ERR_TIMEOUT, vb_init(NULL, &comm), address_text(&server).text, "is stopped");
     fd_close(&fd);
 }
 

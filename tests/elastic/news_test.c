@@ -1,4 +1,4 @@
-/* The lobby's news reaches each member at a time of its own. */
+/* The rendezvous server's news reaches each member at a time of its own. */
 #include <stdlib.h>
 #include <sys/epoll.h>
 
@@ -20,8 +20,8 @@ int __wrap_epoll_wait(int fd, struct epoll_event *events, int capacity, int time
 }
 // NOLINTEND(bugprone-reserved-identifier)
 
-/* Rank 1 asks for the change, and rank 0 convenes it. */
-JOB(news, that_the_convener_gets_last_makes_no_generation_without_the_newcomer, .ranks = 3,
+/* Rank 1 asks for the change, and rank 0 leads the vote. */
+JOB(news, that_the_proposer_gets_last_makes_no_generation_without_the_newcomer, .ranks = 3,
     .joins_itself = true,
     .settings = "VERBENA_MIN_REPLICAS=2 VERBENA_MAX_REPLICAS=3 VERBENA_LAST_CALL_MS=1")
 {

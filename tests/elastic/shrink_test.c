@@ -1,4 +1,4 @@
-/* vb_reform in a job of a fixed size, which has no lobby. */
+/* vb_reform in a job of a fixed size, which has no rendezvous server. */
 #include <string.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -58,7 +58,7 @@ JOB(shrink, after_rank_0_is_killed, .ranks = 4, .networks = ON_EACH | ON_TCP6)
 }
 
 /* Half without rank 0 is no quorum, so it takes the dead rank's vote. */
-JOB(shrink, to_one_rank_that_witnessed_the_death, .ranks = 2, .networks = ON_SHM | ON_TCP)
+JOB(shrink, to_one_rank_that_detected_the_death, .ranks = 2, .networks = ON_SHM | ON_TCP)
 {
     lose(comm, rank, 0);
 }
@@ -68,7 +68,8 @@ JOB(shrink, with_a_token, .ranks = 3, .settings = "VERBENA_TOKEN=secret")
     lose(comm, rank, 0);
 }
 
-/* _Fork runs no atfork handler, so the child keeps every socket open: only the vitals tell. */
+/* _Fork runs no atfork handler, so the child keeps every socket open. Only the liveness page shows
+ * the death. */
 JOB(shrink, while_a_child_keeps_the_dead_ranks_sockets, .ranks = 3, .networks = ON_SHM | ON_TCP,
     .settings = "VERBENA_HEARTBEAT_TIMEOUT_MS=600000")
 {
@@ -99,8 +100,8 @@ JOB(shrink, again_and_again_down_to_one, .ranks = 5, .networks = ON_SHM | ON_TCP
     CHECK_EQ(vb_restarts(comm), size - 1);
 }
 
-/* Rank 0 convenes, and cannot decide while rank 3 is alive and busy. */
-JOB(shrink, when_the_convener_dies_too, .ranks = 5, .networks = ON_SHM | ON_TCP)
+/* Rank 0 proposes, and cannot decide while rank 3 is alive and busy. */
+JOB(shrink, when_the_proposer_dies_too, .ranks = 5, .networks = ON_SHM | ON_TCP)
 {
     team_check(comm, rank, 31);
     if (rank == 4)
@@ -118,7 +119,7 @@ JOB(shrink, when_the_convener_dies_too, .ranks = 5, .networks = ON_SHM | ON_TCP)
 }
 
 /* The first half of vb_reform: rank 0 votes for the next generation, and does not enter it before
- * rank 1 has seen that fail, and convenes it. */
+ * rank 1 has seen that fail, and leads the vote. */
 static void lag_behind_a_failure(vb_comm *comm)
 {
     struct membership *membership = &comm->session->control_plane.membership;
@@ -130,7 +131,7 @@ static void lag_behind_a_failure(vb_comm *comm)
     lock_release(membership->lock);
 }
 
-/* Rank 0 witnesses no death, and its hub would wait the whole heartbeat timeout for rank 2. */
+/* Rank 0 detects no death, and its coordinator would wait a heartbeat timeout for rank 2. */
 JOB(shrink, when_rank_0_enters_a_generation_that_has_failed_already, .ranks = 3,
     .networks = ON_SHM_AND_TCP, .hosts = "abb", .settings = "VERBENA_HEARTBEAT_TIMEOUT_MS=600000")
 {
@@ -208,8 +209,8 @@ JOB(shrink, waits_for_a_rank_that_computes, .ranks = 3)
     team_check(comm, rank, 3);
 }
 
-/* Rank 0 convenes, and is waiting for the others, which compute. */
-JOB(shrink, drops_nobody_for_a_pause_of_the_convener, .ranks = 4,
+/* Rank 0 proposes, and is waiting for the others, which compute. */
+JOB(shrink, drops_nobody_for_a_pause_of_the_proposer, .ranks = 4,
     .settings = "VERBENA_HEARTBEAT_TIMEOUT_MS=3000")
 {
     team_check(comm, rank, 15);
@@ -232,7 +233,7 @@ JOB(shrink, drops_nobody_for_a_pause_of_the_convener, .ranks = 4,
     team_check(comm, rank, 15);
 }
 
-JOB(shrink, loses_only_a_convener_that_has_no_descriptors, .ranks = 4)
+JOB(shrink, loses_only_a_proposer_that_has_no_descriptors, .ranks = 4)
 {
     team_check(comm, rank, 15);
     MUST(vb_abort(comm, NULL));

@@ -10,7 +10,7 @@
 #define GENERATIONS_MAX 4096
 
 struct shared {
-    atomic_int stage, founders, deaths;
+    atomic_int stage, starters, deaths;
     _Atomic uint32_t
         members[GENERATIONS_MAX]; /* as the first rank to finish a sum there saw them */
 };
@@ -45,20 +45,20 @@ static vb_status step(vb_comm *comm, int process, uint32_t *members)
 }
 
 /* Five start the job, and the rest come in as room is made. A newcomer that dies before its
- * neighbours have mapped its vitals leaves no vote, so no more of them die than a quorum can spare.
- */
+ * neighbours have mapped its liveness page leaves no vote, so no more of them die than a quorum can
+ * spare. */
 JOB(storm, leaves_one_group_of_all_that_live, .ranks = PROCESSES, .networks = ON_SHM | ON_TCP,
     .joins_itself = true,
     .settings = "VERBENA_MIN_REPLICAS=1 VERBENA_MAX_REPLICAS=5 VERBENA_LAST_CALL_MS=600000")
 {
-    bool founder = rank < 3 || rank == MORTALS || rank == MORTALS + 1;
+    bool starter = rank < 3 || rank == MORTALS || rank == MORTALS + 1;
     pthread_t reaper;
     if (rank < MORTALS)
         CHECK(pthread_create(&reaper, NULL, die_in_turn, (void *)(intptr_t)rank) == 0);
     unsetenv("WORLD_SIZE");
-    stage_await(!founder);
+    stage_await(!starter);
     comm = team_join();
-    if (founder && ++((struct shared *)job_shared())->founders == 5)
+    if (starter && ++((struct shared *)job_shared())->starters == 5)
         stage_reach(1);
     for (uint32_t members = 0;;) {
         vb_status status = step(comm, rank, &members);

@@ -1,4 +1,4 @@
-/* Votes, the vitals that hold them, and the rules for founding. */
+/* Votes, the liveness pages that hold them, and the rules for a first generation. */
 #include <criterion/criterion.h>
 #include <signal.h>
 #include <sys/wait.h>
@@ -79,10 +79,10 @@ Test(page, tell_a_stopped_process_from_a_dead_one)
     fd_close(&fd);
 }
 
-/* A letter for each applicant to a job of 2 to 6 ranks: f is fresh; s is a spare, which saw the job
+/* A letter for each joiner to a job of 2 to 6 ranks: f is fresh; s is a spare, which saw the job
  * run; a digit replaces that rank of a generation of 4; v replaces one that had voted; o replaces
  * one of an older generation. */
-static bool founds(const char *letters, bool knew_group, bool claimed)
+static bool forms(const char *letters, bool knew_group, bool claimed)
 {
     static struct settings settings = {.min_ranks = 2, .max_ranks = 6};
     Verbena__MemberInfo info = VERBENA__MEMBER_INFO__INIT;
@@ -101,34 +101,34 @@ static bool founds(const char *letters, bool knew_group, bool claimed)
             .predecessor = letter == 'f' || letter == 's' ? NULL : &predecessors[count]};
         queue[count] = &presences[count];
     }
-    struct founding founding = {&settings, knew_group, clock_now() - RENDEZVOUS_CLAIM_PATIENCE,
-                                NEVER};
+    struct first_generation state = {&settings, knew_group, clock_now() - RENDEZVOUS_CLAIM_PATIENCE,
+                                     NEVER};
     Verbena__Generation *generation = NULL;
-    vb_status status = founding_try(&founding, queue, count, claimed, &generation);
+    vb_status status = first_generation_try(&state, queue, count, claimed, &generation);
     cr_assert(status == VB_PENDING || generation->n_members == count);
     message_free(&generation);
     return status == VB_OK;
 }
 
-Test(founding, needs_the_minimum_and_no_sign_of_a_group)
+Test(first_generation, needs_the_minimum_and_no_sign_of_a_group)
 {
-    cr_assert(founds("ff", false, false));
-    cr_assert(!founds("f", false, false));
-    cr_assert(!founds("ffffff", false, true));
-    cr_assert(!founds("ff", true, false));
-    cr_assert(founds("ffffff", true, false));
-    cr_assert(!founds("fs", false, false));
-    cr_assert(!founds("ssssss", false, false));
+    cr_assert(forms("ff", false, false));
+    cr_assert(!forms("f", false, false));
+    cr_assert(!forms("ffffff", false, true));
+    cr_assert(!forms("ff", true, false));
+    cr_assert(forms("ffffff", true, false));
+    cr_assert(!forms("fs", false, false));
+    cr_assert(!forms("ssssss", false, false));
 }
 
-Test(founding, by_replacements_needs_proof_that_the_old_group_cannot_go_on)
+Test(first_generation, by_replacements_needs_proof_that_the_old_group_cannot_go_on)
 {
-    cr_assert(!founds("12", false, false));
-    cr_assert(!founds("1fff", false, false));
-    cr_assert(!founds("12v", false, false));
-    cr_assert(!founds("12oo", false, false));
-    cr_assert(founds("01", true, false));
-    cr_assert(founds("123", true, false));
-    cr_assert(founds("vvvv", true, false));
-    cr_assert(!founds("0123", true, true));
+    cr_assert(!forms("12", false, false));
+    cr_assert(!forms("1fff", false, false));
+    cr_assert(!forms("12v", false, false));
+    cr_assert(!forms("12oo", false, false));
+    cr_assert(forms("01", true, false));
+    cr_assert(forms("123", true, false));
+    cr_assert(forms("vvvv", true, false));
+    cr_assert(!forms("0123", true, true));
 }

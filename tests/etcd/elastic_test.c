@@ -57,7 +57,7 @@ static void use_etcd(int rank, int size)
     static void name(vb_comm *comm, int rank, int size)
 
 ETCD_JOB(
-    is_founded_and_takes_in_a_newcomer, start_with_tls,
+    forms_and_takes_in_a_newcomer, start_with_tls,
     "VERBENA_MIN_REPLICAS=2 VERBENA_MAX_REPLICAS=3 VERBENA_LAST_CALL_MS=1 VERBENA_TOKEN=secret",
     .ranks = 3)
 {
@@ -91,7 +91,7 @@ ETCD_JOB(of_two_equal_hosts_survives_the_loss_of_rank_0s, start_plain,
             MUST(vb_reform(comm));
         } while (vb_size(comm) > 2);
         team_check(comm, rank, 12);
-        /* The lobby may have gone with that host, too. */
+        /* The rendezvous server may have gone with that host, too. */
         stage_reach(1);
         team_admit(comm, 1);
     }

@@ -235,7 +235,7 @@ void garble_junk(struct garble *out, const ProtobufCMessageDescriptor *descripto
         for (size_t i = 0; i <= bytes % 3; i++) {
             /* Mostly the step that the listener awaits. */
             uint8_t step = i ? PROOF_RESPONSE : PROOF_HELLO;
-            put_header(out, "VBP\1", sizeof(struct proof_note));
+            put_header(out, "VBP\1", sizeof(struct proof_message));
             put(out, &(uint8_t){garble_below(3) ? step : garble_below(PROOF_CALL_AGAIN + 2)}, 1);
             put_noise(out, PROOF_BYTES);
         }

@@ -30,7 +30,7 @@ static void babble_at_the_coordinator(struct session *session)
                 &verbena__from_coordinator__descriptor);
 }
 
-/* Since a failure ends the hub's interest in all that follows. */
+/* Since a failure ends the coordinator's interest in all that follows. */
 static void favour_inquiries(void)
 {
     garble_learn("inquiry", 0);
@@ -41,11 +41,11 @@ static void favour_inquiries(void)
     }
 }
 
-static void babble_in_the_lobby(struct session *session)
+static void babble_at_the_rendezvous(struct session *session)
 {
-    slip_in(session->control_plane.membership.rendezvous->lines[0].connection,
+    slip_in(session->control_plane.membership.rendezvous->contacts[0].connection,
             &verbena__to_rendezvous__descriptor);
-    /* The host keeps its guests to itself. */
+    /* The server keeps its clients to itself. */
     for (int fd = 0; fd < 256; fd++) {
         struct address own = socket_own_address(fd);
         if (own.any.sa_family == AF_INET && address_port(&own) == job_port())
@@ -53,7 +53,7 @@ static void babble_in_the_lobby(struct session *session)
     }
 }
 
-static void babble_to_conveners(struct session *session)
+static void babble_to_proposers(struct session *session)
 {
     list_for_each (connection, &session->control_plane.membership.acceptor.proposers,
                    struct connection, node)
@@ -70,7 +70,7 @@ static void babble(struct session *session, void (*once)(struct session *))
 }
 
 /* The others wait for this rank's vb_reform meanwhile. */
-static void await_convener(struct session *session)
+static void await_proposer(struct session *session)
 {
     lock_acquire(&session->control_plane.lock);
     for (int64_t end = clock_after_ms(PATIENCE_MS);
@@ -79,14 +79,14 @@ static void await_convener(struct session *session)
     lock_release(&session->control_plane.lock);
 }
 
-static void pester_as_convener(const struct target *door)
+static void pester_as_proposer(const struct target *listener)
 {
     static const uint8_t hello[] = {'V', 'B', 'N', 1, 0, 0, 0, 2, 2 << 3, true};
     struct garble input = {.bytes = sizeof hello};
     memcpy(input.data, hello, sizeof hello);
     for (int i = 0; i < 3; i++)
         garble_message(&input, &verbena__paxos_message__descriptor);
-    target_send(door, TOKEN, &input);
+    target_send(listener, TOKEN, &input);
 }
 
 static void pester_listeners(const struct target_list *victim)
@@ -96,11 +96,11 @@ static void pester_listeners(const struct target_list *victim)
         target_pester(target, TOKEN);
 }
 
-static void pester_voter(const struct target_list *victim)
+static void pester_acceptor(const struct target_list *victim)
 {
     for (size_t i = 0; i < victim->count; i++)
-        for (int j = 0; victim->items[i].kind == TARGET_DOOR && j < 4 * MESSAGES; j++)
-            pester_as_convener(&victim->items[i]);
+        for (int j = 0; victim->items[i].kind == TARGET_CONTROL && j < 4 * MESSAGES; j++)
+            pester_as_proposer(&victim->items[i]);
 }
 
 /* Only now, since vb_init must succeed on a slow machine too. */
@@ -113,7 +113,14 @@ static void shorten_deadlines(struct session *session)
     lock_release(&session->control_plane.lock);
 }
 
-enum mischief { AT_THE_HUB, IN_THE_LOBBY, AT_LISTENERS, AS_CONVENER, AS_VOTER, MISCHIEFS };
+enum mischief {
+    AT_THE_COORDINATOR,
+    AT_THE_RENDEZVOUS,
+    AT_LISTENERS,
+    AS_PROPOSER,
+    AS_ACCEPTOR,
+    MISCHIEFS
+};
 
 static void play_round(enum mischief mischief, bool is_culprit)
 {
@@ -122,23 +129,23 @@ static void play_round(enum mischief mischief, bool is_culprit)
     const struct target_list *victim = &targets_share(comm)[garble_below(vb_size(comm))];
     targets_learn_secrets(comm);
     job_meet();
-    if (mischief == AT_THE_HUB && garble_below(4))
+    if (mischief == AT_THE_COORDINATOR && garble_below(4))
         favour_inquiries();
-    if (mischief == AT_THE_HUB)
+    if (mischief == AT_THE_COORDINATOR)
         babble(session, babble_at_the_coordinator);
-    if (mischief == IN_THE_LOBBY)
-        babble(session, babble_in_the_lobby);
+    if (mischief == AT_THE_RENDEZVOUS)
+        babble(session, babble_at_the_rendezvous);
     if (is_culprit && mischief == AT_LISTENERS)
         pester_listeners(victim);
-    if (is_culprit && mischief == AS_CONVENER)
-        pester_voter(victim);
+    if (is_culprit && mischief == AS_PROPOSER)
+        pester_acceptor(victim);
     job_meet();
 
     shorten_deadlines(session);
     vb_admit(comm, NULL);
-    if (is_culprit && mischief == AS_VOTER) {
-        await_convener(session);
-        babble(session, babble_to_conveners);
+    if (is_culprit && mischief == AS_ACCEPTOR) {
+        await_proposer(session);
+        babble(session, babble_to_proposers);
     }
     vb_reform(comm);
     vb_barrier(comm, NULL, NULL);
@@ -175,7 +182,7 @@ JOB(insiders, do_not_crash_the_store, .ranks = 1, .joins_itself = true, .deadlin
         for (int i = 0; i < MESSAGES; i++)
             garble_message(&input, &verbena__store__request__descriptor);
         target_send(&store, TOKEN, &input);
-        /* It would wait for the other ranks to hear its verdict. */
+        /* It would wait for the other ranks to hear its failure. */
         for (uint8_t other = 0; other < 3; other += 2) {
             input.bytes = sizeof peer - 1;
             input.data[input.bytes - 3] = other;

@@ -40,7 +40,7 @@ static void withstand(vb_comm *comm, int rank, int size)
             garble_learn_text("job_id", getenv("VERBENA_JOB_ID"));
             garble_learn_text("job_name", getenv("VERBENA_JOB_ID"));
         }
-        struct target endpoint = target_at_endpoint(is_elastic ? TARGET_LOBBY : TARGET_STORE);
+        struct target endpoint = target_at_endpoint(is_elastic ? TARGET_RENDEZVOUS : TARGET_STORE);
         besiege(&endpoint);
     }
 

@@ -18,9 +18,9 @@ static struct target identify(int fd, const Verbena__MemberInfo *info)
     if (address.any.sa_family == AF_UNIX || port == (int)info->link_port)
         return (struct target){address, TARGET_LINKS};
     if (port == job_port())
-        return (struct target){address, TARGET_LOBBY};
+        return (struct target){address, TARGET_RENDEZVOUS};
     CHECK_THAT(port == (int)info->control_port, "teach this test what listens on port %d", port);
-    return (struct target){address, TARGET_DOOR};
+    return (struct target){address, TARGET_CONTROL};
 }
 
 /* From the descriptors, so that no listener is forgotten. */
@@ -55,7 +55,7 @@ const struct target_list *targets_share(vb_comm *comm)
     for (int rank = 0; rank < roster->size; rank++) {
         const Verbena__MemberInfo *info = roster->members[rank];
         garble_learn("pid", info->pid);
-        garble_learn("door_port", info->control_port);
+        garble_learn("control_port", info->control_port);
         garble_learn("link_port", info->link_port);
     }
     job_meet();
@@ -74,7 +74,7 @@ void targets_learn_secrets(vb_comm *comm)
     garble_learn("host", own->host);
     garble_learn("pid_space", own->pid_space);
     garble_learn("transports", own->transports);
-    garble_learn("vitals_fd", own->liveness_fd);
+    garble_learn("liveness_fd", own->liveness_fd);
     for (int rank = 0; rank < session->roster.size; rank++) {
         garble_learn("id", session->roster.members[rank]->id);
         garble_learn("generation", rank / 2);
@@ -147,17 +147,17 @@ void target_send(const struct target *target, const char *token, const struct ga
 
 void target_pester(const struct target *target, const char *token)
 {
-    static const ProtobufCMessageDescriptor *const greetings[] = {
+    static const ProtobufCMessageDescriptor *const hellos[] = {
         [TARGET_STORE] = &verbena__store__request__descriptor,
-        [TARGET_LOBBY] = &verbena__to_rendezvous__descriptor,
-        [TARGET_DOOR] = &verbena__control_hello__descriptor,
+        [TARGET_RENDEZVOUS] = &verbena__to_rendezvous__descriptor,
+        [TARGET_CONTROL] = &verbena__control_hello__descriptor,
         [TARGET_LINKS] = &verbena__handshake__descriptor,
     };
     struct garble input = {.bytes = 0};
     for (size_t i = 0, frames = 1 + garble_below(6); i < frames; i++) {
-        const ProtobufCMessageDescriptor *descriptor = i && target->kind == TARGET_DOOR
+        const ProtobufCMessageDescriptor *descriptor = i && target->kind == TARGET_CONTROL
                                                            ? &verbena__paxos_message__descriptor
-                                                           : greetings[target->kind];
+                                                           : hellos[target->kind];
         if (garble_below(token ? 12 : 2))
             garble_message(&input, descriptor);
         else

@@ -6,7 +6,7 @@
 
 #define TARGETS_MAX 4
 
-enum target_kind { TARGET_STORE, TARGET_LOBBY, TARGET_DOOR, TARGET_LINKS };
+enum target_kind { TARGET_STORE, TARGET_RENDEZVOUS, TARGET_CONTROL, TARGET_LINKS };
 
 struct target {
     struct address address;
@@ -22,7 +22,7 @@ struct target_list {
 const struct target_list *targets_share(vb_comm *comm);
 /* Teaches garble what only a member knows. */
 void targets_learn_secrets(vb_comm *comm);
-/* The store or the lobby. Waits until it listens. */
+/* The store or the rendezvous server. Waits until it listens. */
 struct target target_at_endpoint(enum target_kind kind);
 
 /* Gives a connected socket, on which the token, if any, has been proved. */

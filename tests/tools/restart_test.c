@@ -156,7 +156,7 @@ Test(restart, nothing_is_restarted_after_a_request_to_end)
     expect_output(&shell, "started", 2);
 }
 
-Test(restart, ranks_that_use_no_lobby_start_anew_together)
+Test(restart, ranks_that_use_no_rendezvous_server_start_anew_together)
 {
     shell_run(
         &shell,

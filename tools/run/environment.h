@@ -8,6 +8,6 @@ vb_status environment_reserve_port(int *port);
 
 /* What all ranks of the node share. */
 vb_status environment_export_job(const struct job *job);
-/* For the process that starts next. The last two are descriptors of vitals, or -1. */
+/* For the process that starts next. The last two are descriptors of liveness pages, or -1. */
 vb_status environment_export_rank(const struct job *job, int local_rank, int restarts, int page,
                                   int predecessor);

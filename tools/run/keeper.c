@@ -34,7 +34,7 @@ struct keeper {
 
     bool failed;                 /* beyond any restart */
     bool interrupted;            /* it has passed on a request to end */
-    bool uses_lobby;             /* a process of this node has taken its page */
+    bool uses_rendezvous;        /* a process of this node has taken its page */
     const struct slot *finisher; /* the first whose process saw the job finish, and exited with 0 */
     const struct slot *culprit;  /* for whose failure all ranks are being ended, to start anew */
 
@@ -139,12 +139,12 @@ static void note_finish(struct keeper *keeper, const struct slot *finisher)
 static void restart(struct keeper *keeper, struct slot *slot)
 {
     for_each_slot (other, keeper)
-        keeper->uses_lobby |= slot_taken(other);
+        keeper->uses_rendezvous |= slot_taken(other);
     slot->restarts = slot_next_restart(slot);
     command_complain("%s: restart %d of %" PRId64,
-                     keeper->uses_lobby ? "replacing it" : "starting all ranks anew",
+                     keeper->uses_rendezvous ? "replacing it" : "starting all ranks anew",
                      slot->restarts, keeper->job->options.settings->max_restarts);
-    if (keeper->uses_lobby) {
+    if (keeper->uses_rendezvous) {
         fill(keeper, slot);
     } else {
         keeper->culprit = slot;

@@ -23,7 +23,7 @@ int slot_fill(struct slot *slot, const struct job *job);
 void slot_release(struct slot *slot);
 
 enum member_fate slot_fate(const struct slot *slot);
-/* Whether the latest process has taken its page, as one does that goes to the lobby. */
+/* Whether the latest process has taken its page, as a rank of an elastic job does in vb_init. */
 bool slot_taken(const struct slot *slot);
 /* The count after the latest process's failure. Ranks that fail together, or because of each other,
  * have seen the same count, and so come to the same. */

@@ -17,13 +17,13 @@ static void give_up(struct contact *contact, const char *problem)
 
 /* A rank that reached the store over loopback offers a loopback address. For a rank that did not,
  * that means the store's host. */
-static bool locate_door(struct contact *contact, const Verbena__MemberInfo *info,
-                        const Verbena__MemberInfo *informant)
+static bool locate_listener(struct contact *contact, const Verbena__MemberInfo *info,
+                            const Verbena__MemberInfo *informant)
 {
     struct address found[RESOLVED_MAX];
-    if (address_parse(info->address, (int)info->control_port, &contact->door) != VB_OK)
+    if (address_parse(info->address, (int)info->control_port, &contact->address) != VB_OK)
         return false;
-    if (!address_is_loopback(&contact->door) || info->host == informant->host ||
+    if (!address_is_loopback(&contact->address) || info->host == informant->host ||
         (address_parse(informant->address, 0, found) == VB_OK && address_is_loopback(found)))
         return true;
     struct endpoint store = contact->access->store;
@@ -32,7 +32,7 @@ static bool locate_door(struct contact *contact, const Verbena__MemberInfo *info
     store.port = (int)info->control_port;
     if (!addresses_resolve(&store, found))
         return false;
-    contact->door = found[0];
+    contact->address = found[0];
     return true;
 }
 
@@ -57,7 +57,7 @@ static void meet_members(struct contact *informant, const Verbena__Report *repor
         if (!is_new)
             continue;
         contact->pid = info->pid;
-        if (locate_door(contact, info, report->info))
+        if (locate_listener(contact, info, report->info))
             hello(contact);
         else
             give_up(contact, vb_last_error());
@@ -105,7 +105,7 @@ static void hello(struct contact *contact)
 {
     static const struct connection_handler handler = {&verbena__report__descriptor,
                                                       CONNECTION_MESSAGE_MAX, on_report, on_broken};
-    if (connection_call(&contact->census->loop, &contact->door, contact->access->token, &handler,
+    if (connection_call(&contact->census->loop, &contact->address, contact->access->token, &handler,
                         contact, &contact->call) != VB_OK) {
         give_up(contact, vb_last_error());
         return;

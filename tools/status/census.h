@@ -29,7 +29,7 @@ struct contact {
     bool introduced; /* a report has given that generation's members */
 
     struct connection *call; /* while its answer is awaited */
-    struct address door;
+    struct address address;
     int64_t deadline;
     Verbena__Report *report; /* without the generation's members; NULL if it gave none */
     char problem[256];       /* why not */
@@ -49,7 +49,7 @@ struct contact *census_lookup(const struct census *census, uint64_t id);
 
 /* Adds this user's live members on this host: with a pid, only that process or its descendants. */
 vb_status census_find(struct census *census, pid_t pid);
-/* Knocks at their doors, and at those of all the members that they name. */
+/* Asks them for their reports, and also all the members that those name. */
 vb_status census_ask(struct census *census);
 void census_clear(struct census *census);
 

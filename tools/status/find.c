@@ -1,4 +1,4 @@
-/* Every member holds its vitals open, so /proc shows where the members are. */
+/* Every member holds its liveness page open, so /proc shows where the members are. */
 #include <dirent.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -82,14 +82,14 @@ static void read_access(pid_t pid, struct access *access)
     }
 }
 
-static void locate_door(struct contact *contact, const struct liveness_page *page)
+static void locate_listener(struct contact *contact, const struct liveness_page *page)
 {
     int port = page->port;
     char host[sizeof page->address] = "";
     memcpy(host, page->address, port ? sizeof host - 1 : 0);
-    if (!port || address_parse(host, port, &contact->door) != VB_OK)
+    if (!port || address_parse(host, port, &contact->address) != VB_OK)
         text_copy(contact->problem, sizeof contact->problem, "it has not reached the endpoint yet");
-    else if (address_is_loopback(&contact->door) && !shares_network((pid_t)contact->pid))
+    else if (address_is_loopback(&contact->address) && !shares_network((pid_t)contact->pid))
         text_copy(contact->problem, sizeof contact->problem,
                   "it is in another network namespace; run this there");
 }
@@ -112,7 +112,7 @@ static void add_member(struct census *census, pid_t pid, const struct liveness_p
     contact->job = page->job;
     contact->generation = page->generation;
     contact->rank = page->rank;
-    locate_door(contact, page);
+    locate_listener(contact, page);
 }
 
 static void search_process(struct census *census, pid_t pid)

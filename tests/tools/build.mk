@@ -6,3 +6,4 @@ $(BUILD)/tests/tools-rank $(BUILD)/tests/chaos-rank: $(INTERNAL)
 	$(LINK) -o $@ $(filter %.o,$^) $(INTERNAL) $(LIBS)
 
 $(BUILD)/tests/tools: $(call objects,tools/run/environment.c) | $(COMMAND) $(BUILD)/tests/tools-rank
+$(BUILD)/tests/elastic: | $(COMMAND)

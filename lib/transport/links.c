@@ -1,25 +1,38 @@
+/* The handshake that makes a link.
+ *
+ *     caller                              callee
+ *     link_create
+ *                ---- endpoint info --->  link_create, link_connect
+ *     link_connect <--- endpoint info ----
+ *     link_start ------- connected ---->  link_start
+ *
+ * The callee may refuse instead. If both ranks call at once, the lower rank's call stands. If the
+ * transport has no path between the two, both change to the fallback, and the caller calls again.
+ *
+ * Creating and connecting may take a device seconds. So they are steps in a queue, which the link
+ * thread works off with the lock released around each device command. The handshake has no deadline
+ * of its own: heartbeats find a peer that is gone. */
 #include "transport/links.h"
 
 #include <stdlib.h>
 #include <string.h>
-#include <sys/timerfd.h>
 
 #include "base/clock.h"
 #include "base/error.h"
-#include "base/fd.h"
 #include "base/heap.h"
 #include "base/log.h"
 #include "proto/link.pb-c.h"
 
-#define MEETING_PAUSE (60 * MILLISECOND)
+#define CONNECT_RETRY_INTERVAL (60 * MILLISECOND)
 
 enum peer_state {
     PEER_IDLE,
-    PEER_CALLING,  /* we sent the first message */
-    PEER_YIELDED,  /* and were told to wait for the peer's call instead, or told it to call again */
-    PEER_CALLED,   /* we got the first, and have yet to meet */
-    PEER_ANSWERED, /* we sent the second */
-    PEER_REPLIED,  /* we got the second, and have yet to meet */
+    PEER_WANTED,   /* this rank will call, once it has created its end */
+    PEER_CALLING,  /* it has sent the first message */
+    PEER_REPLIED,  /* it has got the second, and has yet to connect */
+    PEER_YIELDED,  /* after a refusal, it waits for the peer's call */
+    PEER_CALLED,   /* it has got the first message, and has yet to create its end and connect */
+    PEER_ANSWERED, /* it has sent the second */
     PEER_UP,
     PEER_FAILED,
 };
@@ -32,7 +45,8 @@ struct peer {
     struct link *link;
     struct endpoint_info own, theirs;
     struct connection *connection;
-    struct watch pause; /* a timer between attempts to meet, or -1 */
+    struct list step_node;
+    struct timer retry_timer;
 };
 
 static struct route find_route(const struct links *links, int rank)
@@ -40,50 +54,50 @@ static struct route find_route(const struct links *links, int rank)
     return links->handler->find_route(links->owner, rank);
 }
 
-static void end_pause(struct peer *peer)
+static void queue_step(struct peer *peer)
 {
-    if (peer->pause.fd >= 0)
-        loop_remove(peer->links->context->link_loop, &peer->pause);
-    fd_close(&peer->pause.fd);
+    struct links *links = peer->links;
+    list_enlist(&links->steps, &peer->step_node);
+    loop_set_timer(links->context->link_loop, &links->step_timer, clock_now());
 }
 
+static void cancel_step(struct peer *peer)
+{
+    struct links *links = peer->links;
+    list_remove(&peer->step_node);
+    loop_set_timer(links->context->link_loop, &peer->retry_timer, NEVER);
+    if (list_empty(&links->steps))
+        loop_set_timer(links->context->link_loop, &links->step_timer, NEVER);
+}
+
+/* Raises a fault unless the status is VB_OK. */
 static void check(struct peer *peer, vb_status status)
 {
     if (status == VB_OK)
         return;
     struct transport_context *context = peer->links->context;
     peer->state = PEER_FAILED;
-    end_pause(peer);
+    cancel_step(peer);
     error_prefix("cannot make a link to rank %d", peer->rank);
-    /* Before hanging up, so that the peer's complaint of that is not the first cause. */
+    /* Before closing, so that the peer's report of the closing does not become the root cause. */
     context->fault(context->owner, status, status == VB_ERR_PEER ? peer->rank : -1);
     connection_close(&peer->connection);
 }
 
-static void say(struct links *links, struct connection *connection,
-                struct endpoint_info *endpoint_info, Verbena__Handshake__Refusal refusal)
+static void send_handshake(struct links *links, struct connection *connection,
+                           struct endpoint_info *info, Verbena__Handshake__Refusal refusal)
 {
     Verbena__Handshake message = VERBENA__HANDSHAKE__INIT;
     message.job = links->job;
     message.generation = links->generation;
     message.rank = links->rank;
-    if (endpoint_info)
-        message.endpoint_info =
-            (ProtobufCBinaryData){sizeof endpoint_info->bytes, endpoint_info->bytes};
+    if (info)
+        message.endpoint_info = (ProtobufCBinaryData){sizeof info->bytes, info->bytes};
     message.refusal = refusal;
     connection_send(connection, &message.base);
 }
 
-static vb_status create(struct peer *peer)
-{
-    if (peer->link)
-        return VB_OK;
-    struct transport *transport =
-        peer->fallback ? peer->fallback : find_route(peer->links, peer->rank).transport;
-    return transport->ops->link_create(transport, peer->rank, &peer->link, &peer->own);
-}
-
-static vb_status start(struct peer *peer)
+static vb_status start_link(struct peer *peer)
 {
     if (!connection_flushed(peer->connection))
         return FAIL(VB_ERR_PEER, "it does not read its socket");
@@ -104,43 +118,7 @@ static vb_status fall_back(struct peer *peer)
     return VB_OK;
 }
 
-/* Not a sleep, which would hold up the session. */
-static vb_status start_pause(struct peer *peer)
-{
-    peer->pause.fd = fd_own(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC));
-    struct itimerspec once = {.it_value.tv_nsec = MEETING_PAUSE};
-    if (peer->pause.fd < 0 || timerfd_settime(peer->pause.fd, 0, &once, NULL))
-        return FAIL(VB_ERR_SYSTEM, "cannot set a timer: %m");
-    return loop_add(peer->links->context->link_loop, &peer->pause, EPOLLIN);
-}
-
-/* And sends the next message. */
-static vb_status connect_link(struct peer *peer)
-{
-    vb_status status = peer->link->transport->ops->link_connect(peer->link, &peer->theirs);
-    if (status == VB_PENDING)
-        return start_pause(peer);
-    if (status == VB_ERR_MISMATCH && peer->state == PEER_CALLED) {
-        TRY(fall_back(peer));
-        say(peer->links, peer->connection, NULL, VERBENA__HANDSHAKE__REFUSAL__FALLBACK);
-        connection_close(&peer->connection);
-        peer->state = PEER_YIELDED;
-        return VB_OK;
-    }
-    TRY(status);
-    bool answers = peer->state == PEER_CALLED;
-    say(peer->links, peer->connection, answers ? &peer->own : NULL,
-        VERBENA__HANDSHAKE__REFUSAL__NONE);
-    peer->state = PEER_ANSWERED;
-    return answers ? VB_OK : start(peer);
-}
-
-static void on_pause_over(struct watch *watch, uint32_t events)
-{
-    struct peer *peer = container_of(watch, struct peer, pause);
-    end_pause(peer);
-    check(peer, connect_link(peer));
-}
+/* ---- Messages on a handshake's connection ---- */
 
 static vb_status take_info(struct peer *peer, const Verbena__Handshake *message,
                            enum peer_state state)
@@ -149,15 +127,14 @@ static vb_status take_info(struct peer *peer, const Verbena__Handshake *message,
         return FAIL(VB_ERR_PEER, "something else answered at its address");
     memcpy(peer->theirs.bytes, message->endpoint_info.data, sizeof peer->theirs.bytes);
     peer->state = state;
-    return connect_link(peer);
+    queue_step(peer);
+    return VB_OK;
 }
-
-static vb_status call(struct peer *peer);
 
 static vb_status take_reply(struct peer *peer, const Verbena__Handshake *message)
 {
     if (peer->state == PEER_ANSWERED)
-        return start(peer);
+        return start_link(peer);
     if (peer->state != PEER_CALLING)
         return FAIL(VB_ERR_PEER, "it spoke out of turn");
     if (message->refusal == VERBENA__HANDSHAKE__REFUSAL__NONE)
@@ -169,7 +146,9 @@ static vb_status take_reply(struct peer *peer, const Verbena__Handshake *message
     error_set("it finds no rail that joins them");
     if (fall_back(peer) != VB_OK)
         return VB_ERR_PEER;
-    return call(peer);
+    peer->state = PEER_WANTED;
+    queue_step(peer);
+    return VB_OK;
 }
 
 static void on_reply(struct connection *connection, const void *message)
@@ -188,46 +167,109 @@ static void on_broken(struct connection *connection)
 static const struct connection_handler handshake_handler = {&verbena__handshake__descriptor, KIB,
                                                             on_reply, on_broken};
 
+/* ---- Steps ---- */
+
 static vb_status call(struct peer *peer)
 {
     struct links *links = peer->links;
     struct route route = find_route(links, peer->rank);
-    TRY(create(peer));
     TRY(connection_call(links->context->link_loop, &route.address, links->context->settings->token,
                         &handshake_handler, peer, &peer->connection));
-    say(links, peer->connection, &peer->own, VERBENA__HANDSHAKE__REFUSAL__NONE);
+    send_handshake(links, peer->connection, &peer->own, VERBENA__HANDSHAKE__REFUSAL__NONE);
     peer->state = PEER_CALLING;
     return VB_OK;
 }
 
-static vb_status answer(struct peer *peer, struct connection *connection,
-                        const Verbena__Handshake *message)
+static vb_status create_link(struct peer *peer)
 {
-    connection_close(&peer->connection);
-    peer->connection = connection;
-    connection->handler = &handshake_handler;
-    connection->owner = peer;
-    TRY(create(peer));
-    return take_info(peer, message, PEER_CALLED);
+    struct transport *transport = peer->fallback ?: find_route(peer->links, peer->rank).transport;
+    TRY(transport->ops->link_create(transport, peer->rank, &peer->link, &peer->own));
+    queue_step(peer); /* the peer may have called meanwhile, which the loop finds first */
+    return VB_OK;
 }
 
-static struct peer *find_peer(struct links *links, int rank)
+/* Connects this end, and sends the next message. */
+static vb_status connect_link(struct peer *peer)
+{
+    struct links *links = peer->links;
+    bool is_callee = peer->state == PEER_CALLED;
+    vb_status status = peer->link->transport->ops->link_connect(peer->link, &peer->theirs);
+    if (links->stopping)
+        return VB_OK;
+    if (status == VB_PENDING) {
+        loop_set_timer(links->context->link_loop, &peer->retry_timer,
+                       clock_now() + CONNECT_RETRY_INTERVAL);
+        return VB_OK;
+    }
+    if (status == VB_ERR_MISMATCH && is_callee) {
+        TRY(fall_back(peer));
+        send_handshake(links, peer->connection, NULL, VERBENA__HANDSHAKE__REFUSAL__FALLBACK);
+        connection_close(&peer->connection);
+        peer->state = PEER_YIELDED;
+        return VB_OK;
+    }
+    TRY(status);
+    send_handshake(links, peer->connection, is_callee ? &peer->own : NULL,
+                   VERBENA__HANDSHAKE__REFUSAL__NONE);
+    peer->state = PEER_ANSWERED;
+    return is_callee ? VB_OK : start_link(peer);
+}
+
+static vb_status run_step(struct peer *peer)
+{
+    if (!peer->link)
+        return create_link(peer);
+    return peer->state == PEER_WANTED ? call(peer) : connect_link(peer);
+}
+
+/* One step for each run of the loop, so that a long queue does not keep the loop from its sockets,
+ * nor the engine from a link that has come up. */
+static void on_step_due(struct timer *timer, int64_t now)
+{
+    struct links *links = container_of(timer, struct links, step_timer);
+    struct peer *peer = list_first(&links->steps, struct peer, step_node);
+    if (!peer || links->stopping)
+        return;
+    list_remove(&peer->step_node);
+    links->in_step = true;
+    check(peer, run_step(peer));
+    links->in_step = false;
+    signal_raise(&links->step_ended);
+    loop_set_timer(links->context->link_loop, timer, list_empty(&links->steps) ? NEVER : now + 1);
+}
+
+static void on_retry_due(struct timer *timer, int64_t now)
+{
+    queue_step(container_of(timer, struct peer, retry_timer));
+}
+
+static struct peer *find_or_add_peer(struct links *links, int rank)
 {
     if (links->peers[rank])
         return links->peers[rank];
     struct peer *peer = heap_calloc(1, sizeof *peer);
-    if (peer)
-        *peer = (struct peer){.links = links, .rank = rank, .pause = {-1, on_pause_over}};
-    else
+    if (!peer) {
         links->context->fault(links->context->owner, VB_ERR_NOMEM, -1);
+        return NULL;
+    }
+    *peer = (struct peer){.links = links, .rank = rank, .retry_timer.expired = on_retry_due};
+    list_init(&peer->step_node);
     return links->peers[rank] = peer;
 }
+
+/* ---- Incoming calls ---- */
 
 /* A rank on the network must not pass for one of this host, nor the other way round. */
 static bool may_call(struct links *links, const struct connection *connection, int rank)
 {
     bool local = socket_own_address(connection->watch.fd).any.sa_family == AF_UNIX;
     return local == (find_route(links, rank).address.any.sa_family == AF_UNIX);
+}
+
+static bool takes_call(const struct peer *peer)
+{
+    return peer->state == PEER_IDLE || peer->state == PEER_WANTED || peer->state == PEER_YIELDED ||
+           (peer->state == PEER_CALLING && peer->rank < peer->links->rank);
 }
 
 static void on_call(void *owner, struct connection *connection, const void *received)
@@ -238,17 +280,22 @@ static void on_call(void *owner, struct connection *connection, const void *rece
                   message->generation == links->generation && message->rank >= 0 &&
                   message->rank < links->size && message->rank != links->rank &&
                   may_call(links, connection, message->rank);
-    struct peer *peer = member ? find_peer(links, message->rank) : NULL;
+    struct peer *peer = member ? find_or_add_peer(links, message->rank) : NULL;
 
-    if (peer && (peer->state == PEER_IDLE || peer->state == PEER_YIELDED ||
-                 (peer->state == PEER_CALLING && peer->rank < links->rank))) {
-        check(peer, answer(peer, connection, message));
+    if (peer && takes_call(peer)) {
+        connection_close(&peer->connection);
+        peer->connection = connection;
+        connection->handler = &handshake_handler;
+        connection->owner = peer;
+        check(peer, take_info(peer, message, PEER_CALLED));
         return;
     }
     if (peer)
-        say(links, connection, NULL, VERBENA__HANDSHAKE__REFUSAL__YIELD);
+        send_handshake(links, connection, NULL, VERBENA__HANDSHAKE__REFUSAL__YIELD);
     connection_close(&connection);
 }
+
+/* ---- The interface ---- */
 
 struct link *links_peek(const struct links *links, int rank)
 {
@@ -258,9 +305,11 @@ struct link *links_peek(const struct links *links, int rank)
 
 struct link *links_get(struct links *links, int rank)
 {
-    struct peer *peer = find_peer(links, rank);
-    if (peer && peer->state == PEER_IDLE)
-        check(peer, call(peer));
+    struct peer *peer = find_or_add_peer(links, rank);
+    if (peer && peer->state == PEER_IDLE) {
+        peer->state = PEER_WANTED;
+        queue_step(peer);
+    }
     return links_peek(links, rank);
 }
 
@@ -268,6 +317,8 @@ vb_status links_listen(struct links *links, struct transport_context *context,
                        const struct address *network, const struct address *local)
 {
     links->context = context;
+    links->step_timer.expired = on_step_due;
+    list_init(&links->steps);
     TRY(listener_open(&links->network, context->link_loop, network, context->settings->token,
                       &verbena__handshake__descriptor, on_call, links));
     return listener_open(&links->local, context->link_loop, local, context->settings->token,
@@ -283,16 +334,20 @@ vb_status links_serve(struct links *links, uint64_t job, uint64_t generation, in
     links->size = size;
     links->handler = handler;
     links->owner = owner;
+    links->stopping = false;
     links->peers = heap_calloc(links->size, sizeof(struct peer *));
     return links->peers ? VB_OK : VB_ERR_NOMEM;
 }
 
 void links_stop(struct links *links)
 {
+    links->stopping = true;
+    while (links->in_step)
+        signal_wait(&links->step_ended, links->context->lock, NEVER);
     for (int rank = 0; links->peers && rank < links->size; rank++) {
         if (!links->peers[rank])
             continue;
-        end_pause(links->peers[rank]);
+        cancel_step(links->peers[rank]);
         connection_close(&links->peers[rank]->connection);
         free(links->peers[rank]);
     }

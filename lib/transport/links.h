@@ -32,6 +32,12 @@ struct links {
     const struct links_handler *handler;
     void *owner;
     struct peer **peers; /* by rank; NULL until first use */
+
+    /* The link thread's queue: see links.c. */
+    struct list steps;
+    struct timer step_timer;
+    bool in_step, stopping;
+    struct signal step_ended;
 };
 
 /* Listens at the address for TCP and verbs, and under the name for shared memory. */

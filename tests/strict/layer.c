@@ -21,6 +21,8 @@ static struct object objects[2 * REGIONS_MAX];
 static size_t objects_used;
 static struct fault injected;
 static unsigned occurrences[VERB_COUNT];
+static struct delay delay;
+static atomic_uint delays_begun, delays_ended;
 
 bool layer_lock(void)
 {
@@ -54,6 +56,7 @@ void strict_plug(int rank, const struct profile *profile)
     layer.nics = (struct nic *)((char *)job_shared() + JOB_SHARED_BYTES / 2);
     layer.nic = memset(&layer.nics[rank], 0, sizeof(struct nic));
     injected = (struct fault){0};
+    delay = (struct delay){0};
     memset(occurrences, 0, sizeof occurrences);
 
     struct profile *own = memcpy(&layer.nic->profile, profile, sizeof *profile);
@@ -118,6 +121,43 @@ int released(enum verb verb, int result)
 {
     CHECK_THAT(result == 0, "Soft-RoCE did not release an object: %s", strerror(result));
     return refuses(verb) ? errno : 0;
+}
+
+/* ---- Delays ---- */
+
+void strict_delay(struct delay wanted)
+{
+    LOCKED;
+    delay = wanted;
+    delays_begun = delays_ended = 0;
+}
+
+unsigned strict_delays_begun(void)
+{
+    return delays_begun;
+}
+
+unsigned strict_delays_ended(void)
+{
+    return delays_ended;
+}
+
+static int begin_delay(enum slow_command command, size_t bytes)
+{
+    LOCKED;
+    if (!(delay.commands & command) || bytes < delay.bytes_min || delays_begun == delay.times)
+        return 0;
+    delays_begun++;
+    return delay.milliseconds;
+}
+
+void take_time(enum slow_command command, size_t bytes)
+{
+    int milliseconds = begin_delay(command, bytes);
+    if (milliseconds) {
+        sleep_ms(milliseconds);
+        delays_ended++;
+    }
 }
 
 /* ---- Objects ---- */

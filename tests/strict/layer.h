@@ -8,8 +8,8 @@
 
 #include "tests/strict/strict.h"
 
-#define RANKS_MAX 4
-#define QUEUE_PAIRS_MAX 12
+#define RANKS_MAX 8
+#define QUEUE_PAIRS_MAX 16
 #define REGIONS_MAX 512
 #define QUEUE_MAX 256
 #define SGE_MAX 2
@@ -99,6 +99,8 @@ extern struct layer layer;
 /* layer.c */
 bool layer_lock(void);
 void layer_unlock(bool *held);
+/* Sleeps for the command's delay, if it has one. Call it before taking the lock. */
+void take_time(enum slow_command command, size_t bytes);
 /* Holds the layer's lock to the end of the block. Everything below needs it. */
 #define LOCKED __attribute__((cleanup(layer_unlock), unused)) bool held = layer_lock()
 

@@ -48,6 +48,7 @@ static void check_room(const struct ibv_cq *cq, const struct ibv_qp_init_attr *w
 
 struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *wanted)
 {
+    take_time(SLOW_CREATE_QP, 0);
     LOCKED;
     const struct profile *profile = &layer.nic->profile;
     const struct ibv_qp_cap *cap = &wanted->cap;
@@ -83,6 +84,7 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *wanted)
 
 int ibv_destroy_qp(struct ibv_qp *qp)
 {
+    take_time(SLOW_DESTROY_QP, 0);
     LOCKED;
     struct queue_pair *pair = queue_pair_of(qp);
     object_remove(KIND_QP, qp);
@@ -157,6 +159,7 @@ static struct ibv_qp_attr for_rxe(struct ibv_context *context, struct ibv_qp_att
 
 int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *wanted, int mask)
 {
+    take_time(SLOW_MODIFY_QP, 0);
     LOCKED;
     struct queue_pair *pair = queue_pair_of(qp);
     const struct transition *step = find_transition(pair, wanted, mask);

@@ -24,6 +24,7 @@ int ibv_dealloc_pd(struct ibv_pd *pd)
 struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *start, size_t bytes, uint64_t iova,
                                 unsigned access)
 {
+    take_time(SLOW_REGISTRATION, bytes);
     LOCKED;
     object_find(KIND_PD, pd);
     CHECK(iova == (uintptr_t)start);

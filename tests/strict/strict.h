@@ -84,6 +84,23 @@ struct fault {
     unsigned first, times; /* occurrences, from 1 */
 };
 
+/* What can be slow. */
+enum slow_command {
+    SLOW_REGISTRATION = 1 << 0,
+    SLOW_CREATE_QP = 1 << 1,
+    SLOW_MODIFY_QP = 1 << 2,
+    SLOW_DESTROY_QP = 1 << 3,
+    SLOW_QUEUE_PAIRS = SLOW_CREATE_QP | SLOW_MODIFY_QP | SLOW_DESTROY_QP,
+};
+
+/* The next `times` of those commands each block their caller, and no other thread. */
+struct delay {
+    unsigned commands;
+    int milliseconds;
+    unsigned times;
+    size_t bytes_min; /* a shorter registration takes no time */
+};
+
 /* Gives this rank a fresh device. No peer may be using the last one. */
 void strict_plug(int rank, const struct profile *profile);
 /* Plugs it in, and joins the job. */
@@ -91,6 +108,10 @@ vb_comm *strict_join(int rank, struct profile profile);
 /* Finalizes, and checks for leaks. */
 void strict_leave(vb_comm *comm);
 void strict_inject(struct fault fault);
+void strict_delay(struct delay delay);
+/* How many delays have begun, and how many have ended, since the last strict_delay. */
+unsigned strict_delays_begun(void);
+unsigned strict_delays_ended(void);
 unsigned strict_occurrences(enum verb verb);
 /* Whether a fault has struck on that rank. */
 bool strict_struck(int rank);

@@ -35,7 +35,7 @@ void verbs_released(const struct verbs_device *device, const char *call, int err
 vb_status verbs_create_cq(struct verbs_device *device, int entries,
                           struct ibv_comp_channel *channel, struct ibv_cq **cq)
 {
-    *cq = ibv_create_cq(device->context, entries, NULL, channel, 0);
+    *cq = SLOW_COMMAND(device->verbs, ibv_create_cq(device->context, entries, NULL, channel, 0));
     return *cq ? VB_OK
                : verbs_memlock_error(device, "ibv_create_cq", entries * CQ_ENTRY_BYTES, errno);
 }
@@ -81,10 +81,11 @@ vb_status verbs_reserve_completions(struct verbs_device *device, struct ibv_cq *
 void verbs_free_completion_queues(struct verbs *verbs)
 {
     list_for_each (queue, &verbs->completion_queues, struct completion_queue, node) {
-        verbs_released(queue->device, "ibv_destroy_cq", ibv_destroy_cq(queue->cq));
+        list_remove(&queue->node);
+        verbs_released(queue->device, "ibv_destroy_cq",
+                       SLOW_COMMAND(verbs, ibv_destroy_cq(queue->cq)));
         free(queue);
     }
-    list_init(&verbs->completion_queues);
 }
 
 /* ---- Opening and closing ---- */

@@ -5,6 +5,7 @@
  * packets, and the others only their shares of large writes. */
 #pragma once
 
+#include <errno.h>
 #include <infiniband/verbs.h>
 #include <stdatomic.h>
 
@@ -79,6 +80,9 @@ struct verbs {
     struct verbs_link **links; /* a work request's id holds the index */
     size_t link_count;
     struct list busy_links;
+
+    bool halting;
+    struct signal halt_ended;
 
     struct verbs_limits limits;
     unsigned inline_wanted; /* bytes of inline data to ask of a new queue pair */
@@ -184,6 +188,19 @@ static inline void verbs_fault(struct verbs *verbs, vb_status status)
     verbs->transport.context->fault(verbs->transport.context->owner, status, -1);
 }
 
+/* Evaluates a command that goes to the device's firmware, and so may take long, with the engine
+ * lock released. Other threads may poll and post on other links meanwhile. It keeps errno. */
+#define SLOW_COMMAND(verbs, command)                                                               \
+    ({                                                                                             \
+        struct lock *engine_lock = (verbs)->transport.context->lock;                               \
+        lock_release(engine_lock);                                                                 \
+        typeof(command) result = (command);                                                        \
+        int command_errno = errno;                                                                 \
+        lock_acquire(engine_lock);                                                                 \
+        errno = command_errno;                                                                     \
+        result;                                                                                    \
+    })
+
 /* device.c */
 /* For a verbs call that failed with that errno. */
 vb_status verbs_refused(const struct verbs_device *device, const char *call, int error);
@@ -236,6 +253,8 @@ vb_status qp_connect_all(struct verbs_link *link);
 /* Receives with no buffer, for immediate values. */
 vb_status qp_post_receives(const struct queue_pair *qp, uint64_t id, unsigned count);
 vb_status qp_explain_completion(const struct queue_pair *qp, const struct ibv_wc *completion);
+/* Stops the queue pair, and has its work requests complete with an error. */
+void qp_break(struct queue_pair *qp);
 void qp_close(struct queue_pair *qp);
 struct short_text qp_info_text(const struct qp_info *end, bool ethernet);
 

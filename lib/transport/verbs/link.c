@@ -3,7 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/error.h"
@@ -13,6 +12,7 @@
 #include "transport/verbs/device.h"
 
 #define DRAIN_PATIENCE SECOND
+#define DRAIN_POLL_INTERVAL (100 * MICROSECOND)
 
 _Static_assert(sizeof(struct qp_info_list) <= sizeof(struct endpoint_info),
                "they are the greeting");
@@ -122,8 +122,8 @@ static vb_status create_slots(struct verbs_link *link)
     if (slots == MAP_FAILED)
         return FAIL(VB_ERR_NOMEM, "cannot map %s for a link: %m", text_bytes(bytes).text);
     link->slots = slots;
-    return verbs_register(primary_device(link), slots, bytes, IBV_ACCESS_LOCAL_WRITE,
-                          &link->slots_mr);
+    return SLOW_COMMAND(verbs_of(link), verbs_register(primary_device(link), slots, bytes,
+                                                       IBV_ACCESS_LOCAL_WRITE, &link->slots_mr));
 }
 
 static vb_status prepare_to_receive(struct verbs_link *link,
@@ -161,11 +161,8 @@ vb_status verbs_link_start(struct link *link, int socket)
 static void break_qps(struct verbs_link *link)
 {
     link->broken = true;
-    for (unsigned i = 0; i < link->qp_count; i++) {
-        struct ibv_qp *qp = link->qps[i].ibv;
-        if (qp && qp->state != IBV_QPS_RESET)
-            ibv_modify_qp(qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE);
-    }
+    for (unsigned i = 0; i < link->qp_count; i++)
+        qp_break(&link->qps[i]);
 }
 
 /* The error state stops the peer's writes, and draining shows that the device has let go of ours.
@@ -178,7 +175,8 @@ void verbs_fence_links(struct verbs *verbs)
     for (size_t i = 0; i < verbs->link_count; i++)
         while (verbs->links[i]->writes_in_flight && clock_now() < deadline)
             if (!verbs_poll(&verbs->transport))
-                usleep(100);
+                signal_wait(&(struct signal){0}, verbs->transport.context->lock,
+                            clock_now() + DRAIN_POLL_INTERVAL);
     for (size_t i = 0; i < verbs->link_count; i++)
         close_qps(verbs->links[i]);
 }
@@ -187,7 +185,8 @@ void verbs_link_free(struct verbs_link *link)
 {
     close_qps(link);
     if (link->slots_mr)
-        verbs_released(primary_device(link), "ibv_dereg_mr", ibv_dereg_mr(link->slots_mr));
+        verbs_released(primary_device(link), "ibv_dereg_mr",
+                       SLOW_COMMAND(verbs_of(link), ibv_dereg_mr(link->slots_mr)));
     if (link->slots)
         munmap(link->slots, slots_bytes(link->depth));
     protocol_link_free_channels(&link->protocol);

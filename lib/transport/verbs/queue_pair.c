@@ -18,6 +18,11 @@ static const struct settings *settings_of(const struct queue_pair *qp)
     return qp->rail->device->verbs->transport.context->settings;
 }
 
+static int modify(struct queue_pair *qp, struct ibv_qp_attr *attributes, int mask)
+{
+    return SLOW_COMMAND(qp->rail->device->verbs, ibv_modify_qp(qp->ibv, attributes, mask));
+}
+
 /* ---- Creating ---- */
 
 void qp_init(struct queue_pair *qp, const struct verbs_link *link, struct rail *rail)
@@ -54,7 +59,7 @@ static vb_status create_queue_pair(struct queue_pair *qp, struct verbs_link *lin
                     .max_recv_sge = 1,
                     .max_inline_data = wanted},
         };
-        qp->ibv = ibv_create_qp(qp->rail->device->pd, &attributes);
+        qp->ibv = SLOW_COMMAND(verbs_of(link), ibv_create_qp(qp->rail->device->pd, &attributes));
         if (qp->ibv) {
             qp->max_inline = attributes.cap.max_inline_data;
             return VB_OK;
@@ -79,8 +84,8 @@ vb_status qp_open(struct queue_pair *qp, struct verbs_link *link, struct ibv_cq 
         .port_num = qp->rail->port.number,
         .qp_access_flags = IBV_ACCESS_REMOTE_WRITE | (link->reads ? IBV_ACCESS_REMOTE_READ : 0),
     };
-    int error = ibv_modify_qp(qp->ibv, &attributes,
-                              IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
+    int error = modify(qp, &attributes,
+                       IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
     return error ? verbs_refused(qp->rail->device, "ibv_modify_qp to INIT", error) : VB_OK;
 }
 
@@ -93,10 +98,18 @@ vb_status qp_post_receives(const struct queue_pair *qp, uint64_t id, unsigned co
     return error ? verbs_refused(qp->rail->device, "ibv_post_recv", error) : VB_OK;
 }
 
+void qp_break(struct queue_pair *qp)
+{
+    if (qp->ibv && qp->ibv->state != IBV_QPS_RESET)
+        modify(qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE);
+}
+
 void qp_close(struct queue_pair *qp)
 {
-    if (qp->ibv)
-        verbs_released(qp->rail->device, "ibv_destroy_qp", ibv_destroy_qp(qp->ibv));
+    if (!qp->ibv)
+        return;
+    struct verbs_device *device = qp->rail->device;
+    verbs_released(device, "ibv_destroy_qp", SLOW_COMMAND(device->verbs, ibv_destroy_qp(qp->ibv)));
     qp->ibv = NULL;
 }
 
@@ -141,9 +154,9 @@ static vb_status move_to_rtr(struct queue_pair *qp, bool last_attempt)
         .max_dest_rd_atomic = qp->own.reads,
         .min_rnr_timer = RNR_TIMER_640_US,
     };
-    int error = ibv_modify_qp(qp->ibv, &attributes,
-                              IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN |
-                                  IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
+    int error = modify(qp, &attributes,
+                       IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN |
+                           IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
     if (!error)
         return VB_OK;
     bool ethernet = qp->rail->port.ethernet;
@@ -168,9 +181,9 @@ static vb_status move_to_rts(struct queue_pair *qp)
         .rnr_retry = RNR_RETRY_FOREVER,
         .max_rd_atomic = MIN(qp->own.reads, qp->theirs.reads),
     };
-    int error = ibv_modify_qp(qp->ibv, &attributes,
-                              IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT |
-                                  IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC);
+    int error = modify(qp, &attributes,
+                       IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT |
+                           IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC);
     return error ? verbs_refused(qp->rail->device, "ibv_modify_qp to RTS", error) : VB_OK;
 }
 

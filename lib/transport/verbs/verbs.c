@@ -136,8 +136,14 @@ static vb_status verbs_renew(struct transport *transport, bool has_peers, bool r
 
 static void verbs_halt(struct transport *transport)
 {
-    verbs_fence_links(as_verbs(transport));
-    stop_watching(as_verbs(transport));
+    struct verbs *verbs = as_verbs(transport);
+    while (verbs->halting)
+        signal_wait(&verbs->halt_ended, transport->context->lock, NEVER);
+    verbs->halting = true;
+    stop_watching(verbs);
+    verbs_fence_links(verbs);
+    verbs->halting = false;
+    signal_raise(&verbs->halt_ended);
 }
 
 static void verbs_destroy(struct transport *transport)

@@ -385,7 +385,7 @@ vb_status vb_recv(vb_comm *comm, void *buf, size_t count, vb_dtype dtype, int pe
 vb_status vb_wait(vb_work *work);
 /* The result, or VB_PENDING after timeout_ms, which harms nothing. The Work stays valid. */
 vb_status vb_wait_for(vb_work *work, int64_t timeout_ms);
-/* Advances the pending operations as far as it can without waiting, which may run callbacks. Then
+/* Advances the pending operations as far as it can without waiting, but runs no callback. Then
  * gives the result, or VB_PENDING. The Work stays valid. */
 vb_status vb_test(vb_work *work);
 /* Gives up the handle. The operation goes on, and its callback still runs. */

@@ -110,7 +110,8 @@ static vb_status start(vb_comm *comm, struct operation *operation, vb_dtype dtyp
     return submit_operation(comm, operation, work);
 }
 
-/* The designators fill in a struct operation. */
+/* Its arguments are the reduction, and then the call, the input and the output of a struct
+ * operation. It takes comm, dtype, opts and work from the function that it is in. */
 #define START(op, ...) start(comm, &(struct operation){.call = __VA_ARGS__}, dtype, op, opts, work)
 
 vb_status vb_allreduce(vb_comm *comm, const void *in, void *out, size_t count, vb_dtype dtype,

@@ -1,3 +1,11 @@
+/* An operation takes one of two paths:
+ *
+ *     fast      a small blocking collective runs at once, in coll/fast_path.c
+ *     general   a Work is queued with the group's collectives, or with p2p
+ *
+ * Queueing moves no data. That happens when some thread drives the engine (engine/progress.c),
+ * which calls `advance` in coll/collectives.c or p2p/p2p.c until the Work has ended. A blocking
+ * call drives it itself. */
 #include "api/submit.h"
 
 #include "coll/fast_path.h"
@@ -21,7 +29,7 @@ static vb_status run_blocking(vb_comm *comm, const struct operation *operation,
     work.operation = operation;
     queue(comm, &work, timing);
     if (handed_over)
-        runner_time(&comm->communicator->collectives.runner, &work);
+        runner_record_times(&comm->communicator->collectives.runner, &work);
     engine_wait(comm->engine, &(struct wait_context){&work.unfinished, NEVER, &work});
     vb_status status = work_result(&work);
     cause_release(&work.cause);

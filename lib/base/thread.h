@@ -1,8 +1,12 @@
+/* The library's threads. */
 #pragma once
 
 #include <pthread.h>
+#include <stdbool.h>
 
 #include "verbena.h"
 
 /* Starts a thread with all signals blocked, so that they keep going to the application's. */
 vb_status thread_start(pthread_t *thread, const char *name, void *(*main)(void *), void *argument);
+/* Whether the process has just one thread that is not the library's. If in doubt, false. */
+bool thread_application_has_one(void);

@@ -27,7 +27,8 @@ struct active_step {
     size_t count, round;
     unsigned message_mask; /* bit i: from[i] is a peer's message */
     unsigned partial_mask;
-    bool finishes, streams;
+    bool finishes;      /* it writes a final result, and no partial one */
+    bool non_temporal;  /* its stores bypass the cache */
     bool premultiplies; /* a send of raw input, which must be scaled first */
     bool staged;  /* it goes through scratch: to be scaled, or since an extent needs packing */
     bool started; /* a staged one's first task has been submitted */

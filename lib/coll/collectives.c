@@ -10,7 +10,7 @@ static bool advance_first(struct runner *runner, vb_work *work)
     bool moved = !runner->operation;
     if (moved) {
         history_add(&runner->group->history, &work->operation->call, work->operation->name);
-        runner_time(runner, work);
+        runner_record_times(runner, work);
         runner_start(runner, work->operation);
     }
     moved |= runner_advance(runner);

@@ -19,7 +19,7 @@ vb_status collectives_init(struct collectives *collectives, struct engine *engin
                            const struct tuning *tuning, size_t cache_bytes);
 void collectives_free(struct collectives *collectives);
 
-/* For resolved Work that has begun. */
+/* For resolved Work that has begun. The engine advances the group from now on. */
 static inline void collectives_submit(struct collectives *collectives, vb_work *work)
 {
     work->alarm.expired = diagnosis_on_alarm;

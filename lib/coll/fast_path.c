@@ -116,8 +116,9 @@ static inline bool is_small_and_plain(const struct operation *operation)
                   operation->memory == MEMORY_HOST);
 }
 
-static ALWAYS_INLINE struct cached_schedule *find_schedule(struct collectives *collectives,
-                                                           const struct operation *operation)
+/* The operation's schedule, or NULL if the fast path is closed to it now. */
+static ALWAYS_INLINE struct cached_schedule *try_entering(struct collectives *collectives,
+                                                          const struct operation *operation)
 {
     struct runner *runner = &collectives->runner;
     struct engine *engine = runner->engine;
@@ -137,7 +138,7 @@ static ALWAYS_INLINE enum fast_path_outcome run(struct collectives *collectives,
 {
     struct runner *runner = &collectives->runner;
     struct engine *engine = runner->engine;
-    struct cached_schedule *schedule = find_schedule(collectives, operation);
+    struct cached_schedule *schedule = try_entering(collectives, operation);
     if (!schedule || !schedule->usable)
         return FAST_PATH_DECLINED;
     history_add(&runner->group->history, &schedule->call, operation->name);

@@ -158,7 +158,7 @@ static void start_agreeing(struct fusion *fusion, const struct operation *first)
     fusion->state = FUSION_AGREEING;
     stop_holding(fusion);
     history_add(&group->history, &first->call, first->name);
-    runner_time(fusion->runner, group_first_collective(group));
+    runner_record_times(fusion->runner, group_first_collective(group));
     planner_resolve(fusion->planner, &fusion->operation);
     runner_start(fusion->runner, &fusion->operation);
 }

@@ -55,7 +55,7 @@ static inline struct active_step *activate(struct runner *runner, const struct s
     }
     if (step->kind == STEP_SEND) {
         active->to = (struct extent){0};
-        active->finishes = active->streams = false;
+        active->finishes = active->non_temporal = false;
         active->premultiplies =
             runner->premultiplies && step->from[0].form == FORM_RAW && step->count;
         active->staged |= active->premultiplies;
@@ -63,7 +63,7 @@ static inline struct active_step *activate(struct runner *runner, const struct s
     }
     locate(runner, active, &step->to, &active->to);
     active->finishes = step->to.form == FORM_FINAL;
-    active->streams = runner->streams && step->last_use;
+    active->non_temporal = runner->outgrows_cache && step->last_use;
     if (step->kind == STEP_COPY &&
         (step->to.place == PLACE_SCRATCH || step->from[0].place == PLACE_SCRATCH))
         runner->engine->counters.staged_bytes += active->to.bytes;
@@ -162,7 +162,7 @@ static void record_message(struct runner *runner, const struct step_message *mes
                            message->request.bytes, sends, message->posted);
 }
 
-void runner_time(struct runner *runner, vb_work *work)
+void runner_record_times(struct runner *runner, vb_work *work)
 {
     runner->timing = timing_is_on(&work->timing) ? &work->timing : NULL;
     if (unlikely(runner->timing) && !work->timing.started)
@@ -476,25 +476,25 @@ void runner_start(struct runner *runner, const struct operation *operation)
     const struct call *call = &operation->call;
     struct plan *plan = &runner->plan;
     size_t block_bytes = call->count * operation->element_size;
-    bool joined = call->kind == COLLECTIVE_ALLREDUCE && operation->in.list && operation->out.list;
-    bool copies = unlikely(joined) && list_is_partly_in_place(operation);
+    bool is_list = call->kind == COLLECTIVE_ALLREDUCE && operation->in.list && operation->out.list;
+    bool copies = unlikely(is_list) && list_is_partly_in_place(operation);
 
     plan_describe_call(plan, operation);
     runner->operation = operation;
     runner->premultiplies = call->op == VB_PREMUL_SUM;
     runner->next_round = 0;
-    runner->streams = plan->private_output = false;
+    runner->outgrows_cache = plan->private_output = false;
     runner->buffers_to_copy = copies ? operation->in.blocks : 0;
-    plan->in_place = joined ? copies : operation->in_place;
+    plan->in_place = is_list ? copies : operation->in_place;
     view_open(&runner->in, operation, copies ? &operation->out : &operation->in);
     view_open(&runner->out, operation, &operation->out);
     if (block_bytes > STEP_BUFFERED_BYTES) {
-        size_t blocks = joined ? 2 : operation->in.blocks + operation->out.blocks;
+        size_t blocks = is_list ? 2 : operation->in.blocks + operation->out.blocks;
         /* An output that is read first is in the cache anyway. */
         bool overwrites_input =
             plan->in_place && (call_reduces(call) || call->kind == COLLECTIVE_ALLTOALL);
         plan->private_output = output_is_private(runner);
-        runner->streams = !overwrites_input && block_bytes * blocks > runner->cache_bytes;
+        runner->outgrows_cache = !overwrites_input && block_bytes * blocks > runner->cache_bytes;
     }
 
     sched_prepare(call->algo, plan);

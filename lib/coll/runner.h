@@ -3,6 +3,9 @@
  *     algorithm --> queued --+--> sending ----+--> spare
  *                            +--> executing --+
  *
+ * The runner asks for a round with plan.yield_round, such as sched/ring.c's, which hands each step
+ * to the runner's `sink`.
+ *
  * Steps are queued a few rounds early, so that their receives are posted while earlier ones run.
  * They start in order. A step that is sending or executing holds its slices, and a later one that
  * needs them waits. */
@@ -28,7 +31,7 @@ struct runner {
     struct list *unposted; /* the first queued step whose receives are not posted */
     size_t queued_count, executing_count, steps_made;
     size_t posted_bytes;
-    bool streams; /* the operation outgrows the cache */
+    bool outgrows_cache;
     bool premultiplies;
     char *scratch, *small_scratch;
     struct view in, out;
@@ -51,7 +54,7 @@ void runner_free(struct runner *runner);
 /* For a resolved operation. */
 void runner_start(struct runner *runner, const struct operation *operation);
 /* Keeps the times of this Work, if it is recorded. Its call is the latest in the history. */
-void runner_time(struct runner *runner, vb_work *work);
+void runner_record_times(struct runner *runner, vb_work *work);
 /* Whether anything happened. It clears `operation` at the end. */
 bool runner_advance(struct runner *runner);
 void runner_finish(struct runner *runner);

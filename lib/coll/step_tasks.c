@@ -35,7 +35,7 @@ static inline bool submit_compute(struct runner *runner, struct active_step *ste
     task->kind = step->kind == STEP_REDUCE || step->kind == STEP_SEND ? EXEC_REDUCE : EXEC_COPY;
     task->bytes = bytes;
     task->operands.out = output;
-    task->operands.stream = step->streams && !step->staged;
+    task->operands.stream = step->non_temporal && !step->staged;
     if (task->kind == EXEC_REDUCE)
         describe_reduction(runner, step, &task->operands);
     else if (task->operands.in[0] == output) /* the message has landed there */

@@ -29,11 +29,12 @@ static void pause_until(struct engine *engine, int64_t time)
         signal_wait(&engine->background_wanted, &engine->lock, time);
 }
 
-/* The fast path does not advance pending receives, so each look does that once. */
+/* The fast path does not advance pending receives, and vb_test runs no callback. So each look does
+ * both once. */
 static void stand_by(struct engine *engine, int64_t duration)
 {
     engine->callers_poll = false;
-    if (may_drive(engine) && list_empty(&engine->busy))
+    if (may_drive(engine) && (list_empty(&engine->busy) || !list_empty(&engine->callbacks)))
         drive(engine, true);
     engine->standing_by = true;
     pause_until(engine, clock_now() + duration);

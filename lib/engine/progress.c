@@ -76,7 +76,8 @@ static inline bool pass(struct engine *engine, const struct wait_context *wait)
     }
     if (!engine_is_healthy(engine))
         moved = end_failed_work(engine);
-    if (unlikely(!list_empty(&engine->callbacks))) {
+    /* A caller of vb_test may hold a lock that a callback takes. */
+    if (unlikely(!list_empty(&engine->callbacks)) && !(wait->polls && wait->remaining)) {
         work_run_callbacks(engine);
         moved = true;
     }
@@ -193,8 +194,8 @@ void engine_nudge(struct engine *engine)
         signal_raise(&engine->background_wanted);
 }
 
-/* A caller that leaves the engine passes it to another, or to the background thread. */
-static inline void hand_on(struct engine *engine)
+/* Passes it to another caller, or to the background thread. */
+static inline void leave_engine(struct engine *engine)
 {
     if (unlikely(engine->callers))
         signal_raise(&engine->changed);
@@ -216,7 +217,7 @@ void engine_wait(struct engine *engine, const struct wait_context *wait)
     else
         wake_driver(engine);
     engine->callers--;
-    hand_on(engine);
+    leave_engine(engine);
 }
 
 void engine_test(struct engine *engine, const size_t *remaining)
@@ -227,7 +228,9 @@ void engine_test(struct engine *engine, const size_t *remaining)
     bool yields = polling && (engine->driven || engine->oversubscribed);
     if (!engine->driven) {
         engine_drive(engine, &(struct wait_context){remaining, now, .polls = true});
-        hand_on(engine);
+        if (!list_empty(&engine->callbacks))
+            engine_nudge(engine);
+        leave_engine(engine);
     } else if (polling && !engine->callers) {
         wake_driver(engine); /* the background thread, so that it stands by */
     }

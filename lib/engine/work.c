@@ -196,6 +196,12 @@ vb_status work_refuse(struct engine *engine, const struct operation *operation)
  * for the whole process comes first. */
 static atomic_uint callbacks_running;
 static __thread bool in_callback;
+static atomic_size_t callbacks_due; /* the sum of all engines' */
+
+bool work_has_callbacks_anywhere(void)
+{
+    return callbacks_due != 0;
+}
 
 bool work_in_callback(void)
 {
@@ -229,6 +235,7 @@ void work_run_callbacks(struct engine *engine)
         call_back(work, work->callback, work->callback_context);
         lock_acquire(&engine->lock);
         engine->callbacks_due--;
+        callbacks_due--;
         finish(work);
     }
 }
@@ -248,6 +255,7 @@ vb_status work_set_callback(vb_work *work, vb_callback callback, void *context)
     work->callback = callback;
     work->callback_context = context;
     engine->callbacks_due++;
+    callbacks_due++;
     lock_release(&engine->lock);
     return VB_OK;
 }

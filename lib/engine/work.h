@@ -82,7 +82,9 @@ vb_status work_refuse(struct engine *engine, const struct operation *operation);
 /* As vb_on_done. It releases the lock. */
 vb_status work_set_callback(vb_work *work, vb_callback callback, void *context);
 void work_run_callbacks(struct engine *engine);
-/* These two need no lock. A wait inside a completion callback could never end. */
+/* These need no lock. The first tells whether a callback of any session has yet to return. */
+bool work_has_callbacks_anywhere(void);
+/* A wait inside a completion callback could never end. */
 bool work_in_callback(void);
 vb_status work_may_block(void);
 

@@ -1,6 +1,5 @@
 #include "mem/host.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
@@ -12,13 +11,7 @@
 
 /* Kubernetes' cgroup paths have some 300 bytes. Of a longer one, only the ancestors count. */
 #define CGROUP_PATH_MAX 1536
-#define SHORT_LINE_MAX 64 /* a number with its key, or a thread's name */
-#define LIBRARY_THREAD_PREFIX "vb-"
-#ifdef __SANITIZE_THREAD__
-#define RUNTIME_THREADS 1 /* the sanitizer's own */
-#else
-#define RUNTIME_THREADS 0
-#endif
+#define SHORT_LINE_MAX 64 /* a number with its key */
 
 struct cgroup_version {
     const char *mount, *controller;
@@ -173,25 +166,4 @@ struct host_memory host_memory_read(const char *root)
             apply_ancestry(&cgroup_versions[i], root, path, &memory);
     }
     return memory;
-}
-
-bool host_has_other_threads(void)
-{
-    DIR *tasks = opendir("/proc/self/task");
-    if (!tasks)
-        return true;
-    /* A thread inherits the program's name, which may look like one of the library's. */
-    char program[SHORT_LINE_MAX], name[SHORT_LINE_MAX], folder[NAME_MAX + SHORT_LINE_MAX];
-    find_line("/proc/self", "comm", "", program);
-    int others = -RUNTIME_THREADS;
-    for (const struct dirent *task; others <= 0 && (task = readdir(tasks));) {
-        if (task->d_name[0] == '.' || strtol(task->d_name, NULL, 10) == gettid())
-            continue;
-        snprintf(folder, sizeof folder, "/proc/self/task/%s", task->d_name);
-        find_line(folder, "comm", "", name);
-        others += strncmp(name, LIBRARY_THREAD_PREFIX, strlen(LIBRARY_THREAD_PREFIX)) != 0 ||
-                  strcmp(name, program) == 0;
-    }
-    closedir(tasks);
-    return others > 0;
 }

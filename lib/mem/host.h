@@ -1,4 +1,4 @@
-/* What memory the host and this process's cgroups can give, and who could free some. */
+/* What memory the host and this process's cgroups can give. */
 #pragma once
 
 #include "base/util.h"
@@ -13,6 +13,3 @@ struct host_memory {
 
 /* `root` is the folder that holds proc/ and sys/: NULL for the running system. */
 struct host_memory host_memory_read(const char *root);
-
-/* Whether the application has a thread besides the caller. The library's do not count. */
-bool host_has_other_threads(void);

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/printable.h"
 #include "base/text.h"
+#include "base/thread.h"
 #include "mem/host.h"
 #include "mem/pool_internal.h"
 #include "mem/snapshot.h"
@@ -71,7 +72,7 @@ static void list_holders(vb_pool *pool)
  * may free. */
 static bool free_may_come(vb_pool *pool, size_t bytes)
 {
-    bool has_threads = host_has_other_threads();
+    bool has_threads = !thread_application_has_one();
     bool has_callbacks = owner_look_at_work(pool, !has_threads).has_callbacks;
     struct arena_usage usage = arena_usage(&pool->user);
     if (has_threads || has_callbacks)

@@ -6,10 +6,9 @@
  * that could end the wait is still on its way. */
 #include "p2p/deadlock.h"
 
-#include <glob.h>
-#include <stdio.h>
-
 #include "base/log.h"
+#include "base/thread.h"
+#include "p2p/flow.h"
 #include "p2p/peer.h"
 #include "p2p/request.h"
 
@@ -18,34 +17,17 @@
 struct probe {
     struct notice notice; /* `group` is that of the origin's request */
     uint64_t origin_work; /* its serial */
-    uint64_t sent, received;
+    /* Of the last rank: the group that it waits in, and its messages with the next rank. */
+    uint64_t group, sent, received;
     uint64_t collective; /* if not 0, the last rank waits for the origin to make this call */
     int32_t origin, hops;
     uint8_t has_send, is_final;
     char path[HOPS_SHOWN * (CALL_TEXT_MAX + 128)];
 };
 
-static bool is_library_thread(const char *name_path)
+bool deadlock_is_final(void)
 {
-    char name[4] = "";
-    FILE *file = fopen(name_path, "re");
-    if (!file)
-        return false;
-    bool ours = fgets(name, sizeof name, file) && strcmp(name, "vb-") == 0;
-    fclose(file);
-    return ours;
-}
-
-bool deadlock_is_final(const struct engine *engine)
-{
-    glob_t threads;
-    size_t others = 0;
-    if (engine->callbacks_due || glob("/proc/self/task/*/comm", GLOB_NOSORT, NULL, &threads) != 0)
-        return false;
-    for (size_t i = 0; i < threads.gl_pathc && others < 2; i++)
-        others += !is_library_thread(threads.gl_pathv[i]);
-    globfree(&threads);
-    return others == 1;
+    return thread_application_has_one() && !work_has_callbacks_anywhere();
 }
 
 static void report_cycle(struct p2p *p2p, const struct probe *probe)
@@ -77,7 +59,7 @@ static void add_hop(struct probe *probe, const vb_work *work)
         text_append(probe->path, sizeof probe->path, "%s%s waits for %s",
                     probe->hops > 1 ? "; " : "", roster_name(roster, roster->rank).text, call);
     probe->has_send |= operation->call.kind == CALL_SEND;
-    probe->is_final = probe->is_final && deadlock_is_final(work->engine);
+    probe->is_final = probe->is_final && deadlock_is_final();
 }
 
 static void send_probe(struct p2p *p2p, int rank, const struct probe *probe)
@@ -89,6 +71,7 @@ static void pass_to_peer(const struct p2p_request *request, struct probe *probe)
 {
     const struct p2p_peer *peer = request->flow->peer;
     add_hop(probe, request->work);
+    probe->group = request->flow->group;
     probe->sent = peer->sent;
     probe->received = peer->received;
     if (!peer_is_self(request->p2p, peer))
@@ -105,10 +88,12 @@ void deadlock_start_probe(const struct p2p_request *request)
                                           .is_final = true});
 }
 
-/* Messages that this rank has not read do no harm if it has posted nothing that they could match.
- */
-static bool nothing_is_in_flight(const struct p2p *p2p, int rank, const struct probe *probe)
+/* Whether only a new call of this rank can end the sender's wait. Messages that this rank has not
+ * read make no difference if it has posted nothing that they could match. */
+static bool sender_is_stuck(struct p2p *p2p, int rank, const struct probe *probe)
 {
+    if (group_is_closed(p2p, probe->group))
+        return false;
     const struct p2p_peer *peer = p2p->peers[rank];
     if (!peer || !peer->in_use)
         return probe->received == 0;
@@ -158,8 +143,7 @@ void deadlock_take_probe(struct p2p *p2p, int rank, const void *data, size_t byt
     memcpy(&probe, data, bytes);
     probe.path[sizeof probe.path - 1] = '\0';
     if (probe.origin < 0 || probe.origin >= roster->size || probe.hops < 1 ||
-        probe.hops > roster->size ||
-        (!probe.collective && !nothing_is_in_flight(p2p, rank, &probe)))
+        probe.hops > roster->size || (!probe.collective && !sender_is_stuck(p2p, rank, &probe)))
         return;
 
     if (call_is_collective(&work->operation->call)) {

@@ -5,7 +5,7 @@
 
 /* Whether only a message from another rank can make this process call the library again: its one
  * thread is the one that waits, and no callback is due. */
-bool deadlock_is_final(const struct engine *engine);
+bool deadlock_is_final(void);
 
 /* For the unmatched request that a caller waits for. It has a flow. */
 void deadlock_start_probe(const struct p2p_request *request);

@@ -59,7 +59,7 @@ static bool no_source_is_left(const struct p2p_request *receive)
     struct p2p *p2p = receive->p2p;
     const struct group *group = receive->work->group;
     return group->size > 1 && closing_watch_all_others(p2p, group) &&
-           !p2p->peers[p2p->engine->roster->rank]->outgoing_count && deadlock_is_final(p2p->engine);
+           !p2p->peers[p2p->engine->roster->rank]->outgoing_count && deadlock_is_final();
 }
 
 static void on_alarm(struct timer *alarm, int64_t now)

@@ -3,7 +3,8 @@
 #include "session/layout.h"
 
 /* Each use of a name gives a new id. So a peer that is still in the last group of that name, or
- * already in the next, cannot be taken for a member of this one. */
+ * already in the next, cannot be taken for a member of this one. That takes a count for each name,
+ * which stays until the generation ends. */
 struct subgroup_name {
     struct hash_node node;
     uint64_t uses;
@@ -104,6 +105,7 @@ void communicator_finalize(struct communicators *communicators, struct communica
         return;
     runner_close_channels(&communicator->collectives.runner);
     destroy(communicators, communicator);
+    engine_nudge(communicators->engine); /* the flush may have finished another group's send */
 }
 
 struct communicator *communicator_find(struct communicators *communicators, uint64_t id)

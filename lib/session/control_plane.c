@@ -117,7 +117,10 @@ void control_plane_on_fault(void *owner, vb_status status, int peer)
         return;
     }
     lock_acquire(&plane->lock);
-    /* While the ranks leave, their links close as they should. */
+    /* While the ranks leave, their links close as they should, and that is no failure of the job.
+     * But Work that is still pending must not succeed with what it read from such a link. */
+    if (!plane->membership.finalizing)
+        engine_set_failing(plane->engine);
     if (plane->control.state != CONTROL_LEAVING) {
         error_prefix("%s was lost to %s", roster_name(roster, peer).text,
                      roster_name(roster, roster->rank).text);

@@ -132,8 +132,11 @@ static vb_status leave_job(struct session *session)
     plane->membership.finalizing = true;
     control_leave(&plane->control);
     vb_status status = failure_is_known ? VB_OK : control_plane_await(plane, CONTROL_LEAVING);
-    if (plane->control.state == CONTROL_LEFT)
+    if (plane->control.state == CONTROL_LEFT) {
         membership_end(&plane->membership, FATE_FINISHED);
+        /* For an operation that a destructor starts after leave_at_exit. */
+        engine_set_failed(session->engine, VB_ERR_INVALID, "all ranks have finalized");
+    }
     lock_release(&plane->lock);
     return status;
 }

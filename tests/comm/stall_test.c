@@ -68,9 +68,6 @@ JOB(stall, messages_sent_before_vb_finalize_still_arrive, .ranks = 2, .networks 
         MUST(vb_wait(last));
 }
 
-/* ThreadSanitizer has a thread of its own, so under it no wait is known to be final. */
-#ifndef __SANITIZE_THREAD__
-
 JOB(stall, a_receive_from_any_source_fails_once_all_have_finalized, .ranks = 4)
 {
     if (rank == 2) {
@@ -120,8 +117,6 @@ JOB(stall, a_cycle_may_pass_through_a_collective, .ranks = 3, .ends_in_failure =
               "waits for send", "waits for barrier");
 }
 
-#endif
-
 /* ---- No cycle ---- */
 
 JOB(stall, a_chain_that_ends_in_a_slow_rank_is_no_cycle, .ranks = 4)
@@ -140,6 +135,56 @@ JOB(stall, a_chain_that_ends_in_a_slow_rank_is_no_cycle, .ranks = 4)
     if (rank != 3)
         MUST(vb_wait(barrier));
     CHECK(!strstr(job_stderr(), "cycle"));
+}
+
+/* Rank 1 waits in the subgroup just as rank 0's probe comes, but that wait ends by itself. */
+JOB(stall, a_wait_for_a_finalized_subgroup_is_no_part_of_a_cycle, .ranks = 2)
+{
+    for (int late = 0; late < 2; late++) {
+        vb_comm *subgroup;
+        MUST(vb_split(comm, 0, 0, &subgroup));
+        if (rank == late) {
+            sleep_ms(1000);
+            MUST_FAIL(VB_ERR_MISMATCH, receive_from(subgroup, !rank), "vb_finalize");
+        }
+        MUST(vb_finalize(subgroup));
+        MUST(rank == late ? send_to(comm, !rank, 1) : receive_from(comm, !rank));
+    }
+}
+
+static void *send_late(void *comm)
+{
+    sleep_ms(LONG_WAIT_MS);
+    MUST(vb_send(comm, &(double){0}, 1, VB_F64, 1, 0, NULL, NULL));
+    return NULL;
+}
+
+static pthread_t late_sender;
+
+static void start_late_sender(vb_status status, void *comm)
+{
+    CHECK(pthread_create(&late_sender, NULL, send_late, comm) == 0);
+}
+
+/* Such a thread inherits the name of the library's thread that ran the callback. */
+JOB(stall, a_thread_that_a_callback_started_counts_too, .ranks = 2)
+{
+    vb_work *work;
+    if (rank == 1)
+        job_meet();
+    MUST(vb_barrier(comm, NULL, &work));
+    if (rank == 0) {
+        MUST(vb_on_done(work, start_late_sender, comm));
+        job_meet();
+    }
+    while (vb_test(work) == VB_PENDING)
+        sleep_ms(1);
+    MUST(vb_wait(work));
+    MUST(receive_from(comm, !rank));
+    if (rank == 1)
+        MUST(send_to(comm, 0, 1));
+    else
+        pthread_join(late_sender, NULL);
 }
 
 static void *receive_late(void *comm)

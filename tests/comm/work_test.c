@@ -1,4 +1,5 @@
 /* Asynchronous operations. */
+#include <pthread.h>
 #include <stdatomic.h>
 #include <string.h>
 
@@ -209,5 +210,33 @@ JOB(work, testing_drives_it_without_the_background_thread, .ranks = 2, .networks
             continue;
         MUST(vb_wait(work));
         CHECK_EQ(data[COUNT - 1], 2 * (COUNT - 1));
+    }
+}
+
+static void lock_and_unlock(vb_status status, void *mutex)
+{
+    CHECK(pthread_mutex_lock(mutex) == 0);
+    pthread_mutex_unlock(mutex);
+}
+
+/* The mutex gives an error to a thread that locks it twice. */
+JOB(work, testing_runs_no_callback, .ranks = 2)
+{
+    pthread_mutex_t mutex = PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
+    for (int round = 0; round < 50; round++) {
+        vb_work *work;
+        if (rank == 1)
+            job_meet();
+        MUST(vb_barrier(comm, NULL, &work));
+        if (rank == 0) {
+            MUST(vb_on_done(work, lock_and_unlock, &mutex));
+            job_meet();
+        }
+        for (vb_status status = VB_PENDING; status == VB_PENDING;) {
+            pthread_mutex_lock(&mutex);
+            status = vb_test(work);
+            pthread_mutex_unlock(&mutex);
+        }
+        MUST(vb_wait(work));
     }
 }

@@ -6,7 +6,8 @@
 #include "base/heap.h"
 
 #define CTS_MAX 16 /* unanswered, on one channel */
-/* A channel's budget is 16 of the longest eager messages, or 256 of the shortest. */
+/* Eager credits are counted in bytes. A channel has enough for 16 of the longest eager messages, or
+ * 256 of the shortest. */
 #define CREDITS_IN_LONGEST 16
 #define CREDITS_IN_SHORTEST 256
 
@@ -33,12 +34,12 @@ struct protocol_channel {
     bool closed, close_sent, peer_closed;
 
     struct list eager_sends, large_sends;
-    size_t credits_spent; /* of the budget at the peer */
+    size_t credits_spent; /* by sends, and not yet returned by the peer */
     struct cts cts_queue[CTS_MAX];
     unsigned cts_received, cts_used;
 
     struct list eager_receives, unexpected_messages;
-    size_t credits_owed; /* budget to give back */
+    size_t credits_owed; /* to the peer, for messages that have been matched */
     struct list awaiting_cts, awaiting_data;
     unsigned cts_outstanding;
 };
@@ -153,7 +154,7 @@ void protocol_channel_close(struct link *base, uint64_t id)
     schedule_sending(channel);
 }
 
-/* Each end's CLOSE is its last packet. */
+/* Each end's CLOSE is its last packet, so no more can come for the channel. */
 static void free_if_both_closed(struct protocol_channel *channel)
 {
     if (!channel->close_sent || !channel->peer_closed)
@@ -198,7 +199,7 @@ void protocol_send(struct channel *base, struct request *request)
     schedule_sending(channel);
 }
 
-/* Budget rides on the next packet, and gets one of its own only when half of it is owed. */
+/* Credits return in the next packet. They get a packet of their own only when half are owed. */
 static void owe_credits(struct protocol_channel *channel, size_t bytes)
 {
     channel->credits_owed += eager_cost(channel->link, bytes);
@@ -293,7 +294,7 @@ static bool next_eager(struct protocol_channel *channel, struct outgoing *outgoi
     if (!request)
         return false;
     size_t cost = eager_cost(channel->link, request->bytes);
-    /* A peer that has closed drops what comes, and gives no budget back. */
+    /* A peer that has closed drops what comes, and returns no credits. */
     if (channel->credits_spent + cost > credits_of(channel->link) && !channel->peer_closed)
         return false;
     channel->credits_spent += cost;
@@ -307,7 +308,7 @@ static bool next_data(struct protocol_channel *channel, struct outgoing *outgoin
         return false;
     const struct cts *cts = &channel->cts_queue[channel->cts_used % CTS_MAX];
     if (cts->call_hash != request->call_hash || cts->bytes != request->bytes) {
-        /* Both stay queued, so that no later send takes this offer. */
+        /* Both stay queued, so that no later send takes this CTS. */
         request->done = request->mismatched = true;
         return false;
     }
@@ -340,14 +341,14 @@ bool protocol_next(struct protocol_link *link, struct outgoing *outgoing)
     list_for_each (channel, &link->sending_channels, struct protocol_channel, sending_node) {
         if (unlikely(channel->closed))
             return next_close(channel, outgoing);
-        /* Offers go first: behind a large message, the peer would get them late. */
+        /* A CTS goes first, since behind a large message it would reach the peer late. */
         if (!next_cts(channel, outgoing) && !next_eager(channel, outgoing) &&
             !next_data(channel, outgoing) && !next_credits(channel, outgoing)) {
             list_remove(&channel->sending_node);
             continue;
         }
         outgoing->packet.channel = channel->by_id.key;
-        if (outgoing->packet.kind != PACKET_DATA) { /* whose header a wire may leave out */
+        if (outgoing->packet.kind != PACKET_DATA) { /* verbs sends no header with DATA */
             outgoing->packet.eager_credits = channel->credits_owed;
             channel->credits_owed = 0;
         }

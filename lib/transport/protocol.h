@@ -1,17 +1,24 @@
-/* Channels for wires on which the sender pushes: verbs and TCP.
+/* The message protocol that verbs and TCP have in common.
  *
- *   small   sender --EAGER--> receiver    Within the channel's budget. If no receive is posted, the
- *                                         message waits in scratch, so the wire is always drained.
- *   large   sender <--OFFER-- receiver    The receiver says where, and the sender writes straight
- *           sender --DATA---> receiver    there.
+ *   eager        sender --EAGER--> receiver   A short message goes at once, if the channel has the
+ *                                             credits. If no receive is posted, it waits in scratch
+ *                                             as an unexpected message, so the link never blocks.
+ *   rendezvous   sender <---CTS--- receiver   For a long one, the receiver sends a clear-to-send
+ *                sender ---DATA--> receiver   when it posts its receive. The payload then goes
+ *                                             straight to the receive's buffer.
  *
- * This file decides what is sent and matches what arrives. The wire moves the packets. */
+ * There is no RTS, since both ends know each message's length. protocol.c decides which packet goes
+ * next, and matches those that arrive. The transport moves them:
+ *
+ *   out   protocol_send queues a request; the transport's flush takes packets from protocol_next
+ *   in    the transport's poll calls protocol_arrive, stores the payload, and calls protocol_finish
+ */
 #pragma once
 
 #include "base/hash_table.h"
 #include "transport/transport.h"
 
-#define PROTOCOL_TOKEN_MAX INT32_MAX /* the top bit is the wire's own */
+#define PROTOCOL_TOKEN_MAX INT32_MAX /* verbs uses the top bit to mark striped writes */
 #define TARGET_KEYS_MAX 8
 
 enum packet_kind { PACKET_EAGER, PACKET_CTS, PACKET_DATA, PACKET_EAGER_CREDITS, PACKET_CLOSE };
@@ -21,20 +28,20 @@ struct packet {
     uint64_t call_hash;
     uint32_t bytes;         /* of the message */
     uint32_t eager_credits; /* given back to the channel's other direction */
-    uint32_t token;         /* the offer's channel, as its receiver numbers it */
+    uint32_t token;         /* CTS and DATA: the channel, as the receiver numbers it */
     uint16_t kind;
-    uint16_t receive_credits; /* the wire's own */
+    uint16_t receive_credits; /* verbs only: receives that have been posted again */
 };
 
-/* Where a large message goes, on a wire that writes memory. */
+/* Where a large message goes, over verbs. */
 struct target {
     uint64_t address;
-    uint32_t keys[TARGET_KEYS_MAX]; /* one for each way into that memory */
+    uint32_t keys[TARGET_KEYS_MAX]; /* one for each queue pair of the link */
 };
 
 struct outgoing {
     struct packet packet;
-    struct request *request; /* the send; an OFFER's receive; otherwise NULL */
+    struct request *request; /* the send; the receive, for a CTS; otherwise NULL */
     struct target target;    /* for DATA */
 };
 
@@ -46,7 +53,7 @@ struct protocol_link {
     struct list sending_channels;    /* channels that may have a packet to send */
     uint32_t last_token;
     size_t waiting;          /* requests and closed channels that wait for a packet */
-    struct list *busy_links; /* the wire's; a link joins it when there is something to do */
+    struct list *busy_links; /* the transport's list of links that have work */
     struct list busy_node;
 
     /* The EAGER or DATA packet that is coming in goes to one of these. */
@@ -58,13 +65,13 @@ void protocol_link_init(struct protocol_link *link, struct transport *transport,
                         struct list *busy_links);
 void protocol_link_free_channels(struct protocol_link *link);
 
-/* The next packet, when the wire has room for one. The wire sets a send's `done`. */
+/* The next packet, when the transport has room for one. The transport sets a send's `done`. */
 bool protocol_next(struct protocol_link *link, struct outgoing *outgoing);
-/* Makes an offered receive land in scratch, since the wire cannot reach its buffer. */
+/* Sends a large receive's data to scratch, since the transport cannot reach its buffer. */
 vb_status protocol_redirect(struct protocol_link *link, struct request *request);
 
-/* For each packet that arrives. If it has a payload, the wire stores that at *landing, and then
- * calls protocol_finish; otherwise *landing is NULL. The target is an OFFER's. */
+/* For each packet that arrives. If it has a payload, the transport stores that at *destination, and
+ * then calls protocol_finish; otherwise *destination is NULL. Only a CTS has a target. */
 vb_status protocol_arrive(struct protocol_link *link, const struct packet *packet,
                           const struct target *target, void **destination);
 void protocol_finish(struct protocol_link *link);

@@ -42,7 +42,7 @@ struct request {
     bool mismatched;  /* done, but the peer's request had another call hash or length */
     const void *data; /* where a received message can be read, until it is released */
 
-    /* The transport's own. */
+    /* Private to the transport. */
     struct list node;
     void *scratch;
     uint32_t sequence;
@@ -94,7 +94,7 @@ struct transport_ops {
      *
      * If connecting gives VB_PENDING, try it again after a pause. VB_ERR_MISMATCH says that this
      * transport has no path between the two ranks. Creating and connecting may release the lock
-     * while a device runs slow commands, so only the link thread calls them. */
+     * while a device runs slow commands, so the library calls them only on the link thread. */
     vb_status (*link_create)(struct transport *transport, int peer, struct link **link,
                              struct endpoint_info *own);
     vb_status (*link_connect)(struct link *link, const struct endpoint_info *theirs);
@@ -108,7 +108,8 @@ struct transport_ops {
 
     void (*send)(struct channel *channel, struct request *request);
     void (*receive)(struct channel *channel, struct request *request);
-    /* For each receive that is done, in order. It raises a fault if what was read is void. */
+    /* For each receive that is done, in order. The data must have been read by then. It raises a
+     * fault if the sender has failed meanwhile, and so may have overwritten it. */
     void (*release)(struct channel *channel, struct request *request);
 
     /* Takes in what has arrived; whether anything had. */

@@ -122,7 +122,7 @@ static vb_status open_lanes(struct raw_link *raw)
     for (int i = 0; i < raw->spec.lanes; i++)
         TRY(raw->spec.verb == VERB_SEND ? open_channel(raw, i, link)
                                         : open_window(raw, &raw->lanes[i], link));
-    return swap_infos(raw, &nothing, &(struct endpoint_info){0}); /* both have met */
+    return swap_infos(raw, &nothing, &(struct endpoint_info){0}); /* both have connected */
 }
 
 /* ---- Memory ---- */

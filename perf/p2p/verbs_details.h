@@ -24,8 +24,8 @@ struct verbs_path {
 void verbs_tune(struct transport *transport, const struct verbs_tuning *tuning);
 /* A device may grant more inline data than it was asked for. This makes the link use no more. */
 void verbs_limit_inline(struct link *link, int inline_bytes);
-/* The ports of a rank's rails, and of a link whose ends have met, lead first; then NULL. */
+/* The ports of a rank's rails, and of a connected link, the primary first; then NULL. */
 const struct verbs_port *verbs_rail_port(struct transport *transport, unsigned index);
 const struct verbs_port *verbs_link_port(const struct link *link, unsigned index);
-/* Of the lead strand, after the ends have met. */
+/* Of the primary queue pair, once it is connected. */
 struct verbs_path verbs_path_of(const struct link *link);

@@ -1,6 +1,6 @@
 /* Windows as RDMA reads and writes. Each has a queue pair, a completion queue and a registration of
  * its own, so links keep their depth and their data path, and the pool is never open to reads.
- * It stays on the rail of its link's lead strand. */
+ * It stays on the rail of its link's primary queue pair. */
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -20,7 +20,7 @@ struct window_info {
     bool ordered;
 };
 _Static_assert(sizeof(struct window_info) <= sizeof(struct endpoint_info),
-               "it travels as a greeting");
+               "it travels as endpoint info");
 
 struct verbs_window {
     struct window window;

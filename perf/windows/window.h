@@ -42,8 +42,8 @@ struct window {
 
 struct window_ops {
     bool writes; /* all can read */
-    /* Both ends open, swap greetings and meet, and start nothing until the other has met. While
-     * meeting gives VB_PENDING, try it again. */
+    /* Both ends open, swap endpoint info and connect. Neither starts a transfer until the other has
+     * connected. While connecting gives VB_PENDING, try it again. */
     vb_status (*open)(struct link *link, const struct window_spec *spec, struct window **window,
                       struct endpoint_info *own);
     vb_status (*connect)(struct window *window, const struct endpoint_info *theirs);

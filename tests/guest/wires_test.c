@@ -116,7 +116,7 @@ JOB(two_wires, avoid_one_that_drops_everything, WIRED,
     MUST(vb_free(comm, data));
 }
 
-/* Each wire in turn is also the slower, so that shares arrive out of step. */
+/* Each wire in turn is also the slower, so that stripes arrive out of step. */
 JOB(two_wires, stay_exact_with_one_percent_lost, WIRED, .settings = "VERBENA_IB_TIMEOUT=16")
 {
     uint64_t before[] = {device_counter(0, "out_of_seq_request"),

@@ -1,8 +1,8 @@
 /* The flags and the sleep of lib/transport/shm, on a machine with store buffers.
  *
- * A sender lends one buffer for each of a few messages, through a ring of one slot. It may give up
- * while it waits; it then halts, and its caller overwrites the buffer. Both ends sleep when they
- * find nothing.
+ * A sender sends a few messages from one buffer with no copy, through a FIFO of one slot. It may
+ * give up while it waits; it then halts, and its caller overwrites the buffer. Both ends sleep when
+ * they find nothing. The change log of a link with many channels is not modelled.
  *
  * A lost wake-up shows as an invalid end state, and a stale read that is accepted as a failed
  * assertion. $WITHOUT, the number of an ordering below or 0, has the verifier leave that one out.
@@ -16,9 +16,9 @@
 #define FLUSH_FENCE 2   /* shm_flush */
 #define HALT_FENCE 3    /* shm_halt */
 #define RELEASE_FENCE 4 /* shm_reads_are_void */
-#define TURN_RELEASE 5  /* try_send */
-#define TURN_ACQUIRE 6  /* try_receive */
-#define NEW_NAP 7       /* shm_arm: a new number for each sleep */
+#define SLOT_RELEASE 5  /* try_send */
+#define SLOT_ACQUIRE 6  /* try_receive */
+#define NEW_EPOCH 7     /* shm_arm: a new number for each sleep */
 #define HAS(ordering) (without != ordering)
 byte without;
 
@@ -28,10 +28,10 @@ byte without;
 #define JUNK 99
 
 /* The shared words. */
-#define NAP(rank) (rank)
+#define SLEEP_EPOCH(rank) (rank)
 #define HALTED 2
-#define TURN 3
-#define TAKEN 4
+#define SEQUENCE 3
+#define CONSUMED 4
 #define PAYLOAD 5
 byte memory[6];
 
@@ -94,39 +94,39 @@ end:
 /* shm_flush and wake_if_asleep */
 inline flush(rank) {
     fence(rank, FLUSH_FENCE);
-    nap = memory[NAP(1 - rank)];
+    epoch = memory[SLEEP_EPOCH(1 - rank)];
     if
-    :: nap && nap != woken_nap -> woken_nap = nap; eventfd[1 - rank] = true
+    :: epoch && epoch != woken_epoch -> woken_epoch = epoch; eventfd[1 - rank] = true
     :: else
     fi;
-    nap = 0
+    epoch = 0
 }
 
-/* sleep_until_news in lib/comm/engine.c, with shm_arm */
+/* sleep_until_woken in lib/engine/progress.c, with shm_arm */
 inline sleep_until(rank, news) {
-    naps = (HAS(NEW_NAP) -> naps + 1 : 1);
-    store(rank, NAP(rank), naps, false);
+    last_epoch = (HAS(NEW_EPOCH) -> last_epoch + 1 : 1);
+    store(rank, SLEEP_EPOCH(rank), last_epoch, false);
     fence(rank, ARM_FENCE);
     if
     :: news
     :: else -> atomic { eventfd[rank] || failure_told; eventfd[rank] = false }
     fi;
-    store(rank, NAP(rank), 0, false);
+    store(rank, SLEEP_EPOCH(rank), 0, false);
     fence(rank, ARM_FENCE)
 }
 
 proctype sender() {
-    byte number, naps, nap, woken_nap;
+    byte number, last_epoch, epoch, woken_epoch;
     for (number : 1 .. MESSAGES) {
         store(SENDER, PAYLOAD, number, false);
-        store(SENDER, TURN, number, HAS(TURN_RELEASE));
+        store(SENDER, SEQUENCE, number, HAS(SLOT_RELEASE));
         flush(SENDER);
         do
         :: true -> goto give_up
         :: true ->
             if
-            :: memory[TAKEN] == number -> break
-            :: else -> sleep_until(SENDER, memory[TAKEN] == number)
+            :: memory[CONSUMED] == number -> break
+            :: else -> sleep_until(SENDER, memory[CONSUMED] == number)
             fi
         od
     }
@@ -140,28 +140,28 @@ done:
 }
 
 proctype receiver() {
-    byte number, naps, nap, woken_nap, payload;
+    byte number, last_epoch, epoch, woken_epoch, payload;
     bool halted;
     for (number : 1 .. MESSAGES) {
         do
-        :: payload = (HAS(TURN_ACQUIRE) -> 0 : memory[PAYLOAD]);
+        :: payload = (HAS(SLOT_ACQUIRE) -> 0 : memory[PAYLOAD]);
             if
-            :: memory[TURN] == number -> break
+            :: memory[SEQUENCE] == number -> break
             :: else ->
                 if
                 :: failure_told -> goto done
-                :: else -> sleep_until(RECEIVER, memory[TURN] == number)
+                :: else -> sleep_until(RECEIVER, memory[SEQUENCE] == number)
                 fi
             fi
         od;
         halted = (HAS(RELEASE_FENCE) -> false : memory[HALTED]);
-        payload = (HAS(TURN_ACQUIRE) -> memory[PAYLOAD] : payload);
+        payload = (HAS(SLOT_ACQUIRE) -> memory[PAYLOAD] : payload);
         halted = (HAS(RELEASE_FENCE) -> memory[HALTED] : halted);
         if
         :: halted -> goto done
         :: else -> assert(payload == number)
         fi;
-        store(RECEIVER, TAKEN, number, true);
+        store(RECEIVER, CONSUMED, number, true);
         flush(RECEIVER)
     }
 done:

@@ -115,7 +115,7 @@ JOB(rails, go_and_come_back_with_no_rank_lost, .ranks = 2, ON_STRICT)
     strict_check_no_leaks();
 }
 
-/* As behind a failed switch. The spare leads, so it has the barrier's completions. */
+/* As behind a failed switch. The spare is the primary, so it has the barrier's completions. */
 JOB(rails, one_that_fails_in_silence_becomes_the_last_resort, .ranks = 2, ON_STRICT)
 {
     comm = strict_join(rank, roce(rank, false));

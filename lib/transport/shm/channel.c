@@ -1,9 +1,12 @@
-/* A channel is two rings of slots, one in each rank's own memory.
+/* A channel is two FIFOs of slots. Each lies in its sender's memory, and the receiver maps it.
+ *
+ *   shm_send      fills the next slot, and then stores its sequence number, which publishes it
+ *   shm_receive   finds that number, now or in a later shm_poll, and points the request at the data
+ *   shm_release   counts the message as consumed, which frees the sender's slot and buffer
  *
  * A small message is copied into its slot. For a larger one the slot says where it lies in the
- * sender's pool, and the receiver reads it there; memory outside the pool is staged in scratch
- * first. The receiver counts what it has taken in its own ring, which gives the sender back the
- * slot and the buffer. */
+ * sender's pool, and the receiver reads it there. If it lies outside the pool, the executor first
+ * copies it to scratch, which is called staging. */
 #include <stdlib.h>
 
 #include "base/error.h"
@@ -43,7 +46,7 @@ struct shm_channel {
     struct shm_link *link;
     struct fifo *own;          /* NULL until this rank opens it */
     const struct fifo *theirs; /* NULL until the peer does */
-    uint32_t sent, returned;   /* messages of ours: published, and known to be taken */
+    uint32_t sent, returned;   /* messages of ours: published, and known to be consumed */
     uint32_t seen, consumed;   /* messages of theirs: matched, and released */
     struct list sends;         /* waiting for a slot or for staging */
     struct list zero_copy;     /* published, and still being read */
@@ -150,7 +153,7 @@ static vb_status stage(struct shm_channel *channel, const struct request *reques
     return shm_export_scratch(channel->link, *scratch, location);
 }
 
-/* Whether the request has left this call's hands. */
+/* False if the request must be tried again later. */
 static bool try_send(struct shm_channel *channel, struct request *request)
 {
     if (channel->sent - channel->returned == SLOTS && !reclaim(channel))
@@ -380,7 +383,7 @@ static vb_status choose_logging(struct shm_channel *channel)
 vb_status shm_channel_open(struct link *base, uint64_t id, struct channel **opened)
 {
     struct shm_link *link = container_of(base, struct shm_link, link);
-    shm_read_control(link); /* rather than wait for the service thread to get a core */
+    shm_read_control(link); /* rather than wait for the link thread to get a core */
     struct shm_channel *channel = find_or_add_channel(link, id);
     if (!channel)
         return VB_ERR_NOMEM;
@@ -413,7 +416,7 @@ vb_status shm_peer_opened(struct shm_link *link, uint64_t id, struct location fi
     return VB_OK;
 }
 
-/* A ring outlives its owner's closing, since the peer may not have read it yet. */
+/* A FIFO outlives its owner's closing, since the peer may not have read it yet. */
 static void free_if_both_closed(struct shm_channel *channel)
 {
     if (!channel->closed || !channel->peer_closed)

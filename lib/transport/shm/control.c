@@ -79,7 +79,7 @@ static vb_status write_control(struct shm_link *link, struct control_message con
     return errno == EAGAIN ? VB_PENDING : FAIL(VB_ERR_PEER, "cannot write to its Unix socket: %m");
 }
 
-/* It never waits: a peer that is stopped would hold up this rank's heartbeats too. */
+/* It never waits, since a peer that is stopped would then hold this rank's engine lock. */
 vb_status shm_send_control(struct shm_link *link, struct control_message control, int fd)
 {
     vb_status status = list_empty(&link->backlog) ? write_control(link, control, fd) : VB_PENDING;

@@ -20,13 +20,13 @@ struct location {
     uint64_t offset;
 };
 
-/* What does not fit the rings goes over the link's socket. */
+/* Set-up and descriptors go over the link's Unix socket, and messages never do. */
 struct control_message {
     enum {
         CONTROL_STATUS_WORD, /* at `location`; with the eventfd that wakes the sender */
         CONTROL_MAP,         /* location.region has `value` bytes; with its memfd */
         CONTROL_UNMAP,       /* location.region is released */
-        CONTROL_OPEN,        /* channel `value` has its ring at `location` */
+        CONTROL_OPEN,        /* channel `value` has its FIFO at `location` */
         CONTROL_CLOSE,       /* the sender will not read channel `value` again */
     } kind;
     struct location location;
@@ -50,7 +50,7 @@ struct shm_transport {
     struct status_word *status_word;
     struct timer trim_timer;
     unsigned last_epoch;
-    bool control_arrived; /* a note has come since the last flush, and may have opened a ring */
+    bool control_arrived; /* since the last flush; it may have opened a channel */
     struct list links;
     struct list busy_channels;     /* that each poll looks at */
     struct list links_with_parked; /* whose peer's change log each poll reads */
@@ -62,7 +62,7 @@ struct shm_link {
     struct list node, wake_node;
     struct watch watch;
     bool watched;
-    const struct status_word *status_word; /* NULL until its note comes */
+    const struct status_word *status_word; /* NULL until the peer has shared it */
     int wake_fd;
     unsigned woken_epoch;
     struct mappings mapped, exported;
@@ -103,7 +103,7 @@ void shm_stop_watching(struct shm_link *link);
 vb_status shm_export(struct shm_link *link, const struct pool_span *span, const void *pointer,
                      struct location *location);
 vb_status shm_export_scratch(struct shm_link *link, const void *pointer, struct location *location);
-/* Where the peer's bytes are mapped here; VB_PENDING until their region's note has come. */
+/* Where the peer's bytes are mapped here; VB_PENDING until their region's CONTROL_MAP has come. */
 vb_status shm_resolve(struct shm_link *link, struct location location, size_t bytes,
                       const void **pointer);
 void shm_free_control(struct shm_link *link);

@@ -1,8 +1,8 @@
-/* Links, and sleeping.
+/* The shared-memory transport's links, and how a sleeping rank is woken. channel.c moves messages.
  *
- * To sleep, a rank sets its beacon's `nap`, fences, polls once more and blocks. A peer publishes,
- * fences and reads `nap`. So the sleeper sees the message, or the peer sees the nap and writes the
- * sleeper's eventfd. */
+ * To sleep, a rank sets `sleep_epoch` in its status word, fences, polls once more and blocks. A
+ * peer publishes a message, fences and reads `sleep_epoch`. So either the sleeper sees the message,
+ * or the peer sees that it sleeps, and writes its eventfd. tests/model/shm.pml checks this. */
 #include <stdlib.h>
 #include <sys/eventfd.h>
 
@@ -15,7 +15,7 @@
 
 static void wake_if_asleep(struct shm_link *link)
 {
-    /* A peer sends its beacon before it reads any ring, so one that has sent none needs no wake. */
+    /* A peer shares its status word before it reads any FIFO. Until then it needs no wake-up. */
     if (unlikely(!link->status_word))
         shm_read_control(link);
     unsigned sleep_epoch = link->status_word ? atomic_load_explicit(&link->status_word->sleep_epoch,

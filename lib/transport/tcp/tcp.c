@@ -1,5 +1,7 @@
-/* The TCP wire: the packets of push.h on one socket for each link. Payloads go from the sender's
- * buffer to the kernel, and from the kernel to where they belong. */
+/* The packets of protocol.h, on one socket for each link.
+ *
+ * tcp_flush gathers packets into a batch, and hands headers and payloads to one sendmsg. tcp_poll
+ * reads headers into a small inbox, and the bulk of a payload straight to its destination. */
 #include "transport/tcp/tcp.h"
 
 #include <errno.h>
@@ -14,7 +16,7 @@
 #include "base/heap.h"
 #include "transport/protocol.h"
 
-/* An offer costs two system calls, which only a message this long hides. */
+/* A CTS costs two system calls, which only a message this long hides. */
 #define EAGER_LIMIT (128 * KIB)
 /* A header and a small payload come in one read; the rest of a longer one bypasses the inbox. */
 #define INBOX_BYTES (4 * KIB)
@@ -43,7 +45,7 @@ struct tcp_link {
 
     char *destination; /* of the payload that is coming in, or NULL */
     size_t payload_left;
-    int low_water; /* above 1, never more than landing_left */
+    int low_water; /* above 1, never more than payload_left */
     size_t inbox_used;
     char inbox[INBOX_BYTES];
 };

@@ -1,16 +1,19 @@
-/* The packets of push.h on a link's lead strand.
+/* The packets of protocol.h, on a link's primary queue pair. verbs_flush posts them, and verbs_poll
+ * takes their completions.
  *
- * DATA is an RDMA write from the sender's buffer into the receiver's, ending in an immediate value.
- * Any other packet is a send into a slot. Both use up one of the peer's posted receives, for which
- * the sender must hold a credit. Credits come back in packet headers. The last one is kept for a
- * packet that only returns credits, so the two ends cannot both run dry. */
+ * DATA is an RDMA write with immediate, from the sender's buffer into the receiver's. A buffer that
+ * is not registered is staged in scratch. Any other packet is a send, from a slot into a slot.
+ *
+ * Both kinds use up one of the peer's posted receives, so the sender must hold a receive credit.
+ * Those credits return in packet headers. The last one is kept for a packet that only returns
+ * credits, so the two ends cannot both run out. */
 #include <arpa/inet.h>
 #include <errno.h>
 
 #include "base/error.h"
 #include "transport/verbs/device.h"
 
-#define PACKET_RECEIVE_CREDITS 0xffff /* a kind of the wire's own */
+#define PACKET_RECEIVE_CREDITS 0xffff /* a packet kind that protocol.c never sees */
 
 /* Work requests that one doorbell will post. */
 struct wr_list {
@@ -139,7 +142,8 @@ static bool is_staging(const struct verbs_link *link)
     return unlikely(link->writing.request) && link->writing.request->scratch && !link->staging.done;
 }
 
-/* The next piece of a write, as long as the device allows. The last is never too short to share. */
+/* The next piece of a write, as long as the device allows. The last is never too short to stripe.
+ */
 static vb_status add_write(struct verbs_link *link, struct wr_list *list)
 {
     struct request *source = link->writing.request;

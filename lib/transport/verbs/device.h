@@ -1,8 +1,16 @@
 /* What the files of the verbs transport share.
  *
- * A rail is a port that this rank uses, and a device has one or more. A link has a strand, which is
- * a queue pair, on each rail that it shares with its peer. The first strand leads: it carries all
- * packets, and the others only their shares of large writes. */
+ * A rail is a port that this rank uses, and a device has one or more. A link has a queue pair on
+ * each rail that reaches its peer. The first is the primary queue pair, and carries all packets.
+ * The others carry only stripes of large writes.
+ *
+ *   verbs.c        the transport and its rails, from one generation to the next
+ *   link.c         making and fencing a link; pairing.c chooses its rails
+ *   data_path.c    posting packets and taking completions; stripes.c spreads a write over rails
+ *   queue_pair.c   one queue pair's states and errors
+ *   device.c       a device's limits and completion queues; events.c reads its events
+ *   memory.c       registering the pool
+ *   ports.c        finding ports; gid.c chooses their addresses */
 #pragma once
 
 #include <errno.h>
@@ -19,7 +27,7 @@
 #define SLOT_PAYLOAD (8 * KIB)
 #define POLL_BATCH 16
 
-/* A work request's id: the link, the strand, what it is, and its number. */
+/* A work request's id: the link, the queue pair, its kind, and its number. */
 #define ID_LINK_SHIFT 38
 #define ID_QP_SHIFT 35
 #define ID_STRIPED (UINT64_C(1) << 34)
@@ -27,8 +35,8 @@
 #define ID_WRITE (UINT64_C(1) << 32)
 
 _Static_assert(SLOT_PAYLOAD < EXEC_SMALL_BYTES, "a slot is filled and emptied with no task");
-_Static_assert(RAILS_MAX == 1 << (ID_LINK_SHIFT - ID_QP_SHIFT), "an id holds any strand");
-_Static_assert(RAILS_MAX <= TARGET_KEYS_MAX, "an offer has a key for each strand");
+_Static_assert(RAILS_MAX == 1 << (ID_LINK_SHIFT - ID_QP_SHIFT), "an id holds any queue pair");
+_Static_assert(RAILS_MAX <= TARGET_KEYS_MAX, "a CTS has a key for each queue pair");
 
 /* A packet, as it is sent and received. */
 struct slot {
@@ -99,8 +107,8 @@ struct queue_pair {
     struct ibv_qp *ibv;
     struct qp_info own, theirs;
     size_t max_inline;
-    /* Its shares of striped writes that have completed, in each direction. The lead counts a write
-     * only once it is whole. */
+    /* In each direction. The primary queue pair counts a write only when all its stripes have
+     * completed. */
     uint32_t stripes_completed[2];
 };
 
@@ -112,14 +120,14 @@ struct verbs_link {
     uint8_t reads; /* that may be outstanding each way; 0 except in a readable window */
     bool broken;
 
-    /* One slot for each entry of the lead's send queue, and then of its receive queue. */
+    /* One slot for each entry of the primary's send queue, and then of its receive queue. */
     struct slot *slots;
     struct ibv_mr *slots_mr;
 
     /* Work requests are numbered. One keeps its entry until it, or a later one, has completed. */
     uint32_t posted, retired, signalled;
     struct request *finishes[QUEUE_DEPTH_MAX]; /* the send that an entry completes, or NULL */
-    unsigned writes_in_flight;                 /* on all strands */
+    unsigned writes_in_flight;                 /* on all queue pairs */
     struct outgoing writing; /* a DATA packet that is partly posted, if it has a request */
     size_t written;
     struct ibv_mr *const *writing_mrs;
@@ -129,9 +137,9 @@ struct verbs_link {
     unsigned receive_credits;   /* receives that the peer has posted for us */
     unsigned receive_credits_owed;
 
-    struct backlog *backlogs; /* one for each direction; NULL with a single strand */
+    struct backlog *backlogs; /* one for each direction; NULL with a single queue pair */
     unsigned qp_count;
-    struct queue_pair qps[RAILS_MAX]; /* by rail, until the ends have met */
+    struct queue_pair qps[RAILS_MAX]; /* by rail; once connected, the primary first */
     struct qp_info_list own_list;
     unsigned attempts; /* to connect */
 };
@@ -166,7 +174,7 @@ static inline struct verbs_device *primary_device(const struct verbs_link *link)
     return link->qps[0].rail->device;
 }
 
-/* The strand's own, of those that verbs_find_mrs gives. */
+/* Picks the registration on the queue pair's device, from those that verbs_find_mrs gives. */
 static inline const struct ibv_mr *qp_mr(const struct queue_pair *qp, struct ibv_mr *const *mrs)
 {
     const struct verbs_device *device = qp->rail->device;
@@ -243,12 +251,12 @@ vb_status verbs_register(struct verbs_device *device, void *base, size_t bytes, 
 struct ibv_mr *const *verbs_find_mrs(const struct verbs *verbs, const void *pointer, size_t bytes);
 
 /* queue_pair.c */
-/* Fills `own`, but for what its queue pair adds. */
+/* Fills in `own`, except for what qp_open adds. */
 void qp_init(struct queue_pair *qp, const struct verbs_link *link, struct rail *rail);
-/* Leaves its queue pair in INIT. */
+/* Creates the queue pair, and takes it to the INIT state. */
 vb_status qp_open(struct queue_pair *qp, struct verbs_link *link, struct ibv_cq *cq,
                   unsigned send_depth);
-/* Takes all of the link's strands to RTS. After VB_PENDING, call it again. */
+/* Makes all of the link's queue pairs ready to send. After VB_PENDING, call it again. */
 vb_status qp_connect_all(struct verbs_link *link);
 /* Receives with no buffer, for immediate values. */
 vb_status qp_post_receives(const struct queue_pair *qp, uint64_t id, unsigned count);
@@ -261,11 +269,11 @@ struct short_text qp_info_text(const struct qp_info *end, bool ethernet);
 /* stripes.c */
 vb_status stripes_open(struct verbs_link *link);
 bool stripes_pay_off(const struct verbs_link *link, size_t bytes);
-/* Posts shares of the lead's write on the other strands, and leaves it the rest. */
+/* Posts stripes of the write on the other queue pairs, and shrinks it to the primary's stripe. */
 vb_status stripes_post(struct verbs_link *link, struct ibv_send_wr *write);
-/* Takes a good completion of any strand. */
+/* Takes a good completion of any queue pair. */
 vb_status stripes_take(struct verbs_link *link, const struct ibv_wc *completion);
-/* The lead's next completion in the direction of the one taken, or NULL while that must wait. */
+/* The primary's next completion in the direction of the one taken, or NULL while that must wait. */
 const struct ibv_wc *stripes_next(struct verbs_link *link, const struct ibv_wc *taken);
 
 /* data_path.c */

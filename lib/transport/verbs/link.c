@@ -1,5 +1,5 @@
-/* A link, from creation to fencing. Each end offers a queue pair on every rail that works, and
- * keeps those that find a partner. */
+/* A link, from creation to fencing. Each end creates a queue pair on every rail that works, and
+ * keeps those that pair with one of the peer's. */
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -15,7 +15,7 @@
 #define DRAIN_POLL_INTERVAL (100 * MICROSECOND)
 
 _Static_assert(sizeof(struct qp_info_list) <= sizeof(struct endpoint_info),
-               "they are the greeting");
+               "the list travels as endpoint info");
 
 static void close_qps(struct verbs_link *link)
 {
@@ -66,7 +66,7 @@ vb_status verbs_link_create(struct transport *transport, int peer, struct link *
     return VB_OK;
 }
 
-/* ---- Meeting ---- */
+/* ---- Connecting ---- */
 
 static vb_status explain_no_rail(const struct verbs_link *link, const struct qp_info_list *theirs)
 {

@@ -1,7 +1,7 @@
 /* Rails may be isolated from each other, so two ports are joined only if they share a subnet. If no
  * two do, the network must be routed. Isolated rails may also share an address range, as InfiniBand
  * fabrics with the default prefix do. So ports in the same position on their hosts go together
- * first, and lose their partners only when nothing else is left. */
+ * first, and other pairs are tried only when none of those works. */
 #include "transport/verbs/pairing.h"
 
 #include <string.h>
@@ -71,7 +71,8 @@ unsigned pair_rails(const struct qp_info_list *own, const struct qp_info_list *t
     matching.routed = is_routed(&matching);
 
     struct rail_pair found[RAILS_MAX];
-    /* At first, a port whose partner is down stays unpaired: another may be on another fabric. */
+    /* At first, a port whose counterpart is down stays unpaired: another may be on another fabric.
+     */
     unsigned count = match(&matching, RAIL_DOWN, RAIL_UP, found);
     if (!count)
         count = match(&matching, RAIL_UP, RAIL_UP, found);

@@ -1,4 +1,4 @@
-/* Which of two ranks' ports are joined. Both ends work it out alike, from the two greetings. */
+/* Which of two ranks' ports are joined. Both ends work it out alike, from their endpoint info. */
 #pragma once
 
 #include "transport/verbs/ports.h"
@@ -9,7 +9,8 @@ enum rail_health {
     RAIL_DOWN,
 };
 
-/* One end of a queue pair, as a greeting gives it. A rail that is down has only its address. */
+/* One end of a queue pair, as the endpoint info gives it. A rail that is down has only its address.
+ */
 struct qp_info {
     uint8_t gid[16];
     uint32_t qp_number, first_psn;
@@ -23,7 +24,7 @@ struct qp_info {
 
 struct qp_info_list {
     uint16_t count;
-    uint16_t peer_rank; /* the other end's rank: the lower of the two picks the rail that leads */
+    uint16_t peer_rank; /* the other end's rank: the lower of the two picks the primary rail */
     struct qp_info ends[RAILS_MAX];
 };
 

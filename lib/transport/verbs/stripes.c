@@ -1,12 +1,13 @@
-/* Makes several strands act as one queue pair.
+/* Spreads a large write over all of a link's queue pairs, and makes it complete as one.
  *
- * A striped write has a share on every strand. There is no order between queue pairs, and a
- * sender's completion proves nothing to the receiver, so each share ends in an immediate value of
- * its own. Each strand keeps its order, so the nth striped write is whole once all have completed n
- * shares. Until then the lead's completion waits, and so do those behind it.
+ * A striped write has a stripe on every queue pair. There is no order between queue pairs, and a
+ * sender's completion proves nothing to the receiver, so each stripe carries an immediate value of
+ * its own. Each queue pair keeps its order, so the nth striped write is whole once all have
+ * completed n stripes. Until then the primary's completion waits in a backlog, and so do those
+ * behind it.
  *
- * That also holds back the lead's queue entries and credits, so the other strands need none of
- * their own: they never have more outstanding than the lead. */
+ * That also holds back the primary's queue entries and credits. So the other queue pairs need no
+ * credits of their own: they never have more outstanding than the primary. */
 #include <arpa/inet.h>
 
 #include "base/error.h"
@@ -16,7 +17,7 @@
 #define STRIPE_BYTES_MIN (16 * KIB)
 #define IMMEDIATE_STRIPED (PROTOCOL_TOKEN_MAX + UINT32_C(1))
 
-/* The lead's completions that wait, in one direction. */
+/* The primary queue pair's completions that wait, in one direction. */
 struct backlog {
     struct ibv_wc completions[QUEUE_DEPTH_MAX];
     uint32_t added, removed;

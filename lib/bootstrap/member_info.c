@@ -15,6 +15,10 @@
 #include "base/heap.h"
 #include "base/message.h"
 
+/* It follows the shared settings, so that a release which knows nothing of it sees a mismatch too.
+ * Raise it with any change that ranks of the last release could not follow. */
+#define PROTOCOL_LINE "a release with protocol 2\n"
+
 /* Containers on one kernel share its boot id, whatever their host names. */
 static vb_status identify_host(const struct settings *settings, Verbena__MemberInfo *info)
 {
@@ -46,6 +50,7 @@ vb_status member_info_complete(Verbena__MemberInfo draft, const struct settings 
     struct short_text address = address_host(offer);
     gethostname(host_name, HOST_NAME_MAX);
     settings_describe_shared(settings, shared_settings, sizeof shared_settings);
+    text_append(shared_settings, sizeof shared_settings, PROTOCOL_LINE);
     draft.host_name = host_name;
     draft.pid = getpid();
     draft.address = address.text;
@@ -73,7 +78,13 @@ vb_status member_info_check_settings(const Verbena__MemberInfo *one, const char 
     const char *first = one->shared_settings, *second = other->shared_settings;
     while (*first || *second) {
         int first_length = strcspn(first, "\n"), second_length = strcspn(second, "\n");
-        if (first_length != second_length || memcmp(first, second, first_length) != 0)
+        bool differ = first_length != second_length || memcmp(first, second, first_length) != 0;
+        if (differ && (strcmp(first, PROTOCOL_LINE) == 0 || strcmp(second, PROTOCOL_LINE) == 0))
+            return FAIL(VB_ERR_MISMATCH,
+                        "%s and %s run releases of Verbena that cannot work together; use the same "
+                        "on all ranks",
+                        one_name, other_name);
+        if (differ)
             return FAIL(VB_ERR_MISMATCH, "%s has %.*s, but %s has %.*s; set it alike on all ranks",
                         one_name, first_length, first, other_name, second_length, second);
         first += first_length + (first[first_length] != '\0');

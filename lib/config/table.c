@@ -117,7 +117,8 @@ const struct setting setting_table[] = {
     {"VERBENA_HEARTBEAT_TIMEOUT_MS", INTEGER(heartbeat_timeout_ms, 30000, 1, FOREVER_MS),
      .shared = true, .meaning = "The silence after which a rank is lost."},
     {"VERBENA_JOIN_TIMEOUT_MS", INTEGER(join_timeout_ms, 300000, 1, FOREVER_MS),
-     .meaning = "How long vb_init waits for the other ranks."},
+     .meaning = "How long vb_init waits for the other ranks, and how long a rank may take to "
+                "prepare for a generation."},
     {"VERBENA_FINALIZE_TIMEOUT_MS", INTEGER(finalize_timeout_ms, 600000, 1, FOREVER_MS),
      .meaning = "How long vb_finalize waits for the other ranks."},
     {"VERBENA_SPIN_US", INTEGER(spin_us, 200, 0, 1000000000),

@@ -84,7 +84,8 @@ static bool is_spelt_as_loopback(const struct endpoint *endpoint)
            (address_parse(endpoint->host, 0, &address) == VB_OK && address_is_loopback(&address));
 }
 
-static bool all_are_spelt_as_loopback(const struct settings *settings)
+/* Out of line, since its list of endpoints would double its caller's frame. */
+__attribute__((noinline)) static bool all_are_spelt_as_loopback(const struct settings *settings)
 {
     struct endpoint endpoints[ENDPOINTS_MAX];
     size_t count = endpoints_parse(settings->endpoints, endpoints);

@@ -5,6 +5,7 @@
 #include "mem/tracker.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/error.h"
 #include "base/heap.h"
@@ -17,7 +18,7 @@ void tracker_clear(struct tracker *tracker)
     free(tracker->labels);
     free(tracker->names);
     free(tracker->spares);
-    *tracker = (struct tracker){0};
+    memset(tracker, 0, sizeof *tracker); /* unoptimized, a literal would take 8 KiB of stack */
 }
 
 static vb_status reserve_label(struct tracker *tracker)

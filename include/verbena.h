@@ -7,7 +7,8 @@
  *   their outputs are undefined. Once a failed operation has returned, no peer writes its buffers.
  *
  * Threads
- *   - Any thread may make any call. Calls on different groups may run at the same time.
+ *   - Any thread may make any call, even one with a stack of only 32 KiB. Calls on different groups
+ *     may run at the same time.
  *   - All ranks of a group start its collectives in the same order, and they run in that order. So
  *     threads that share a group must order their collectives themselves. Sends and receives are
  *     independent of collectives.

@@ -20,7 +20,7 @@
 #define CHUNK_GRAINS_MAX 4
 
 static const size_t sizes[] = {256, 4 * KIB, 64 * KIB, MIB, 16 * MIB};
-static const int crowds[] = {1000, 10000, 100000};
+static const int live_counts[] = {1000, 10000, 100000};
 
 struct alloc_options {
     int samples;
@@ -34,7 +34,7 @@ struct cost {
 };
 
 /* A pool of its own, with so many live chunks. */
-struct crowd {
+struct filled_pool {
     vb_comm *comm;
     void **chunks;
     int live;
@@ -52,7 +52,7 @@ struct trial {
 
     size_t bytes; /* of the allocation that is being timed */
 
-    struct cost pool[COUNT_OF(sizes)], plain[COUNT_OF(sizes)], crowded[COUNT_OF(crowds)];
+    struct cost pool[COUNT_OF(sizes)], plain[COUNT_OF(sizes)], by_live_count[COUNT_OF(live_counts)];
 };
 
 enum { FLAG_JSON = FLAG_LONG_ONLY, FLAG_MAX_GROWTH };
@@ -129,63 +129,63 @@ static vb_status start_alone(vb_comm **comm, struct raw_context *context)
     return status;
 }
 
-static vb_status allocate_any(struct crowd *crowd, void **chunk)
+static vb_status allocate_any(struct filled_pool *filled, void **chunk)
 {
-    crowd->random = hash_mix(crowd->random, 1);
-    return vb_alloc(crowd->comm, (crowd->random % CHUNK_GRAINS_MAX + 1) * CHUNK_GRAIN, chunk);
+    filled->random = hash_mix(filled->random, 1);
+    return vb_alloc(filled->comm, (filled->random % CHUNK_GRAINS_MAX + 1) * CHUNK_GRAIN, chunk);
 }
 
-static vb_status replace_any(struct crowd *crowd, int times)
+static vb_status replace_any(struct filled_pool *filled, int times)
 {
     while (times--) {
-        void **chunk = &crowd->chunks[(crowd->random >> 32) * crowd->live >> 32];
-        TRY(vb_free(crowd->comm, *chunk));
-        TRY(allocate_any(crowd, chunk));
+        void **chunk = &filled->chunks[(filled->random >> 32) * filled->live >> 32];
+        TRY(vb_free(filled->comm, *chunk));
+        TRY(allocate_any(filled, chunk));
     }
     return VB_OK;
 }
 
-static vb_status gather_crowd(struct crowd *crowd, int chunks, int samples)
+static vb_status fill_pool(struct filled_pool *filled, int chunks, int samples)
 {
-    crowd->chunks = heap_calloc(chunks, sizeof *crowd->chunks);
-    crowd->samples = heap_calloc(samples, sizeof *crowd->samples);
-    if (!crowd->chunks || !crowd->samples)
+    filled->chunks = heap_calloc(chunks, sizeof *filled->chunks);
+    filled->samples = heap_calloc(samples, sizeof *filled->samples);
+    if (!filled->chunks || !filled->samples)
         return VB_ERR_NOMEM;
-    TRY(start_alone(&crowd->comm, NULL));
-    while (crowd->live < chunks)
-        TRY(allocate_any(crowd, &crowd->chunks[crowd->live++]));
-    return replace_any(crowd, chunks); /* so that there are holes */
+    TRY(start_alone(&filled->comm, NULL));
+    while (filled->live < chunks)
+        TRY(allocate_any(filled, &filled->chunks[filled->live++]));
+    return replace_any(filled, chunks); /* so that there are holes */
 }
 
 /* In turns, so that a change in the machine's pace is not taken for growth. */
-static vb_status time_crowds(struct trial *trial, struct crowd *all)
+static vb_status time_live_counts(struct trial *trial, struct filled_pool *all)
 {
     int samples = trial->options->samples;
-    for (size_t i = 0; i < COUNT_OF(crowds); i++)
-        TRY(gather_crowd(&all[i], crowds[i], samples));
+    for (size_t i = 0; i < COUNT_OF(live_counts); i++)
+        TRY(fill_pool(&all[i], live_counts[i], samples));
     for (int first = 0; first < samples; first += SAMPLES_IN_TURN) {
-        for (struct crowd *crowd = all; crowd < all + COUNT_OF(crowds); crowd++) {
+        for (struct filled_pool *filled = all; filled < all + COUNT_OF(live_counts); filled++) {
             for (int i = first; i < MIN(first + SAMPLES_IN_TURN, samples); i++) {
                 int64_t start = clock_now();
-                TRY(replace_any(crowd, BATCH));
-                crowd->samples[i] = (double)(clock_now() - start) / BATCH;
+                TRY(replace_any(filled, BATCH));
+                filled->samples[i] = (double)(clock_now() - start) / BATCH;
             }
         }
     }
-    for (size_t i = 0; i < COUNT_OF(crowds); i++)
-        percentiles_take(all[i].samples, samples, trial->crowded[i].percentile);
+    for (size_t i = 0; i < COUNT_OF(live_counts); i++)
+        percentiles_take(all[i].samples, samples, trial->by_live_count[i].percentile);
     return VB_OK;
 }
 
 static vb_status measure_crowds(struct trial *trial)
 {
-    struct crowd all[COUNT_OF(crowds)] = {0};
-    vb_status status = time_crowds(trial, all);
-    for (struct crowd *crowd = all; crowd < all + COUNT_OF(crowds); crowd++) {
-        if (crowd->comm)
-            vb_finalize(crowd->comm); /* the chunks go with the pool */
-        free(crowd->chunks);
-        free(crowd->samples);
+    struct filled_pool all[COUNT_OF(live_counts)] = {0};
+    vb_status status = time_live_counts(trial, all);
+    for (struct filled_pool *filled = all; filled < all + COUNT_OF(live_counts); filled++) {
+        if (filled->comm)
+            vb_finalize(filled->comm); /* the chunks go with the pool */
+        free(filled->chunks);
+        free(filled->samples);
     }
     return status;
 }
@@ -213,15 +213,15 @@ static double median(const struct cost *cost)
     return cost->percentile[PERCENTILE_50];
 }
 
-static double growth_at(const struct trial *trial, size_t crowd)
+static double growth_at(const struct trial *trial, size_t index)
 {
-    return median(&trial->crowded[crowd]) / median(&trial->crowded[0]);
+    return median(&trial->by_live_count[index]) / median(&trial->by_live_count[0]);
 }
 
 static bool grows_too_much(const struct trial *trial)
 {
     double most = trial->options->max_growth;
-    return most > 0 && growth_at(trial, COUNT_OF(crowds) - 1) > most;
+    return most > 0 && growth_at(trial, COUNT_OF(live_counts) - 1) > most;
 }
 
 static vb_status print_tables(const struct trial *trial)
@@ -241,9 +241,9 @@ static vb_status print_tables(const struct trial *trial)
                median(&trial->plain[i]) / median(&trial->pool[i]));
     printf("#\n# Nanoseconds to replace a random chunk of %d to %d bytes.\n#%11s %12s %12s %12s\n",
            CHUNK_GRAIN, CHUNK_GRAIN * CHUNK_GRAINS_MAX, "live chunks", "p50", "p99", "growth");
-    for (size_t i = 0; i < COUNT_OF(crowds); i++)
-        printf("%12d %12.1f %12.1f %12.2f\n", crowds[i], median(&trial->crowded[i]),
-               trial->crowded[i].percentile[PERCENTILE_99], growth_at(trial, i));
+    for (size_t i = 0; i < COUNT_OF(live_counts); i++)
+        printf("%12d %12.1f %12.1f %12.2f\n", live_counts[i], median(&trial->by_live_count[i]),
+               trial->by_live_count[i].percentile[PERCENTILE_99], growth_at(trial, i));
     return table_flush();
 }
 
@@ -257,18 +257,18 @@ static json_t *describe_cost(const struct cost *cost)
 
 static vb_status print_json(const struct trial *trial)
 {
-    json_t *by_size = json_array(), *by_crowd = json_array();
+    json_t *by_size = json_array(), *by_count = json_array();
     for (size_t i = 0; i < COUNT_OF(sizes); i++)
         json_array_append_new(by_size, json_pack("{sI so so}", "size", (json_int_t)sizes[i],
                                                  "pool_ns", describe_cost(&trial->pool[i]),
                                                  "malloc_ns", describe_cost(&trial->plain[i])));
-    for (size_t i = 0; i < COUNT_OF(crowds); i++)
-        json_array_append_new(by_crowd, json_pack("{si so}", "chunks", crowds[i], "pool_ns",
-                                                  describe_cost(&trial->crowded[i])));
+    for (size_t i = 0; i < COUNT_OF(live_counts); i++)
+        json_array_append_new(by_count, json_pack("{si so}", "chunks", live_counts[i], "pool_ns",
+                                              describe_cost(&trial->by_live_count[i])));
     json_t *document =
         json_pack("{ss ss ss? so so sf so sb}", "version", vb_version(), "test", "alloc", "device",
-                  trial->registrar.attach ? trial->device : NULL, "sizes", by_size, "live",
-                  by_crowd, "growth", growth_at(trial, COUNT_OF(crowds) - 1), "max_growth",
+                  trial->registrar.attach ? trial->device : NULL, "sizes", by_size, "live", by_count,
+                  "growth", growth_at(trial, COUNT_OF(live_counts) - 1), "max_growth",
                   json_threshold(trial->options->max_growth), "ok", !grows_too_much(trial));
     vb_status status = json_print(document);
     json_decref(document);
@@ -300,7 +300,7 @@ static int judge(const struct trial *trial)
     if (!grows_too_much(trial))
         return EXIT_SUCCESS;
     command_complain("the cost grows %.2f times, which is above %g",
-                     growth_at(trial, COUNT_OF(crowds) - 1), trial->options->max_growth);
+                     growth_at(trial, COUNT_OF(live_counts) - 1), trial->options->max_growth);
     return EXIT_TOO_SLOW;
 }
 

@@ -1,6 +1,6 @@
 #include "engine/recording.h"
 
-void recording_set_place(struct recording *recording, struct standing place)
+void recording_set_place(struct recording *recording, struct rank_place place)
 {
     recording->place = place;
     recording->moved = true;
@@ -13,7 +13,7 @@ void recording_catch_up(struct recording *recording)
         return;
     recording->moved = false;
     recording->place.clock_offset = clock_offset;
-    recorder_move(recording->recorder, &recording->place);
+    recorder_set_place(recording->recorder, &recording->place);
 }
 
 static inline struct record *claim(struct recording *recording, enum record_kind kind,

@@ -15,12 +15,12 @@ struct recording {
     enum transport_kind (*transport_to)(const struct routes *routes, int rank);
     const struct routes *routes;
 
-    struct standing place;
+    struct rank_place place;
     bool moved; /* the recorder has not been told of this place yet */
 };
 
 /* For each generation. The recorder hears of it with the first record. */
-void recording_set_place(struct recording *recording, struct standing place);
+void recording_set_place(struct recording *recording, struct rank_place place);
 /* Before a call of the recorder that makes a record. */
 void recording_catch_up(struct recording *recording);
 

@@ -38,12 +38,12 @@ static void end_call(vb_pool *pool)
     pthread_mutex_unlock(&pool->owner_lock);
 }
 
-struct pool_work owner_look_at_work(vb_pool *pool, bool for_callbacks)
+struct pool_work owner_look_at_work(vb_pool *pool)
 {
     struct pool_work work = {.latest = UINT64_MAX, .ended = UINT64_MAX};
     struct pool_owner *owner = begin_call(pool);
     if (owner) {
-        work = owner->look_at_work(owner, for_callbacks);
+        work = owner->look_at_work(owner);
         end_call(pool);
     }
     arena_release(&pool->user, work.ended);
@@ -53,7 +53,7 @@ struct pool_work owner_look_at_work(vb_pool *pool, bool for_callbacks)
 void owner_catch_up(vb_pool *pool)
 {
     if (arena_holds_chunks(&pool->user))
-        owner_look_at_work(pool, false);
+        owner_look_at_work(pool);
 }
 
 void owner_tell_exhausted(vb_pool *pool)

@@ -123,7 +123,7 @@ vb_status vb_pool_free(vb_pool *pool, void *ptr)
         return VB_OK;
     if (likely(!pool->options.timestamps))
         return arena_free(&pool->user, ptr, 0);
-    struct pool_work work = owner_look_at_work(pool, false);
+    struct pool_work work = owner_look_at_work(pool);
     return arena_free(&pool->user, ptr, work.ended < work.latest ? work.latest : 0);
 }
 

@@ -15,8 +15,7 @@ struct pool_work {
 
 /* The session, as the pool sees it. The pool calls it from users' threads, with no lock held. */
 struct pool_owner {
-    /* Looks for callbacks only if asked, since that takes longer. */
-    struct pool_work (*look_at_work)(struct pool_owner *owner, bool for_callbacks);
+    struct pool_work (*look_at_work)(struct pool_owner *owner);
     /* An allocation is about to fail with the last error, to which this may add. */
     void (*exhausted)(struct pool_owner *owner);
 };
@@ -84,5 +83,5 @@ void pool_set_step(vb_pool *pool, uint64_t step);
 bool pool_describe(vb_pool *pool, const void *ptr, struct pool_allocation *allocation);
 /* Reports each of the user's allocations (positive) and frees (negative), in allocated bytes. The
  * observer runs on the user's thread under the pool's lock, so one at a time: it must not call the
- * pool or take the session's lock. NULL stops it; no call is running once this returns. */
+ * pool or take the engine's lock. NULL stops it; no call is running once this returns. */
 void pool_observe(vb_pool *pool, void (*observer)(void *context, int64_t bytes), void *context);

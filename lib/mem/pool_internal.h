@@ -20,7 +20,7 @@ struct vb_pool {
 };
 
 /* Also releases the chunks that were held for Work that has ended; without an owner, all has. */
-struct pool_work owner_look_at_work(vb_pool *pool, bool for_callbacks);
+struct pool_work owner_look_at_work(vb_pool *pool);
 /* Only releases those chunks. */
 void owner_catch_up(vb_pool *pool);
 void owner_tell_exhausted(vb_pool *pool);

@@ -73,7 +73,7 @@ static void list_holders(vb_pool *pool)
 static bool free_may_come(vb_pool *pool, size_t bytes)
 {
     bool has_threads = !thread_application_has_one();
-    bool has_callbacks = owner_look_at_work(pool, !has_threads).has_callbacks;
+    bool has_callbacks = owner_look_at_work(pool).has_callbacks;
     struct arena_usage usage = arena_usage(&pool->user);
     if (has_threads || has_callbacks)
         return usage.taken_bytes;

@@ -51,7 +51,7 @@ static void publish(struct session *session)
     session->lost_count = (int)generation->n_lost;
     recording_set_place(
         &session->engine->recording,
-        (struct standing){generation->job, generation->number, roster->rank, roster->size});
+        (struct rank_place){generation->job, generation->number, roster->rank, roster->size});
 }
 
 /* Takes the new roster, and starts the heartbeats. The other ranks allow little time for this, so

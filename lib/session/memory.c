@@ -9,7 +9,7 @@ static struct session_memory *as_memory(struct pool_owner *owner)
     return container_of(owner, struct session_memory, owner);
 }
 
-static struct pool_work look_at_work(struct pool_owner *owner, bool for_callbacks)
+static struct pool_work look_at_work(struct pool_owner *owner)
 {
     struct engine *engine = as_memory(owner)->engine;
     lock_acquire(&engine->lock);

@@ -1,4 +1,4 @@
-/* The pool as a tensorflow.MemoryDump. Call these without the session's lock. */
+/* The pool as a tensorflow.MemoryDump. Call these without the engine's lock. */
 #pragma once
 
 #include <stdatomic.h>

@@ -45,7 +45,7 @@ struct allocation_record {
 };
 
 /* The member's generation and rank, which apply to the records that follow. */
-struct standing {
+struct rank_place {
     uint64_t run, generation;
     int32_t rank, ranks;
     int64_t clock_offset;
@@ -69,7 +69,7 @@ struct record {
         struct operation_record operation;
         struct transfer_record transfer;
         struct allocation_record allocation;
-        struct standing place;
+        struct rank_place place;
         vb_counters counters;
     };
 };

@@ -8,7 +8,7 @@
 
 #define BACKLOG (QUEUE_RECORDS / 4)
 #define ORDINARY_RECORDS (QUEUE_RECORDS - 64)
-/* The producer holds the session's lock, so this must stay well below a heartbeat timeout. */
+/* The producer holds the engine's lock, so its wait for room stalls every operation. */
 #define PATIENCE (250 * MILLISECOND)
 #define POLL_INTERVAL (200 * MICROSECOND)
 

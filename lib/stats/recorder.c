@@ -106,7 +106,7 @@ static void put(struct recorder *recorder, struct record event)
     record_queue_publish(&recorder->records);
 }
 
-void recorder_move(struct recorder *recorder, const struct standing *place)
+void recorder_set_place(struct recorder *recorder, const struct rank_place *place)
 {
     recorder->place = *place;
     put(recorder, (struct record){RECORD_PLACE, .place = *place});

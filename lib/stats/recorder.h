@@ -1,7 +1,7 @@
 /* Tracks a member's steps, and passes its records from the data path to the writer.
  *
  * The data path fills a queue and goes on. The records are encoded by whoever ends the step, or by
- * a thread of the recorder's if many gather or no step is marked. Neither holds the session's lock.
+ * a thread of the recorder's if many gather or no step is marked. Neither holds the engine's lock.
  */
 #pragma once
 
@@ -16,11 +16,11 @@ struct recorder {
     atomic_bool active; /* whether an operation that is called now is recorded */
     unsigned threads;   /* a bit for each enum stats_thread that is recorded; 0: nothing ever is */
 
-    /* Under the session's lock. */
+    /* Under the engine's lock. */
     struct step_mark step; /* the latest that began */
     bool in_step;
     uint64_t period;
-    struct standing place;
+    struct rank_place place;
     struct record_queue records;
 
     /* Written under the pool's lock. */
@@ -52,8 +52,8 @@ static inline bool recorder_takes(const struct recorder *recorder, enum stats_th
     return recorder->threads & 1U << thread;
 }
 
-/* With the session's lock held. */
-void recorder_move(struct recorder *recorder, const struct standing *place);
+/* With the engine's lock held. */
+void recorder_set_place(struct recorder *recorder, const struct rank_place *place);
 vb_status recorder_begin_step(struct recorder *recorder, uint64_t number,
                               const vb_counters *counters);
 vb_status recorder_end_step(struct recorder *recorder, const vb_counters *counters);

@@ -42,7 +42,7 @@ static size_t pack_frame(uint8_t *frame, size_t length)
 static void describe_piece(const struct stats_writer *writer, const struct section *section,
                            uint64_t dropped, char header[HEADER_MAX])
 {
-    const struct standing *place = &section->place;
+    const struct rank_place *place = &section->place;
     snprintf(header, HEADER_MAX,
              "piece(format=%d, run=%016" PRIx64 ", generation=%" PRIu64
              ", rank=%d, ranks=%d, dropped=%" PRIu64 ", begin=%" PRId64,
@@ -176,7 +176,7 @@ static void sample_counters(struct stats_writer *writer, const struct record *re
 
 /* ---- Steps and places ---- */
 
-static void move(struct stats_writer *writer, const struct standing *place)
+static void set_place(struct stats_writer *writer, const struct rank_place *place)
 {
     struct section *section = &writer->current;
     if (place->generation != section->place.generation)
@@ -201,7 +201,7 @@ void stats_writer_take(struct stats_writer *writer, const struct record *record)
 {
     switch (record->kind) {
     case RECORD_PLACE:
-        move(writer, &record->place);
+        set_place(writer, &record->place);
         break;
     case RECORD_RESTART:
         writer->marks_steps = true;

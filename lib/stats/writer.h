@@ -11,7 +11,7 @@
 struct section {
     struct step_mark step;
     int64_t begin, end; /* the end is 0 until a step has one */
-    struct standing place;
+    struct rank_place place;
     uint64_t missing; /* nodes that were dropped, or not kept */
     uint8_t *nodes;
     size_t bytes, capacity;

@@ -30,7 +30,7 @@ static vb_status find_typical(const struct readings *readings, struct findings *
     return VB_OK;
 }
 
-/* Whether the slowness can be laid at one site's door. That takes two slow partners, and a good
+/* Whether one site is the cause of the slowness. That takes two slow partners, and a good
  * pair elsewhere to show that the fabric can do better. */
 static bool blame_worst(const struct readings *readings, struct findings *findings, int *partners)
 {

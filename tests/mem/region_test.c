@@ -132,7 +132,7 @@ Test(region, a_failed_mapping_leaves_other_threads_mappings_alone)
     cr_assert_eq(msync(neighbour, 1, MS_ASYNC), 0, "it has been unmapped");
 }
 
-/* The send calls for a link, which rank 0 can only accept if it leaves its session's lock free. */
+/* The send calls for a link, which rank 0 can only accept if it leaves its engine's lock free. */
 JOB(preallocation, keeps_no_rank_from_answering, .ranks = 2, .joins_itself = true,
     .settings = "0:VERBENA_POOL_PREALLOCATE=1")
 {

@@ -5,7 +5,7 @@
 #include "base/message.h"
 #include "bootstrap/addresses.h"
 #include "tools/command.h"
-#include "tools/status/census.h"
+#include "tools/status/survey.h"
 
 static void hello(struct contact *contact);
 
@@ -41,9 +41,9 @@ static void meet_members(struct contact *informant, const Verbena__Report *repor
     const Verbena__Generation *generation = report->generation;
     for (size_t rank = 0; rank < generation->n_members; rank++) {
         const Verbena__MemberInfo *info = generation->members[rank];
-        struct contact *contact = census_lookup(informant->census, info->id);
+        struct contact *contact = survey_lookup(informant->survey, info->id);
         bool is_new = !contact;
-        if (is_new && !(contact = census_add(informant->census, info->id, informant->access)))
+        if (is_new && !(contact = survey_add(informant->survey, info->id, informant->access)))
             return;
         if (contact->size && contact->generation > generation->number)
             continue;
@@ -80,7 +80,7 @@ static Verbena__Report *copy_report(const Verbena__Report *report)
 static void on_report(struct connection *connection, const void *message)
 {
     struct contact *contact = connection->owner;
-    struct census *census = contact->census;
+    struct survey *survey = contact->survey;
     const Verbena__Report *report = message;
     if (!report->info || report->info->id != contact->id) {
         give_up(contact, "another process has its port");
@@ -88,11 +88,11 @@ static void on_report(struct connection *connection, const void *message)
     }
     connection_close(&contact->call);
     contact->report = copy_report(report);
-    census->incomplete |= !contact->report;
+    survey->incomplete |= !contact->report;
     text_copy(contact->job_name, sizeof contact->job_name, report->job_name);
     if (report->generation &&
         !(contact->introduced && contact->generation == report->generation->number) &&
-        (!census->job_name || !strcmp(census->job_name, report->job_name)))
+        (!survey->job_name || !strcmp(survey->job_name, report->job_name)))
         meet_members(contact, report);
 }
 
@@ -105,7 +105,7 @@ static void hello(struct contact *contact)
 {
     static const struct connection_handler handler = {&verbena__report__descriptor,
                                                       CONNECTION_MESSAGE_MAX, on_report, on_broken};
-    if (connection_call(&contact->census->loop, &contact->address, contact->access->token, &handler,
+    if (connection_call(&contact->survey->loop, &contact->address, contact->access->token, &handler,
                         contact, &contact->call) != VB_OK) {
         give_up(contact, vb_last_error());
         return;
@@ -114,14 +114,14 @@ static void hello(struct contact *contact)
     message.purpose_case = VERBENA__CONTROL_HELLO__PURPOSE_STATUS;
     message.status = true;
     connection_send(contact->call, &message.base);
-    contact->deadline = clock_after_ms(contact->census->patience_ms);
+    contact->deadline = clock_after_ms(contact->survey->patience_ms);
 }
 
 /* Gives up on those that are overdue. Returns the next deadline, or NEVER if no call is left. */
-static int64_t expire_calls(struct census *census)
+static int64_t expire_calls(struct survey *survey)
 {
     int64_t now = clock_now(), next = NEVER;
-    list_for_each (contact, &census->contacts, struct contact, node) {
+    list_for_each (contact, &survey->contacts, struct contact, node) {
         if (contact->call && contact->deadline <= now)
             give_up(contact, "it is stopped, or cut off");
         if (contact->call)
@@ -130,17 +130,17 @@ static int64_t expire_calls(struct census *census)
     return next;
 }
 
-vb_status census_ask(struct census *census)
+vb_status survey_ask(struct survey *survey)
 {
     command_raise_descriptor_limit();
-    vb_status status = loop_open(&census->loop);
+    vb_status status = loop_open(&survey->loop);
     if (status == VB_OK) {
-        list_for_each (contact, &census->contacts, struct contact, node)
+        list_for_each (contact, &survey->contacts, struct contact, node)
             if (!contact->problem[0])
                 hello(contact);
-        for (int64_t deadline; (deadline = expire_calls(census)) != NEVER;)
-            loop_run(&census->loop, deadline, NULL);
+        for (int64_t deadline; (deadline = expire_calls(survey)) != NEVER;)
+            loop_run(&survey->loop, deadline, NULL);
     }
-    loop_close(&census->loop);
+    loop_close(&survey->loop);
     return status;
 }

@@ -10,7 +10,7 @@
 #include "base/heap.h"
 #include "membership/liveness.h"
 #include "tools/run/keeper.h"
-#include "tools/status/census.h"
+#include "tools/status/survey.h"
 
 static struct short_text proc_path(pid_t pid, const char *file)
 {
@@ -94,12 +94,12 @@ static void locate_listener(struct contact *contact, const struct liveness_page 
                   "it is in another network namespace; run this there");
 }
 
-static void add_member(struct census *census, pid_t pid, const struct liveness_page *page)
+static void add_member(struct survey *survey, pid_t pid, const struct liveness_page *page)
 {
     struct access *access = heap_calloc(1, sizeof *access);
-    struct contact *contact = access ? census_add(census, page->member, access) : NULL;
+    struct contact *contact = access ? survey_add(survey, page->member, access) : NULL;
     if (!contact) {
-        census->incomplete = true;
+        survey->incomplete = true;
         free(access);
         return;
     }
@@ -115,7 +115,7 @@ static void add_member(struct census *census, pid_t pid, const struct liveness_p
     locate_listener(contact, page);
 }
 
-static void search_process(struct census *census, pid_t pid)
+static void search_process(struct survey *survey, pid_t pid)
 {
     DIR *descriptors = opendir(proc_path(pid, "fd").text);
     if (!descriptors)
@@ -125,14 +125,14 @@ static void search_process(struct census *census, pid_t pid)
         int fd = (int)strtol(entry->d_name, NULL, 10);
         if (liveness_open(liveness_path(pid, fd).text, &page, NULL) != VB_OK)
             continue;
-        if (page->member && !census_lookup(census, page->member) && !liveness_is_gone(page))
-            add_member(census, pid, page);
+        if (page->member && !survey_lookup(survey, page->member) && !liveness_is_gone(page))
+            add_member(survey, pid, page);
         liveness_unmap(&page);
     }
     closedir(descriptors);
 }
 
-vb_status census_find(struct census *census, pid_t pid)
+vb_status survey_find(struct survey *survey, pid_t pid)
 {
     DIR *processes = opendir("/proc");
     if (!processes)
@@ -143,7 +143,7 @@ vb_status census_find(struct census *census, pid_t pid)
         if (candidate > 0 && stat(proc_path(candidate, "").text, &folder) == 0 &&
             folder.st_uid == geteuid() && (!pid || descends_from(candidate, pid)) &&
             !is_keeper(candidate))
-            search_process(census, candidate);
+            search_process(survey, candidate);
     }
     closedir(processes);
     return VB_OK;

@@ -21,7 +21,7 @@ static json_t *number_if(bool known, int64_t number)
     return known ? json_integer(number) : json_null();
 }
 
-static const char *name_state(const struct roll *roll, int index)
+static const char *name_state(const struct job_view *job, int index)
 {
     static const char *const names[] = {
         [VERBENA__REPORT__STATE__WAITING] = "joining",
@@ -30,8 +30,8 @@ static const char *name_state(const struct roll *roll, int index)
         [VERBENA__REPORT__STATE__FAILED] = "failed",
         [VERBENA__REPORT__STATE__REFORMING] = "re-forming",
     };
-    const struct contact *contact = roll->contacts[index];
-    if (index >= roll->members)
+    const struct contact *contact = job->contacts[index];
+    if (index >= job->members)
         return contact->size ? "dropped" : "joining";
     if (!contact->report)
         return "silent";
@@ -39,59 +39,59 @@ static const char *name_state(const struct roll *roll, int index)
                                                               : "unknown";
 }
 
-static json_t *list_awaited(const struct roll *roll, int index)
+static json_t *list_awaited(const struct job_view *job, int index)
 {
-    bool *awaited = heap_calloc(roll->members + 1, sizeof *awaited);
+    bool *awaited = heap_calloc(job->members + 1, sizeof *awaited);
     if (!awaited)
         return NULL;
-    roll_find_awaited(roll, index, awaited);
+    job_find_awaited(job, index, awaited);
     json_t *ranks = json_array();
-    for (int i = 0; i < roll->members; i++)
+    for (int i = 0; i < job->members; i++)
         if (awaited[i])
-            json_array_append_new(ranks, json_integer(roll->contacts[i]->rank));
+            json_array_append_new(ranks, json_integer(job->contacts[i]->rank));
     free(awaited);
     return ranks;
 }
 
-static json_t *describe_rank(const struct roll *roll, int index)
+static json_t *describe_rank(const struct job_view *job, int index)
 {
-    const struct contact *contact = roll->contacts[index];
+    const struct contact *contact = job->contacts[index];
     const Verbena__Report *report = contact->report;
     const Verbena__Activity *operation = contact_operation(contact);
     uint64_t generation =
         report && report->generation ? report->generation->number : contact->generation;
     // clang-format off
     return json_pack("{s:o, s:o, s:I, s:o, s:s, s:b, s:o, s:o, s:o, s:o}",
-        "rank", number_if(index < roll->members, contact->rank),
+        "rank", number_if(index < job->members, contact->rank),
         "host", text_or_null(contact->host),
         "pid", (json_int_t)contact->pid,
         "generation", number_if(contact->size, (int64_t)generation),
-        "state", name_state(roll, index),
+        "state", name_state(job, index),
         "busy", report && report->busy,
         "operation", text_or_null(operation ? operation->call : ""),
         "waited_ms", number_if(operation, operation ? operation->waited_ms : 0),
-        "waits_for", list_awaited(roll, index),
+        "waits_for", list_awaited(job, index),
         "problem", text_or_null(report ? report->cause : contact->problem));
     // clang-format on
 }
 
-json_t *status_describe(const struct roll *roll)
+json_t *status_describe(const struct job_view *job)
 {
     json_t *ranks = json_array();
     int64_t restarts = -1, joining = 0, joiners = 0;
-    for (int i = 0; i < roll->count; i++) {
-        if (json_array_append_new(ranks, describe_rank(roll, i))) {
+    for (int i = 0; i < job->count; i++) {
+        if (json_array_append_new(ranks, describe_rank(job, i))) {
             json_decref(ranks);
             return NULL;
         }
-        const Verbena__Report *report = roll->contacts[i]->report;
-        joining += !roll->contacts[i]->size;
+        const Verbena__Report *report = job->contacts[i]->report;
+        joining += !job->contacts[i]->size;
         if (report)
             joiners = MAX(joiners, report->joiners);
         if (report && report->generation)
             restarts = MAX(restarts, report->generation->restarts);
     }
-    const struct contact *first = roll->contacts[0];
+    const struct contact *first = job->contacts[0];
     // clang-format off
     return json_pack("{s:o, s:o, s:i, s:o, s:I, s:o}",
         "name", text_or_null(first->job_name),

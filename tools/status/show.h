@@ -3,8 +3,8 @@
 
 #include <jansson.h>
 
-#include "tools/status/census.h"
+#include "tools/status/survey.h"
 
 /* Every string is printable. NULL if memory ran out. */
-json_t *status_describe(const struct roll *roll);
+json_t *status_describe(const struct job_view *job);
 void status_print(const json_t *job);

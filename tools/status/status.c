@@ -1,4 +1,4 @@
-/* verbena status: takes a census of the ranks, and sorts it into jobs. */
+/* verbena status: surveys the ranks, and sorts them into jobs. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -28,7 +28,7 @@ static bool share_job(const struct contact *one, const struct contact *other)
            !strcmp(one->access->token, other->access->token);
 }
 
-/* The order of a roll. */
+/* The order of a job_view. */
 static int compare_contacts(const void *left, const void *right)
 {
     const struct contact *one = *(struct contact *const *)left;
@@ -41,57 +41,57 @@ static int compare_contacts(const void *left, const void *right)
 }
 
 /* Moves the first contact's job to the front of the sorted contacts, and keeps the order. */
-static struct roll take_roll(struct contact **contacts, int count)
+static struct job_view take_job(struct contact **contacts, int count)
 {
-    struct roll roll = {contacts};
+    struct job_view job = {contacts};
     for (int i = 0; i < count; i++) {
         struct contact *contact = contacts[i];
         if (!share_job(contacts[0], contact))
             continue;
-        memmove(contacts + roll.count + 1, contacts + roll.count,
-                (i - roll.count) * sizeof(struct contact *));
-        contacts[roll.count++] = contact;
-        roll.members += contact->size && contact->generation == contacts[0]->generation;
+        memmove(contacts + job.count + 1, contacts + job.count,
+                (i - job.count) * sizeof(struct contact *));
+        contacts[job.count++] = contact;
+        job.members += contact->size && contact->generation == contacts[0]->generation;
     }
-    return roll;
+    return job;
 }
 
-static vb_status describe_jobs(const struct census *census, json_t *jobs)
+static vb_status describe_jobs(const struct survey *survey, json_t *jobs)
 {
     int count = 0;
-    list_for_each (contact, &census->contacts, struct contact, node)
+    list_for_each (contact, &survey->contacts, struct contact, node)
         count++;
     struct contact **contacts = heap_calloc(count + 1, sizeof(struct contact *));
     if (!contacts)
         return VB_ERR_NOMEM;
     count = 0;
-    list_for_each (contact, &census->contacts, struct contact, node)
-        if (!census->job_name || !strcmp(census->job_name, contact->job_name))
+    list_for_each (contact, &survey->contacts, struct contact, node)
+        if (!survey->job_name || !strcmp(survey->job_name, contact->job_name))
             contacts[count++] = contact;
     qsort(contacts, count, sizeof(struct contact *), compare_contacts);
 
-    bool failed = census->incomplete;
+    bool failed = survey->incomplete;
     for (int done = 0; done < count;) {
-        struct roll roll = take_roll(contacts + done, count - done);
-        failed |= json_array_append_new(jobs, status_describe(&roll)) != 0;
-        done += roll.count;
+        struct job_view job = take_job(contacts + done, count - done);
+        failed |= json_array_append_new(jobs, status_describe(&job)) != 0;
+        done += job.count;
     }
     free(contacts);
     return failed ? FAIL(VB_ERR_NOMEM, "memory ran out") : VB_OK;
 }
 
-static vb_status survey(struct census *census, const char *wanted, json_t *jobs)
+static vb_status survey_jobs(struct survey *survey, const char *wanted, json_t *jobs)
 {
     /* A number is a process's id if that leads to a rank, and otherwise a job's name. */
     int64_t pid;
     if (wanted && span_to_integer(span_of(wanted), 1, INT32_MAX, &pid))
-        TRY(census_find(census, (pid_t)pid));
-    if (list_empty(&census->contacts)) {
-        census->job_name = wanted;
-        TRY(census_find(census, 0));
+        TRY(survey_find(survey, (pid_t)pid));
+    if (list_empty(&survey->contacts)) {
+        survey->job_name = wanted;
+        TRY(survey_find(survey, 0));
     }
-    TRY(census_ask(census));
-    return describe_jobs(census, jobs);
+    TRY(survey_ask(survey));
+    return describe_jobs(survey, jobs);
 }
 
 static void print_jobs(const json_t *root, bool as_json)
@@ -111,11 +111,12 @@ static void print_jobs(const json_t *root, bool as_json)
 static vb_status show(const struct request *request)
 {
     const char *wanted = request->wanted;
-    struct census census = {.patience_ms = request->patience_ms};
-    list_init(&census.contacts);
+    struct survey survey = {.patience_ms = request->patience_ms};
+    list_init(&survey.contacts);
     json_t *jobs = json_array(), *root = json_pack("{s:o}", "jobs", jobs);
-    vb_status status = root ? survey(&census, wanted, jobs) : FAIL(VB_ERR_NOMEM, "memory ran out");
-    census_clear(&census);
+    vb_status status =
+        root ? survey_jobs(&survey, wanted, jobs) : FAIL(VB_ERR_NOMEM, "memory ran out");
+    survey_clear(&survey);
     if (status == VB_OK)
         print_jobs(root, request->as_json);
     if (status == VB_OK && !json_array_size(jobs))

@@ -1,7 +1,7 @@
 /* Who is waiting for whom. */
 #include <string.h>
 
-#include "tools/status/census.h"
+#include "tools/status/survey.h"
 
 const Verbena__Activity *contact_operation(const struct contact *contact)
 {
@@ -35,32 +35,31 @@ static bool is_behind(const struct contact *other, const Verbena__Activity *acti
 }
 
 /* Where all have started the operation, it is the peer of the next message that is awaited. */
-static void mark_for_operation(const struct roll *roll, int index,
+static void mark_for_operation(const struct job_view *job, int index,
                                const Verbena__Activity *activity, bool *awaited)
 {
     bool any_behind = false;
-    for (int i = 0; activity->collective && i < roll->members; i++)
-        if (i != index && is_in_group(activity, roll->contacts[i]->rank) &&
-            is_behind(roll->contacts[i], activity))
+    for (int i = 0; activity->collective && i < job->members; i++)
+        if (i != index && is_in_group(activity, job->contacts[i]->rank) &&
+            is_behind(job->contacts[i], activity))
             any_behind = awaited[i] = true;
-    for (int i = 0; !any_behind && i < roll->members; i++)
-        awaited[i] |= roll->contacts[i]->rank == activity->awaited;
+    for (int i = 0; !any_behind && i < job->members; i++)
+        awaited[i] |= job->contacts[i]->rank == activity->awaited;
 }
 
-void roll_find_awaited(const struct roll *roll, int index, bool *awaited)
+void job_find_awaited(const struct job_view *job, int index, bool *awaited)
 {
-    memset(awaited, 0, roll->members * sizeof *awaited);
-    const Verbena__Report *report = roll->contacts[index]->report;
-    if (!report || index >= roll->members)
+    memset(awaited, 0, job->members * sizeof *awaited);
+    const Verbena__Report *report = job->contacts[index]->report;
+    if (!report || index >= job->members)
         return;
     for (size_t i = 0; i < report->n_activities; i++)
         if (report->activities[i]->call[0])
-            mark_for_operation(roll, index, report->activities[i], awaited);
+            mark_for_operation(job, index, report->activities[i], awaited);
     /* These two wait until all others have come as far. */
     if (report->state != VERBENA__REPORT__STATE__FINALIZING &&
         report->state != VERBENA__REPORT__STATE__REFORMING)
         return;
-    for (int i = 0; i < roll->members; i++)
-        awaited[i] |=
-            !roll->contacts[i]->report || roll->contacts[i]->report->state != report->state;
+    for (int i = 0; i < job->members; i++)
+        awaited[i] |= !job->contacts[i]->report || job->contacts[i]->report->state != report->state;
 }

@@ -15,7 +15,7 @@ struct access {
 
 struct contact {
     struct list node;
-    struct census *census;
+    struct survey *survey;
     struct access *access;
     bool local; /* found on this host; it owns its access */
 
@@ -35,7 +35,7 @@ struct contact {
     char problem[256];       /* why not */
 };
 
-struct census {
+struct survey {
     struct list contacts;
     const char *job_name; /* NULL: any */
     int64_t patience_ms;
@@ -43,24 +43,24 @@ struct census {
     bool incomplete; /* memory ran out */
 };
 
-/* A blank contact, or NULL with the census marked as incomplete. */
-struct contact *census_add(struct census *census, uint64_t id, struct access *access);
-struct contact *census_lookup(const struct census *census, uint64_t id);
+/* A blank contact, or NULL with the survey marked as incomplete. */
+struct contact *survey_add(struct survey *survey, uint64_t id, struct access *access);
+struct contact *survey_lookup(const struct survey *survey, uint64_t id);
 
 /* Adds this user's live members on this host: with a pid, only that process or its descendants. */
-vb_status census_find(struct census *census, pid_t pid);
+vb_status survey_find(struct survey *survey, pid_t pid);
 /* Asks them for their reports, and also all the members that those name. */
-vb_status census_ask(struct census *census);
-void census_clear(struct census *census);
+vb_status survey_ask(struct survey *survey);
+void survey_clear(struct survey *survey);
 
 /* One job's contacts: the members of its latest generation by rank, then those that were dropped,
  * then those that wait to join. */
-struct roll {
+struct job_view {
     struct contact **contacts;
     int count, members;
 };
 
 /* Marks, in an array with an entry for each member, those that the member at `index` waits for. */
-void roll_find_awaited(const struct roll *roll, int index, bool *awaited);
+void job_find_awaited(const struct job_view *job, int index, bool *awaited);
 /* The operation that it has been in for longest, or NULL. */
 const Verbena__Activity *contact_operation(const struct contact *contact);

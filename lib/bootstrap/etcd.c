@@ -10,11 +10,13 @@
 
 #include "base/error.h"
 #include "base/heap.h"
+#include "base/json_depth.h"
 #include "base/text.h"
 #include "bootstrap/etcd_http.h"
 
 #define BASE64 sodium_base64_VARIANT_ORIGINAL
 #define GRPC_NOT_FOUND 5
+#define REPLY_DEPTH_MAX 16 /* etcd's go to about 6 */
 
 struct etcd {
     const struct settings *settings;
@@ -114,8 +116,11 @@ static vb_status ask(struct etcd *etcd, const char *path, json_t *request)
     free(text);
     TRY(status);
 
-    json_t *body = json_loadb((char *)etcd->answer.body.data, etcd->answer.body.bytes,
-                              JSON_DISABLE_EOF_CHECK, NULL);
+    const char *answer = (char *)etcd->answer.body.data;
+    size_t bytes = etcd->answer.body.bytes;
+    json_t *body = json_text_depth(answer, bytes) <= REPLY_DEPTH_MAX
+                       ? json_loadb(answer, bytes, JSON_DISABLE_EOF_CHECK, NULL)
+                       : NULL;
     etcd->reply = json_incref(json_object_get(body, "result") ?: body); /* as a stream wraps it */
     json_decref(body);
     return check_reply(etcd);

@@ -275,6 +275,9 @@ Test(client, another_server_gets_a_clear_error)
     expect_error_from((struct impostor){.answer = ok, .endless = true}, VB_ERR_NOMEM, "16 MiB");
     expect_error_from((struct impostor){.answer = "HTTP/1.0 503 Busy\r\n\r\nno leader"},
                       VB_ERR_PEER, "no leader");
+    const char *deep = "HTTP/1.0 200 OK\r\n\r\n"
+                       "{\"header\": {}, \"kvs\": [[[[[[[[[[[[[[[[]]]]]]]]]]]]]]]]}";
+    expect_error_from((struct impostor){.answer = deep}, VB_ERR_INVALID, "JSON gateway");
 }
 
 Test(client, a_swap_that_was_sent_twice_is_not_called_lost)

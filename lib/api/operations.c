@@ -5,6 +5,8 @@
 
 #define NO_OP VB_MAX /* where nothing is reduced; every type has it */
 
+/* A buffer is one block; a block for each rank, of equal or of given counts; or a list of blocks
+ * that lie apart. shape_buffers fills in how many blocks the last three have. */
 #define ONE(pointer) ((struct buffer){.base = (char *)(pointer), .blocks = 1})
 #define EVEN(pointer) ((struct buffer){.base = (char *)(pointer)})
 #define UNEVEN(pointer, block_counts)                                                              \
@@ -110,8 +112,9 @@ static vb_status start(vb_comm *comm, struct operation *operation, vb_dtype dtyp
     return submit_operation(comm, operation, work);
 }
 
-/* Its arguments are the reduction, and then the call, the input and the output of a struct
- * operation. It takes comm, dtype, opts and work from the function that it is in. */
+/* START(op, call, in, out) fills those three fields of a struct operation, and starts it. It is
+ * variadic only because the call's braces hold commas. It takes comm, dtype, opts and work from the
+ * function that it is in. */
 #define START(op, ...) start(comm, &(struct operation){.call = __VA_ARGS__}, dtype, op, opts, work)
 
 vb_status vb_allreduce(vb_comm *comm, const void *in, void *out, size_t count, vb_dtype dtype,

@@ -64,7 +64,8 @@ int runner_awaited_peer(const struct runner *runner);
 /* For the fast path, which has posted the step's messages in the first spare's requests. */
 void runner_adopt_step(struct runner *runner, const struct step *step);
 
-/* NULL while the link is being made, or after a fault. */
+/* The first use opens the channel, and has the link thread make the link if there is none. It gives
+ * NULL until that is done, and after a fault. */
 static inline struct channel *runner_channel(struct runner *runner, int rank)
 {
     struct channel **channel = &runner->channels[rank];

@@ -77,7 +77,7 @@ static void pass(const struct plan *plan, struct leg leg, size_t slot, struct st
         yield_keep(sink, plan, leg.piece);
 }
 
-static void circle_round(const struct plan *plan, size_t round, struct step_sink *sink)
+static void ring_round(const struct plan *plan, size_t round, struct step_sink *sink)
 {
     for (int lane = 0; lane < LANES; lane++) {
         size_t slot = 2 * (size_t)lane + round % 2;
@@ -138,7 +138,7 @@ static void prepare_circle(struct plan *plan)
     plan->scratch_bytes = has_partials ? 2 * slots_in_turn(plan, LANES) : 0;
     plan->path = path_along(plan->layout, laps);
     plan->path.period = plan->path.hops;
-    plan->yield_round = circle_round;
+    plan->yield_round = ring_round;
 }
 
 static void prepare_line(struct plan *plan)

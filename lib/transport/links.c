@@ -9,7 +9,7 @@
  * The callee may refuse instead. If both ranks call at once, the lower rank's call stands. If the
  * transport has no path between the two, both change to the fallback, and the caller calls again.
  *
- * Creating and connecting may take a device seconds. So they are steps in a queue, which the link
+ * Creating and connecting may take a device seconds. So they are actions in a queue, which the link
  * thread works off with the lock released around each device command. The handshake has no deadline
  * of its own: heartbeats find a peer that is gone. */
 #include "transport/links.h"
@@ -45,7 +45,7 @@ struct peer {
     struct link *link;
     struct endpoint_info own, theirs;
     struct connection *connection;
-    struct list step_node;
+    struct list action_node;
     struct timer retry_timer;
 };
 
@@ -54,20 +54,20 @@ static struct route find_route(const struct links *links, int rank)
     return links->handler->find_route(links->owner, rank);
 }
 
-static void queue_step(struct peer *peer)
+static void queue_action(struct peer *peer)
 {
     struct links *links = peer->links;
-    list_enlist(&links->steps, &peer->step_node);
-    loop_set_timer(links->context->link_loop, &links->step_timer, clock_now());
+    list_enlist(&links->actions, &peer->action_node);
+    loop_set_timer(links->context->link_loop, &links->action_timer, clock_now());
 }
 
-static void cancel_step(struct peer *peer)
+static void cancel_action(struct peer *peer)
 {
     struct links *links = peer->links;
-    list_remove(&peer->step_node);
+    list_remove(&peer->action_node);
     loop_set_timer(links->context->link_loop, &peer->retry_timer, NEVER);
-    if (list_empty(&links->steps))
-        loop_set_timer(links->context->link_loop, &links->step_timer, NEVER);
+    if (list_empty(&links->actions))
+        loop_set_timer(links->context->link_loop, &links->action_timer, NEVER);
 }
 
 /* Raises a fault unless the status is VB_OK. */
@@ -77,7 +77,7 @@ static void check(struct peer *peer, vb_status status)
         return;
     struct transport_context *context = peer->links->context;
     peer->state = PEER_FAILED;
-    cancel_step(peer);
+    cancel_action(peer);
     error_prefix("cannot make a link to rank %d", peer->rank);
     /* Before closing, so that the peer's report of the closing does not become the root cause. */
     context->fault(context->owner, status, status == VB_ERR_PEER ? peer->rank : -1);
@@ -127,7 +127,7 @@ static vb_status take_info(struct peer *peer, const Verbena__Handshake *message,
         return FAIL(VB_ERR_PEER, "something else answered at its address");
     memcpy(peer->theirs.bytes, message->endpoint_info.data, sizeof peer->theirs.bytes);
     peer->state = state;
-    queue_step(peer);
+    queue_action(peer);
     return VB_OK;
 }
 
@@ -147,7 +147,7 @@ static vb_status take_reply(struct peer *peer, const Verbena__Handshake *message
     if (fall_back(peer) != VB_OK)
         return VB_ERR_PEER;
     peer->state = PEER_WANTED;
-    queue_step(peer);
+    queue_action(peer);
     return VB_OK;
 }
 
@@ -167,7 +167,7 @@ static void on_broken(struct connection *connection)
 static const struct connection_handler handshake_handler = {&verbena__handshake__descriptor, KIB,
                                                             on_reply, on_broken};
 
-/* ---- Steps ---- */
+/* ---- Actions ---- */
 
 static vb_status call(struct peer *peer)
 {
@@ -184,7 +184,7 @@ static vb_status create_link(struct peer *peer)
 {
     struct transport *transport = peer->fallback ?: find_route(peer->links, peer->rank).transport;
     TRY(transport->ops->link_create(transport, peer->rank, &peer->link, &peer->own));
-    queue_step(peer); /* the peer may have called meanwhile, which the loop finds first */
+    queue_action(peer); /* the peer may have called meanwhile, which the loop finds first */
     return VB_OK;
 }
 
@@ -215,32 +215,32 @@ static vb_status connect_link(struct peer *peer)
     return is_callee ? VB_OK : start_link(peer);
 }
 
-static vb_status run_step(struct peer *peer)
+static vb_status run_action(struct peer *peer)
 {
     if (!peer->link)
         return create_link(peer);
     return peer->state == PEER_WANTED ? call(peer) : connect_link(peer);
 }
 
-/* One step for each run of the loop, so that a long queue does not keep the loop from its sockets,
- * nor the engine from a link that has come up. */
-static void on_step_due(struct timer *timer, int64_t now)
+/* One action for each run of the loop, so that a long queue does not keep the loop from its
+ * sockets, nor the engine from a link that has come up. */
+static void on_action_due(struct timer *timer, int64_t now)
 {
-    struct links *links = container_of(timer, struct links, step_timer);
-    struct peer *peer = list_first(&links->steps, struct peer, step_node);
+    struct links *links = container_of(timer, struct links, action_timer);
+    struct peer *peer = list_first(&links->actions, struct peer, action_node);
     if (!peer || links->stopping)
         return;
-    list_remove(&peer->step_node);
-    links->in_step = true;
-    check(peer, run_step(peer));
-    links->in_step = false;
-    signal_raise(&links->step_ended);
-    loop_set_timer(links->context->link_loop, timer, list_empty(&links->steps) ? NEVER : now + 1);
+    list_remove(&peer->action_node);
+    links->in_action = true;
+    check(peer, run_action(peer));
+    links->in_action = false;
+    signal_raise(&links->action_ended);
+    loop_set_timer(links->context->link_loop, timer, list_empty(&links->actions) ? NEVER : now + 1);
 }
 
 static void on_retry_due(struct timer *timer, int64_t now)
 {
-    queue_step(container_of(timer, struct peer, retry_timer));
+    queue_action(container_of(timer, struct peer, retry_timer));
 }
 
 static struct peer *find_or_add_peer(struct links *links, int rank)
@@ -253,7 +253,7 @@ static struct peer *find_or_add_peer(struct links *links, int rank)
         return NULL;
     }
     *peer = (struct peer){.links = links, .rank = rank, .retry_timer.expired = on_retry_due};
-    list_init(&peer->step_node);
+    list_init(&peer->action_node);
     return links->peers[rank] = peer;
 }
 
@@ -308,7 +308,7 @@ struct link *links_get(struct links *links, int rank)
     struct peer *peer = find_or_add_peer(links, rank);
     if (peer && peer->state == PEER_IDLE) {
         peer->state = PEER_WANTED;
-        queue_step(peer);
+        queue_action(peer);
     }
     return links_peek(links, rank);
 }
@@ -317,8 +317,8 @@ vb_status links_listen(struct links *links, struct transport_context *context,
                        const struct address *network, const struct address *local)
 {
     links->context = context;
-    links->step_timer.expired = on_step_due;
-    list_init(&links->steps);
+    links->action_timer.expired = on_action_due;
+    list_init(&links->actions);
     TRY(listener_open(&links->network, context->link_loop, network, context->settings->token,
                       &verbena__handshake__descriptor, on_call, links));
     return listener_open(&links->local, context->link_loop, local, context->settings->token,
@@ -342,12 +342,12 @@ vb_status links_serve(struct links *links, uint64_t job, uint64_t generation, in
 void links_stop(struct links *links)
 {
     links->stopping = true;
-    while (links->in_step)
-        signal_wait(&links->step_ended, links->context->lock, NEVER);
+    while (links->in_action)
+        signal_wait(&links->action_ended, links->context->lock, NEVER);
     for (int rank = 0; links->peers && rank < links->size; rank++) {
         if (!links->peers[rank])
             continue;
-        cancel_step(links->peers[rank]);
+        cancel_action(links->peers[rank]);
         connection_close(&links->peers[rank]->connection);
         free(links->peers[rank]);
     }

@@ -34,10 +34,10 @@ struct links {
     struct peer **peers; /* by rank; NULL until first use */
 
     /* The link thread's queue: see links.c. */
-    struct list steps;
-    struct timer step_timer;
-    bool in_step, stopping;
-    struct signal step_ended;
+    struct list actions;
+    struct timer action_timer;
+    bool in_action, stopping;
+    struct signal action_ended;
 };
 
 /* Listens at the address for TCP and verbs, and under the name for shared memory. */

@@ -20,7 +20,7 @@ struct unexpected_message {
 
 struct cts {
     uint64_t call_hash;
-    uint32_t bytes, token;
+    uint32_t bytes, short_id;
     struct target target;
 };
 
@@ -29,7 +29,7 @@ struct cts {
 struct protocol_channel {
     struct channel channel;
     struct protocol_link *link;
-    struct hash_node by_id, by_token;
+    struct hash_node by_id, by_short_id;
     struct list sending_node;
     bool closed, close_sent, peer_closed;
 
@@ -100,12 +100,12 @@ static inline struct protocol_channel *find_channel(struct protocol_link *link, 
 }
 
 /* The counter may wrap around while old channels live. */
-static uint32_t choose_token(struct protocol_link *link)
+static uint32_t choose_short_id(struct protocol_link *link)
 {
     do
-        link->last_token = (link->last_token + 1) & PROTOCOL_TOKEN_MAX;
-    while (hash_table_find(&link->channels_by_token, link->last_token));
-    return link->last_token;
+        link->last_short_id = (link->last_short_id + 1) & PROTOCOL_SHORT_ID_MAX;
+    while (hash_table_find(&link->channels_by_short_id, link->last_short_id));
+    return link->last_short_id;
 }
 
 /* The peer's first packet may come before this rank opens the channel. */
@@ -124,7 +124,7 @@ static struct protocol_channel *find_or_add_channel(struct protocol_link *link, 
     list_init(&channel->awaiting_cts);
     list_init(&channel->awaiting_data);
     hash_table_insert(&link->channels_by_id, &channel->by_id, id);
-    hash_table_insert(&link->channels_by_token, &channel->by_token, choose_token(link));
+    hash_table_insert(&link->channels_by_short_id, &channel->by_short_id, choose_short_id(link));
     return channel;
 }
 
@@ -164,7 +164,7 @@ static void free_if_both_closed(struct protocol_channel *channel)
     link->recent = NULL;
     list_remove(&channel->sending_node);
     hash_table_remove(&link->channels_by_id, &channel->by_id);
-    hash_table_remove(&link->channels_by_token, &channel->by_token);
+    hash_table_remove(&link->channels_by_short_id, &channel->by_short_id);
     free(channel);
 }
 
@@ -176,7 +176,7 @@ static void free_channel(struct hash_node *node)
 /* Their unexpected messages lie in scratch, which the pool drops as a whole. */
 void protocol_link_free_channels(struct protocol_link *link)
 {
-    hash_table_clear(&link->channels_by_token, NULL);
+    hash_table_clear(&link->channels_by_short_id, NULL);
     hash_table_clear(&link->channels_by_id, free_channel);
 }
 
@@ -284,7 +284,7 @@ static bool next_cts(struct protocol_channel *channel, struct outgoing *outgoing
     list_append(&channel->awaiting_data, &request->node);
     channel->cts_outstanding++;
     describe(outgoing, PACKET_CTS, request);
-    outgoing->packet.token = channel->by_token.key;
+    outgoing->packet.short_id = channel->by_short_id.key;
     return true;
 }
 
@@ -314,7 +314,7 @@ static bool next_data(struct protocol_channel *channel, struct outgoing *outgoin
     }
     channel->cts_used++;
     describe(outgoing, PACKET_DATA, dequeue(channel->link, request));
-    outgoing->packet.token = cts->token;
+    outgoing->packet.short_id = cts->short_id;
     outgoing->target = cts->target;
     return true;
 }
@@ -395,16 +395,16 @@ static vb_status arrive_cts(struct protocol_channel *channel, const struct packe
     if (channel->cts_received - channel->cts_used == CTS_MAX)
         return fail_protocol("too many CTS packets");
     channel->cts_queue[channel->cts_received++ % CTS_MAX] =
-        (struct cts){packet->call_hash, packet->bytes, packet->token, *target};
+        (struct cts){packet->call_hash, packet->bytes, packet->short_id, *target};
     if (!list_empty(&channel->large_sends))
         schedule_sending(channel);
     return VB_OK;
 }
 
-static vb_status arrive_data(struct protocol_link *link, uint32_t token)
+static vb_status arrive_data(struct protocol_link *link, uint32_t short_id)
 {
     struct protocol_channel *channel =
-        hash_table_get(&link->channels_by_token, token, struct protocol_channel, by_token);
+        hash_table_get(&link->channels_by_short_id, short_id, struct protocol_channel, by_short_id);
     if (!channel || list_empty(&channel->awaiting_data))
         return fail_protocol("data that was not asked for");
     link->receiving = dequeue(link, first_request(&channel->awaiting_data));
@@ -419,7 +419,7 @@ vb_status protocol_arrive(struct protocol_link *link, const struct packet *packe
 {
     *destination = NULL;
     if (packet->kind == PACKET_DATA) {
-        TRY(arrive_data(link, packet->token));
+        TRY(arrive_data(link, packet->short_id));
         if (link->receiving->bytes != packet->bytes)
             return fail_protocol("data of the wrong length");
         *destination = (void *)link->receiving->data;
@@ -464,9 +464,9 @@ void protocol_finish(struct protocol_link *link)
     }
 }
 
-vb_status protocol_written(struct protocol_link *link, uint32_t token)
+vb_status protocol_written(struct protocol_link *link, uint32_t short_id)
 {
-    TRY(arrive_data(link, token));
+    TRY(arrive_data(link, short_id));
     protocol_finish(link);
     return VB_OK;
 }

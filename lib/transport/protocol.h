@@ -18,7 +18,7 @@
 #include "base/hash_table.h"
 #include "transport/transport.h"
 
-#define PROTOCOL_TOKEN_MAX INT32_MAX /* verbs uses the top bit to mark striped writes */
+#define PROTOCOL_SHORT_ID_MAX INT32_MAX /* verbs uses the top bit to mark striped writes */
 #define TARGET_KEYS_MAX 8
 
 enum packet_kind { PACKET_EAGER, PACKET_CTS, PACKET_DATA, PACKET_EAGER_CREDITS, PACKET_CLOSE };
@@ -28,7 +28,7 @@ struct packet {
     uint64_t call_hash;
     uint32_t bytes;         /* of the message */
     uint32_t eager_credits; /* given back to the channel's other direction */
-    uint32_t token;         /* CTS and DATA: the channel, as the receiver numbers it */
+    uint32_t short_id;      /* CTS and DATA: the channel, as the receiver numbers it */
     uint16_t kind;
     uint16_t receive_credits; /* verbs only: receives that have been posted again */
 };
@@ -48,10 +48,10 @@ struct outgoing {
 struct protocol_link {
     struct link link;
     size_t eager_limit; /* the same at both ends */
-    struct hash_table channels_by_id, channels_by_token;
+    struct hash_table channels_by_id, channels_by_short_id;
     struct protocol_channel *recent; /* the last one found by id, or NULL */
     struct list sending_channels;    /* channels that may have a packet to send */
-    uint32_t last_token;
+    uint32_t last_short_id;
     size_t waiting;          /* requests and closed channels that wait for a packet */
     struct list *busy_links; /* the transport's list of links that have work */
     struct list busy_node;
@@ -76,7 +76,7 @@ vb_status protocol_arrive(struct protocol_link *link, const struct packet *packe
                           const struct target *target, void **destination);
 void protocol_finish(struct protocol_link *link);
 /* In place of both, when the peer has written a DATA packet's payload by itself. */
-vb_status protocol_written(struct protocol_link *link, uint32_t token);
+vb_status protocol_written(struct protocol_link *link, uint32_t short_id);
 
 vb_status protocol_channel_open(struct link *link, uint64_t id, struct channel **channel);
 void protocol_channel_close(struct link *link, uint64_t id);

@@ -157,7 +157,7 @@ static vb_status add_write(struct verbs_link *link, struct wr_list *list)
     struct ibv_send_wr *request =
         add_request(link, list, ID_WRITE, (struct ibv_sge){(uintptr_t)start, bytes, key});
     request->opcode = last ? IBV_WR_RDMA_WRITE_WITH_IMM : IBV_WR_RDMA_WRITE;
-    request->imm_data = htonl(link->writing.packet.token);
+    request->imm_data = htonl(link->writing.packet.short_id);
     request->wr.rdma.remote_addr = link->writing.target.address + link->written;
     request->wr.rdma.rkey = link->writing.target.keys[0];
     link->written += bytes;
@@ -189,6 +189,8 @@ static vb_status add_packet(struct verbs_link *link, struct wr_list *list, struc
     return VB_OK;
 }
 
+/* A DATA packet takes several turns of this loop: add_packet notes it in link->writing, and then
+ * add_write makes a work request of each piece. */
 static vb_status fill_list(struct verbs_link *link, struct wr_list *list)
 {
     unsigned depth = link->depth;
@@ -282,7 +284,7 @@ static inline vb_status on_received(struct verbs_link *link, const struct ibv_wc
 {
     const struct slot *slot = receive_slot(link, link->arrived++);
     if (completion->opcode == IBV_WC_RECV_RDMA_WITH_IMM)
-        TRY(protocol_written(&link->protocol, ntohl(completion->imm_data) & PROTOCOL_TOKEN_MAX));
+        TRY(protocol_written(&link->protocol, ntohl(completion->imm_data) & PROTOCOL_SHORT_ID_MAX));
     else
         TRY(unpack_slot(link, slot));
 

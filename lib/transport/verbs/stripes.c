@@ -15,7 +15,7 @@
 #include "transport/verbs/device.h"
 
 #define STRIPE_BYTES_MIN (16 * KIB)
-#define IMMEDIATE_STRIPED (PROTOCOL_TOKEN_MAX + UINT32_C(1))
+#define IMMEDIATE_STRIPED (PROTOCOL_SHORT_ID_MAX + UINT32_C(1))
 
 /* The primary queue pair's completions that wait, in one direction. */
 struct backlog {

@@ -91,6 +91,9 @@ static void report_timeout(const struct diagnosis *diagnosis, vb_work *work)
     int peer = diagnosis->awaited_peer(diagnosis->runner);
     if (found && diagnosis->absentees[0])
         text_append(text, sizeof text, "%s", diagnosis->absentees);
+    else if (diagnosis->unanswered && diagnosis->engine->links->in_action)
+        /* The link thread, which would hand the answer over, is in a device command. */
+        text_append(text, sizeof text, "this rank's RDMA device is still setting up a link");
     else if (diagnosis->unanswered)
         text_append(text, sizeof text, "%s does not answer: it is stopped, or cut off",
                     roster_name(diagnosis->engine->roster, 0).text);

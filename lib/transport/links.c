@@ -231,6 +231,8 @@ static void on_action_due(struct timer *timer, int64_t now)
     if (!peer || links->stopping)
         return;
     list_remove(&peer->action_node);
+    /* The action may be slow, so the engine must hear now of what this loop has just taken in. */
+    loop_wake(links->context->engine_loop);
     links->in_action = true;
     check(peer, run_action(peer));
     links->in_action = false;
@@ -266,9 +268,12 @@ static bool may_call(struct links *links, const struct connection *connection, i
     return local == (find_route(links, rank).address.any.sa_family == AF_UNIX);
 }
 
+/* After a FALLBACK refusal it is this rank's turn to call. A call that comes then is one that the
+ * peer made earlier, and has closed. */
 static bool takes_call(const struct peer *peer)
 {
-    return peer->state == PEER_IDLE || peer->state == PEER_WANTED || peer->state == PEER_YIELDED ||
+    return peer->state == PEER_IDLE || peer->state == PEER_YIELDED ||
+           (peer->state == PEER_WANTED && !peer->fallback) ||
            (peer->state == PEER_CALLING && peer->rank < peer->links->rank);
 }
 

@@ -5,6 +5,7 @@
  */
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "tests/strict/strict.h"
 #include "tests/support/trial.h"
@@ -144,6 +145,42 @@ JOB(slow, commands_that_make_a_link, .ranks = 5, ON_STRICT, .settings = IMPATIEN
         MUST(vb_wait(send));
     leave_with_all(comm, size, 0);
     CHECK_EQ(strict_delays_ended(), rank < NEAR);
+}
+
+/* Rank 1 stalls while it makes a link to rank 2, which is on another host. */
+JOB(slow, a_command_stalls_no_new_channel_and_blames_no_peer, .ranks = 3, .hosts = "aab",
+    .networks = ON_SHM_AND_VERBS, .joins_itself = true, .settings = IMPATIENT)
+{
+    comm = join(rank);
+    if (rank < 2)
+        swap(comm, !rank);
+    vb_work *send = NULL;
+    if (rank == 1) {
+        delay_once(SLOW_CREATE_QP, 0);
+        MUST(vb_send(comm, &rank, 1, VB_I32, 2, 0, NULL, &send));
+        await_delay();
+    }
+    job_meet();
+
+    if (rank < 2) {
+        vb_comm *pair;
+        MUST(vb_subgroup(comm, (int[]){0, 1}, 2, 0, &pair));
+        if (rank == 0)
+            sleep_ms(200); /* so that rank 1 opens its channel first, and sleeps */
+        MUST(vb_barrier(pair, NULL, NULL));
+        CHECK_EQ(strict_delays_ended(), 0);
+        MUST(vb_finalize(pair));
+    }
+    if (rank == 1) {
+        vb_opts opts = VB_OPTS_INIT;
+        opts.timeout_ms = 500;
+        MUST_GIVE(VB_ERR_TIMEOUT, vb_barrier(comm, &opts, NULL));
+        CHECK_THAT(strstr(vb_last_error(), "this rank's RDMA device"), "%s", vb_last_error());
+        MUST(vb_wait(send));
+    }
+    job_meet();
+    MUST(vb_reform(comm));
+    leave_with_all(comm, size, 1);
 }
 
 /* The strict device would notice if the link were destroyed under the command. */

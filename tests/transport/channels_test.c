@@ -114,15 +114,32 @@ static void trickle(struct end *end, int rank)
     MUST(vb_pool_free(end->raw.context.pool, buffer));
 }
 
-JOB(channels, thousands_keep_their_messages_apart, .ranks = 2, .networks = ON_SHM | ON_TCP)
+/* It returns with the lock. */
+static struct end *open_end(vb_comm *comm)
 {
     struct end *end = calloc(1, sizeof *end);
     CHECK(end);
     MUST(raw_context_open(&end->raw, NULL));
     MUST(raw_context_connect(&end->raw, comm));
     lock_acquire(&end->raw.lock);
-    while (!(end->link = links_get(&end->raw.links, !rank)))
+    while (!(end->link = links_get(&end->raw.links, !vb_rank(comm))))
         pass(end);
+    return end;
+}
+
+static void close_end(struct end *end)
+{
+    meet(end);
+    raw_context_halt(&end->raw);
+    meet(end);
+    lock_release(&end->raw.lock);
+    raw_context_close(&end->raw);
+    free(end);
+}
+
+JOB(channels, thousands_keep_their_messages_apart, .ranks = 2, .networks = ON_SHM | ON_TCP)
+{
+    struct end *end = open_end(comm);
     for (int i = 0; i < CHANNELS; i++) {
         int index = rank ? i : CHANNELS - 1 - i;
         MUST(end->link->transport->ops->channel_open(end->link, (uint64_t)index << 32,
@@ -130,10 +147,35 @@ JOB(channels, thousands_keep_their_messages_apart, .ranks = 2, .networks = ON_SH
     }
     burst(end, rank);
     trickle(end, rank);
-    meet(end);
-    raw_context_halt(&end->raw);
-    meet(end);
-    lock_release(&end->raw.lock);
-    raw_context_close(&end->raw);
-    free(end);
+    close_end(end);
+}
+
+static void overwrite_free_scratch(vb_pool *pool)
+{
+    enum { WORDS = 64 };
+    for (int piece = 0; piece < 512; piece++) {
+        uint32_t *words;
+        MUST(pool_scratch_alloc(pool, WORDS * sizeof *words, (void **)&words));
+        for (int i = 0; i < WORDS; i++)
+            words[i] = 1;
+    }
+}
+
+/* Rank 0 keeps its lock, and so reads of rank 1's FIFO only after rank 1 has freed it. */
+JOB(channels, a_closed_end_ignores_a_late_opening, .ranks = 2, .networks = ON_SHM)
+{
+    struct end *end = open_end(comm);
+    const struct transport_ops *ops = end->link->transport->ops;
+    for (int turn = 0; turn < 2; turn++) {
+        if (turn == rank) {
+            MUST(ops->channel_open(end->link, 0, &end->channels[0]));
+            ops->channel_close(end->link, 0);
+        }
+        if (turn == rank && rank == 1)
+            overwrite_free_scratch(end->raw.context.pool);
+        job_meet();
+    }
+    MUST(ops->channel_open(end->link, 1, &end->channels[1]));
+    pass(end);
+    close_end(end);
 }

@@ -405,6 +405,9 @@ vb_status shm_peer_opened(struct shm_link *link, uint64_t id, struct location fi
     struct shm_channel *channel = find_or_add_channel(link, id);
     if (!channel)
         return VB_ERR_NOMEM;
+    /* Once this end has closed, the peer may have freed that FIFO and reused its memory. */
+    if (channel->closed)
+        return VB_OK;
     const struct fifo *theirs;
     TRY(shm_resolve(link, fifo, sizeof *theirs, (const void **)&theirs));
     if (theirs->logged)

@@ -240,8 +240,10 @@ static vb_status read_control(struct shm_link *link)
 
 void shm_stop_watching(struct shm_link *link)
 {
-    if (link->watched)
-        loop_remove(context_of(link)->link_loop, &link->watch);
+    if (!link->watched)
+        return;
+    loop_remove(context_of(link)->link_loop, &link->watch);
+    loop_remove(context_of(link)->engine_loop, &link->watch);
     link->watched = false;
 }
 

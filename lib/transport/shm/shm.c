@@ -96,6 +96,8 @@ static vb_status shm_link_start(struct link *base, int socket)
     link->watch.fd = socket;
     TRY(loop_add(context->link_loop, &link->watch, EPOLLIN));
     link->watched = true;
+    /* A sleeping engine reads it too, since the link thread may be in a slow device command. */
+    TRY(loop_add(context->engine_loop, &link->watch, EPOLLIN));
     struct control_message control = {.kind = CONTROL_STATUS_WORD};
     TRY(shm_export_scratch(link, shm_of(link)->status_word, &control.location));
     return shm_send_control(link, control, context->engine_loop->wake_fd);

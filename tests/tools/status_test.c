@@ -63,6 +63,7 @@ Test(status, shows_a_stopped_rank_and_those_that_wait_to_join)
     await_status("verbena status --timeout 0.5", job.pid, "waits for rank 2\n", 2);
     expect_output(&shell, " silent ", 1);
     cr_expect_gt(shell_count(&shell, "it is stopped, or cut off"), 0);
+    await_status("verbena status --timeout 0.5", ranks[2], "waits for rank 2\n", 2);
     kill(-job.pid, SIGKILL);
     shell_finish(&job);
 }

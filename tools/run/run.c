@@ -148,8 +148,10 @@ static int run(int argc, char **argv, vb_config *config)
         return exit_status;
 
     struct settings settings;
-    if (run_settle(&request.flags, &settings) != VB_OK)
-        return command_misuse(argv[0], "%s", vb_last_error());
+    if (run_settle(&request.flags, &settings) != VB_OK) {
+        command_complain("%s; see `verbena run --help` and `verbena config`", vb_last_error());
+        return EXIT_USAGE;
+    }
     if (!program)
         return command_misuse(argv[0], "give a program to run");
     request.launch.settings = &settings;

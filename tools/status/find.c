@@ -115,7 +115,15 @@ static void add_member(struct survey *survey, pid_t pid, const struct liveness_p
     locate_listener(contact, page);
 }
 
-static void search_process(struct survey *survey, pid_t pid)
+static bool knows_job(const struct survey *survey, uint64_t job)
+{
+    list_for_each (contact, &survey->contacts, struct contact, node)
+        if (contact->size && contact->job == job)
+            return true;
+    return false;
+}
+
+static void search_process(struct survey *survey, pid_t pid, bool of_any_job)
 {
     DIR *descriptors = opendir(proc_path(pid, "fd").text);
     if (!descriptors)
@@ -125,14 +133,15 @@ static void search_process(struct survey *survey, pid_t pid)
         int fd = (int)strtol(entry->d_name, NULL, 10);
         if (liveness_open(liveness_path(pid, fd).text, &page, NULL) != VB_OK)
             continue;
-        if (page->member && !survey_lookup(survey, page->member) && !liveness_is_gone(page))
+        if (page->member && !survey_lookup(survey, page->member) && !liveness_is_gone(page) &&
+            (of_any_job || knows_job(survey, page->job)))
             add_member(survey, pid, page);
         liveness_unmap(&page);
     }
     closedir(descriptors);
 }
 
-vb_status survey_find(struct survey *survey, pid_t pid)
+static vb_status search_host(struct survey *survey, pid_t pid, bool of_any_job)
 {
     DIR *processes = opendir("/proc");
     if (!processes)
@@ -143,8 +152,18 @@ vb_status survey_find(struct survey *survey, pid_t pid)
         if (candidate > 0 && stat(proc_path(candidate, "").text, &folder) == 0 &&
             folder.st_uid == geteuid() && (!pid || descends_from(candidate, pid)) &&
             !is_keeper(candidate))
-            search_process(survey, candidate);
+            search_process(survey, candidate, of_any_job);
     }
     closedir(processes);
     return VB_OK;
+}
+
+vb_status survey_find(struct survey *survey, pid_t pid)
+{
+    return search_host(survey, pid, true);
+}
+
+vb_status survey_find_rest_of_jobs(struct survey *survey)
+{
+    return search_host(survey, 0, false);
 }

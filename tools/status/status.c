@@ -80,6 +80,14 @@ static vb_status describe_jobs(const struct survey *survey, json_t *jobs)
     return failed ? FAIL(VB_ERR_NOMEM, "memory ran out") : VB_OK;
 }
 
+static bool any_has_reported(const struct survey *survey)
+{
+    list_for_each (contact, &survey->contacts, struct contact, node)
+        if (contact->report)
+            return true;
+    return false;
+}
+
 static vb_status survey_jobs(struct survey *survey, const char *wanted, json_t *jobs)
 {
     /* A number is a process's id if that leads to a rank, and otherwise a job's name. */
@@ -91,6 +99,11 @@ static vb_status survey_jobs(struct survey *survey, const char *wanted, json_t *
         TRY(survey_find(survey, 0));
     }
     TRY(survey_ask(survey));
+    /* A rank that is stopped cannot name the rest of its job. */
+    if (!survey->job_name && wanted && !any_has_reported(survey)) {
+        TRY(survey_find_rest_of_jobs(survey));
+        TRY(survey_ask(survey));
+    }
     return describe_jobs(survey, jobs);
 }
 

@@ -49,6 +49,8 @@ struct contact *survey_lookup(const struct survey *survey, uint64_t id);
 
 /* Adds this user's live members on this host: with a pid, only that process or its descendants. */
 vb_status survey_find(struct survey *survey, pid_t pid);
+/* Adds those on this host that share a job with a contact. */
+vb_status survey_find_rest_of_jobs(struct survey *survey);
 /* Asks them for their reports, and also all the members that those name. */
 vb_status survey_ask(struct survey *survey);
 void survey_clear(struct survey *survey);

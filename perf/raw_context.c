@@ -23,7 +23,7 @@ static void on_fault(void *owner, vb_status status, int peer)
     if (raw->fault != VB_OK)
         return;
     if (peer >= 0)
-        error_prefix("%s was lost to %s", roster_name(&raw->roster, peer).text,
+        error_prefix("%s was lost, as seen by %s", roster_name(&raw->roster, peer).text,
                      roster_name(&raw->roster, raw->roster.rank).text);
     raw->fault = status;
     raw->fault_is_the_peers = peer >= 0;

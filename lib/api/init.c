@@ -18,9 +18,8 @@ vb_status vb_finalize(vb_comm *comm)
     TRY(WITHIN(handle_check(comm), "vb_finalize"));
     TRY(WITHIN(work_may_block(), "vb_finalize"));
     lock_acquire(&comm->engine->lock);
-    if (comm->communicator && comm->communicator->group.unfinished)
-        engine_wait(comm->engine,
-                    &(struct wait_context){&comm->communicator->group.unfinished, NEVER});
+    if (comm->communicator)
+        engine_wait_for_group(comm->engine, &comm->communicator->group);
     return WITHIN(session_finalize_handle(comm), "vb_finalize");
 }
 

@@ -9,7 +9,8 @@
 #define CALL_TEXT_MAX 256
 
 struct call_history {
-    uint64_t latest; /* the number of the last call that the rank has started */
+    uint64_t latest;               /* the number of the last call that the rank has started */
+    char elsewhere[CALL_TEXT_MAX]; /* a call of another group that it waits for, or empty */
     size_t count;
     struct {
         uint64_t sequence, call_hash;

@@ -195,6 +195,7 @@ void control_answer(struct control *control, const struct question *question,
     if (history) {
         answer.knows_group = true;
         answer.latest = history->latest;
+        answer.elsewhere = (char *)history->elsewhere;
         answer.calls = pointers;
         answer.n_calls = history->count;
     }

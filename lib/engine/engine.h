@@ -135,6 +135,8 @@ void engine_halt(struct engine *engine);
 void engine_drive(struct engine *engine, const struct wait_context *wait);
 /* Drives, or sleeps while another thread does, until the wait is over. */
 void engine_wait(struct engine *engine, const struct wait_context *wait);
+/* The same, until all of the group's Work has finished. */
+void engine_wait_for_group(struct engine *engine, struct group *group);
 /* Makes what progress it can without waiting. */
 void engine_test(struct engine *engine, const size_t *remaining);
 /* Makes sure that some thread soon looks at what has changed. */

@@ -17,6 +17,7 @@
 #define BACKGROUND_SPIN_MAX (20 * MICROSECOND)
 /* Tests that are closer together than this come from a loop that does nothing else. */
 #define POLLING_GAP_MAX (20 * MICROSECOND)
+#define GROUP_WAIT_SLICE (100 * MILLISECOND)
 
 static bool wait_is_over(const struct engine *engine, const struct wait_context *wait)
 {
@@ -126,11 +127,11 @@ static int64_t spin_time(const struct engine *engine, const struct wait_context 
 }
 
 /* A quick blocking call never gets here, and so reads no clock and sets no timer. */
-static void note_long_wait(struct engine *engine, const struct wait_context *wait, int64_t now)
+static void note_long_wait(struct engine *engine, vb_work *work, int64_t now)
 {
-    if (wait->work && !list_empty(&wait->work->node)) {
-        work_start_clock(wait->work, now);
-        engine->awaited = wait->work;
+    if (work && !list_empty(&work->node)) {
+        work_start_clock(work, now);
+        engine->awaited = work;
     }
 }
 
@@ -157,7 +158,7 @@ void engine_drive(struct engine *engine, const struct wait_context *wait)
         if (!lasts) {
             lasts = true;
             engine->hooks->note_wait(engine->owner, true);
-            note_long_wait(engine, wait, now);
+            note_long_wait(engine, wait->work, now);
         }
         if (now >= timers_next(&engine->timers) && engine_is_healthy(engine))
             timers_run(&engine->timers, now);
@@ -207,7 +208,7 @@ void engine_wait(struct engine *engine, const struct wait_context *wait)
 {
     engine->callers++;
     while (unlikely(engine->driven) && *wait->remaining && clock_now() < wait->until) {
-        note_long_wait(engine, wait, clock_now());
+        note_long_wait(engine, wait->work, clock_now());
         wake_driver(engine);
         signal_wait(&engine->changed, &engine->lock, wait->until);
     }
@@ -218,6 +219,20 @@ void engine_wait(struct engine *engine, const struct wait_context *wait)
         wake_driver(engine);
     engine->callers--;
     leave_engine(engine);
+}
+
+/* The oldest Work counts as the awaited one, so that a cycle through it is found. It cannot be the
+ * context's, since it may be freed during the wait. */
+void engine_wait_for_group(struct engine *engine, struct group *group)
+{
+    while (group->unfinished) {
+        vb_work *oldest = list_first(&group->messages, vb_work, node)
+                              ?: list_first(&group->collectives, vb_work, node);
+        if (oldest != engine->awaited)
+            note_long_wait(engine, oldest, clock_now());
+        engine_wait(engine,
+                    &(struct wait_context){&group->unfinished, clock_now() + GROUP_WAIT_SLICE});
+    }
 }
 
 void engine_test(struct engine *engine, const size_t *remaining)

@@ -85,9 +85,10 @@ static void copy_payload_and_end(struct p2p_request *receive, const void *payloa
 
 static void reject(struct p2p_request *receive, const struct message_header *header, size_t count)
 {
-    error_set("%s sent %zu %s, which does not fit; the message is dropped",
+    bool same_type = header->dtype == receive->work->operation->call.dtype;
+    error_set("%s sent %zu %s, which %s; the message is dropped",
               roster_name(receive->p2p->engine->roster, receive->flow->peer->rank).text, count,
-              dtype_names[header->dtype]);
+              dtype_names[header->dtype], same_type ? "does not fit" : "is another type");
     request_record_transfer(receive, 0, receive->work->timing.arrived);
     request_fail(receive);
 }

@@ -103,6 +103,10 @@ void communicator_finalize(struct communicators *communicators, struct communica
     /* After a fault the transports may hold its requests, so it stays until they are halted. */
     if (!engine_is_healthy(communicators->engine))
         return;
+    struct group *group = &communicator->group;
+    history_add(&group->history, &(struct call){.kind = CALL_FINALIZE}, NULL);
+    communicators->finalized[communicators->finalized_count++ % FINALIZED_GROUPS_KEPT] =
+        (struct finalized_group){group->id, group->history.sequence, group->history.call_hash};
     runner_close_channels(&communicator->collectives.runner);
     destroy(communicators, communicator);
     engine_nudge(communicators->engine); /* the flush may have finished another group's send */
@@ -111,6 +115,27 @@ void communicator_finalize(struct communicators *communicators, struct communica
 struct communicator *communicator_find(struct communicators *communicators, uint64_t id)
 {
     return hash_table_get(&communicators->by_id, id, struct communicator, by_id);
+}
+
+bool communicator_recall(struct communicators *communicators, uint64_t id, uint64_t sequence,
+                         struct call_history *history)
+{
+    const struct communicator *communicator = communicator_find(communicators, id);
+    if (communicator) {
+        history_recall(&communicator->group.history, sequence, history);
+        return true;
+    }
+    for (size_t i = 0; i < MIN(communicators->finalized_count, FINALIZED_GROUPS_KEPT); i++) {
+        const struct finalized_group *group = &communicators->finalized[i];
+        if (group->id != id)
+            continue;
+        history->latest = history->calls[0].sequence = group->sequence;
+        history->calls[0].call_hash = group->call_hash;
+        call_describe(&(struct call){.kind = CALL_FINALIZE}, NULL, history->calls[0].text);
+        history->count = group->sequence <= sequence;
+        return true;
+    }
+    return false;
 }
 
 static void free_name(struct hash_node *node)

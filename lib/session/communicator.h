@@ -26,6 +26,13 @@ struct communicator {
     struct group group;
 };
 
+#define FINALIZED_GROUPS_KEPT 64
+
+/* A group's last call, which was vb_finalize. */
+struct finalized_group {
+    uint64_t id, sequence, call_hash;
+};
+
 /* The communicators of the present generation. All functions need the engine's lock. */
 struct communicators {
     /* Set by the owner. */
@@ -36,6 +43,9 @@ struct communicators {
     struct list all;
     struct hash_table by_id;
     struct hash_table subgroup_names;
+    /* The latest, so that a peer which waits in one of them can be told why. */
+    struct finalized_group finalized[FINALIZED_GROUPS_KEPT];
+    size_t finalized_count;
 };
 
 static inline uint64_t world_id(const struct roster *roster)
@@ -53,6 +63,9 @@ vb_status communicator_create_named(struct communicators *communicators, vb_comm
 /* It has no handle and no Work left. */
 void communicator_finalize(struct communicators *communicators, struct communicator *communicator);
 struct communicator *communicator_find(struct communicators *communicators, uint64_t id);
+/* Fills in the group's calls up to that one. False if this rank knows no such group. */
+bool communicator_recall(struct communicators *communicators, uint64_t id, uint64_t sequence,
+                         struct call_history *history);
 /* At the end of a generation, with the transports halted. */
 void communicator_destroy_all(struct communicators *communicators);
 

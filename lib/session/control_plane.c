@@ -122,7 +122,7 @@ void control_plane_on_fault(void *owner, vb_status status, int peer)
     if (!plane->membership.finalizing)
         engine_set_failing(plane->engine);
     if (plane->control.state != CONTROL_LEAVING) {
-        error_prefix("%s was lost to %s", roster_name(roster, peer).text,
+        error_prefix("%s was lost, as seen by %s", roster_name(roster, peer).text,
                      roster_name(roster, roster->rank).text);
         control_report(&plane->control, status);
     }

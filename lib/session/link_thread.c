@@ -6,14 +6,16 @@
 static void answer_question(struct link_thread *thread, const struct question *question)
 {
     struct control_plane *plane = thread->control_plane;
-    struct communicator *communicator = communicator_find(thread->communicators, question->group);
-    struct call_history *history = communicator ? heap_calloc(1, sizeof *history) : NULL;
-    if (communicator && !history)
+    struct call_history *history = heap_calloc(1, sizeof *history);
+    if (!history)
         return;
-    if (history)
-        history_recall(&communicator->group.history, question->sequence, history);
+    bool is_known =
+        communicator_recall(thread->communicators, question->group, question->sequence, history);
+    const vb_work *awaited = thread->engine->awaited;
+    if (awaited && awaited->group->id != question->group)
+        call_describe(&awaited->operation->call, awaited->operation->name, history->elsewhere);
     lock_acquire(&plane->lock);
-    control_answer(&plane->control, question, history);
+    control_answer(&plane->control, question, is_known ? history : NULL);
     lock_release(&plane->lock);
     free(history);
 }

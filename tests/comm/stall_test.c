@@ -79,7 +79,63 @@ JOB(stall, a_receive_from_any_source_fails_once_all_have_finalized, .ranks = 4)
     }
 }
 
+JOB(stall, vb_finalize_ends_a_receive_that_has_no_source_left, .ranks = 2)
+{
+    vb_comm *subgroup;
+    vb_work *work;
+    MUST(vb_split(comm, 0, 0, &subgroup));
+    if (rank == 0)
+        MUST(vb_recv(subgroup, data, 1, VB_F64, VB_ANY_SOURCE, 0, NULL, &work));
+    MUST(vb_finalize(subgroup));
+    if (rank == 0)
+        MUST_FAIL(VB_ERR_MISMATCH, vb_wait(work), "all have called");
+}
+
+JOB(stall, a_collective_on_a_finalized_subgroup_is_a_mismatch, .ranks = 3, .ends_in_failure = true)
+{
+    vb_comm *subgroup;
+    MUST(vb_split(comm, 0, 0, &subgroup));
+    MUST(vb_barrier(subgroup, NULL, NULL));
+    if (rank != 1)
+        MUST_FAIL(VB_ERR_MISMATCH, vb_barrier(subgroup, NULL, NULL), "number 2:", "rank 1 (",
+                  "called vb_finalize");
+    MUST(vb_finalize(subgroup));
+    MUST_GIVE(VB_ERR_MISMATCH, vb_barrier(comm, NULL, NULL));
+}
+
+/* Rank 0 only sends. The root stalls on the late rank 2, and so rank 0 is asked about the call. */
+JOB(stall, a_rank_may_finalize_once_its_part_is_done, .ranks = 3)
+{
+    vb_comm *subgroup;
+    MUST(vb_split(comm, 0, 0, &subgroup));
+    if (rank == 2)
+        sleep_ms(LONG_WAIT_MS);
+    MUST(vb_gather(subgroup, &data[3], data, 1, VB_F64, 1, NULL, NULL));
+    MUST(vb_finalize(subgroup));
+}
+
 /* ---- Cycles ---- */
+
+JOB(stall, a_cycle_may_pass_through_vb_finalize, .ranks = 2, .ends_in_failure = true)
+{
+    vb_comm *subgroup;
+    vb_work *work;
+    MUST(vb_split(comm, 0, 0, &subgroup));
+    MUST(vb_recv(subgroup, data, 1, VB_F64, !rank, 0, NULL, &work));
+    MUST(vb_finalize(subgroup));
+    MUST_FAIL(VB_ERR_MISMATCH, vb_wait(work), "cycle", "from rank 0", "from rank 1");
+}
+
+JOB(stall, a_timeout_shows_a_wait_in_another_group, .ranks = 2, .ends_in_failure = true)
+{
+    vb_comm *subgroup;
+    MUST(vb_split(comm, 0, 0, &subgroup));
+    vb_opts opts = VB_OPTS_INIT;
+    opts.timeout_ms = LONG_WAIT_MS;
+    MUST_FAIL(VB_ERR_TIMEOUT, vb_barrier(rank ? subgroup : comm, &opts, NULL),
+              "it waits in another group for barrier");
+    MUST(vb_finalize(subgroup));
+}
 
 JOB(stall, ranks_that_all_send_first_see_the_cycle, .ranks = 1, .up_to = 2,
     .networks = ON_SHM | ON_TCP, .ends_in_failure = true)
@@ -221,10 +277,11 @@ JOB(stall, with_other_threads_a_cycle_is_only_a_warning, .ranks = 2)
 #define SLOW_BYTES (1 << 20)
 static char *slow_buffer;
 
+/* Both are plain system calls, and so are safe in a handler. */
 static void sleep_and_unprotect(int signal)
 {
-    sleep_ms(10000);
-    mprotect(slow_buffer, SLOW_BYTES, PROT_READ | PROT_WRITE);
+    sleep_ms(10000);                                           /* NOLINT(bugprone-signal-handler) */
+    mprotect(slow_buffer, SLOW_BYTES, PROT_READ | PROT_WRITE); /* NOLINT(bugprone-signal-handler) */
 }
 
 /* The first write to the output takes 10 s, as if it had been swapped out. Rank 0, which has the

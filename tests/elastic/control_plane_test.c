@@ -101,7 +101,8 @@ static void inquire(int64_t patience_ms, struct question questions[2])
 
 static void answer(int rank, const struct question *question, uint64_t call_hash)
 {
-    static struct call_history history = {1, 1, {{.sequence = 1, .text = "barrier"}}};
+    static struct call_history history = {
+        .latest = 1, .count = 1, .calls = {{.sequence = 1, .text = "barrier"}}};
     history.calls[0].call_hash = call_hash;
     LOCKED(rank, control_answer(&members[rank].control, question, &history));
 }

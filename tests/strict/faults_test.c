@@ -311,7 +311,7 @@ FAULTS(on_the_data_path,
 
 FAULTS(in_completions,
     {VERB_SEND_COMPLETION, IBV_WC_RETRY_EXC_ERR, 1, FAILS,
-     {"was lost to", "GID fe80::a, LID 7", "GID fe80::b, LID 9", "the usual causes"}, 4},
+     {"was lost, as seen by", "GID fe80::a, LID 7", "GID fe80::b, LID 9", "the usual causes"}, 4},
     {VERB_SEND_COMPLETION, IBV_WC_REM_ACCESS_ERR, 1, FAILS, {"remote access error"}, 2},
     {VERB_SEND_COMPLETION, IBV_WC_LOC_PROT_ERR, 1, FAILS, {"local protection error"}, 1},
     {VERB_RECV_COMPLETION, IBV_WC_LOC_LEN_ERR, 1, FAILS, {"local length error"}, 5})

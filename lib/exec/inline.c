@@ -5,6 +5,9 @@
 #include "base/heap.h"
 #include "exec/executor.h"
 
+/* A chunk on shared memory takes some 10 us. Queueing those would cost staged allreduces 5%. */
+#define AT_ONCE_BYTES_MAX (256 * KIB)
+
 struct inline_executor {
     struct executor executor;
     struct lock *lock;
@@ -55,7 +58,7 @@ vb_status executor_create(const struct reduce_kernels *kernels, struct lock *loc
     struct inline_executor *made = heap_calloc(1, sizeof *made);
     if (!made)
         return VB_ERR_NOMEM;
-    *made = (struct inline_executor){{&ops, kernels, EXEC_SMALL_BYTES, .depth = 1}, lock};
+    *made = (struct inline_executor){{&ops, kernels, AT_ONCE_BYTES_MAX + 1, .depth = 1}, lock};
     list_init(&made->queue);
     *executor = &made->executor;
     return VB_OK;

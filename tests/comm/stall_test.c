@@ -288,7 +288,7 @@ static void sleep_and_unprotect(int signal)
  * coordinator, meets that in a small reduction under the engine's lock, and rank 2 in a large one.
  */
 JOB(stall, nobody_is_lost_during_a_copy_of_ten_seconds, .ranks = 4,
-    .settings = "VERBENA_HEARTBEAT_TIMEOUT_MS=2000")
+    .settings = "VERBENA_HEARTBEAT_TIMEOUT_MS=2000 VERBENA_CHUNK_BYTES=1M")
 {
     vb_comm *pair;
     size_t count = rank < 2 ? 8 : SLOW_BYTES;

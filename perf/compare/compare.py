@@ -11,7 +11,7 @@ from pathlib import Path
 from statistics import geometric_mean, median
 
 import chart
-from contestants import Contestant, all_peers, open_mpi, verbena
+from contestants import Contestant, all_peers, on_other_build, open_mpi, verbena
 
 KIB, MIB = 1 << 10, 1 << 20
 SIZES = (8, KIB, 64 * KIB, MIB, 16 * MIB, 128 * MIB)
@@ -118,8 +118,10 @@ def print_table(heading: list[str], rows: list[list[str]]) -> None:
         print(f"| {' | '.join(cells)} |")
 
 
-def measure(case: Case, turns: int, seconds: float) -> chart.Panel:
+def measure(case: Case, turns: int, seconds: float, against: Path | None) -> chart.Panel:
     contestants = case.contestants()
+    if against:
+        contestants[1:] = [on_other_build(contestants[0], against.absolute())]
     names = [contestant.name for contestant in contestants]
     times: dict[str, Samples] = {name: {size: [] for size in case.sizes} for name in names}
     packets: dict[str, Samples] = {name: {size: [] for size in case.sizes} for name in names}
@@ -179,6 +181,12 @@ def main() -> None:
         default=Path("build/compare/compare.svg"),
         help="where the chart goes (%(default)s)",
     )
+    parser.add_argument(
+        "--against",
+        type=Path,
+        metavar="BUILD",
+        help="the build folder of another checkout, to compare with in place of MPI",
+    )
     options = parser.parse_args()
     names = options.cases or [name for name in CASES if name != "softroce"]
     for name in names:
@@ -186,6 +194,8 @@ def main() -> None:
             parser.error(f'"{name}" is not a case')
     if options.turns < 1:
         parser.error("--turns must be 1 or more")
+    if options.against and not (options.against / "lib/libverbena.so").exists():
+        parser.error(f"{options.against} has no lib/libverbena.so")
 
     if "softroce" in names and not Path(PACKET_COUNTER).exists():
         if len(names) > 1:
@@ -197,7 +207,8 @@ def main() -> None:
         )
 
     panels = {
-        CASES[name].title: measure(CASES[name], options.turns, options.seconds) for name in names
+        CASES[name].title: measure(CASES[name], options.turns, options.seconds, options.against)
+        for name in names
     }
     if "softroce" not in names:  # a guest's files go with it
         options.svg.write_text(chart.draw(panels), encoding="utf-8")

@@ -51,6 +51,12 @@ def verbena() -> Contestant:
     return Contestant("Verbena", launcher, compile_bench("verbena", "cc", flags))
 
 
+def on_other_build(ours: Contestant, build: Path) -> Contestant:
+    """The same program and settings, on the library and the launcher of another build."""
+    moved = replace(ours, name="the other build", launcher=[str(build / "bin/verbena"), "run"])
+    return moved.using(LD_LIBRARY_PATH=str(build / "lib"))
+
+
 def conda_prefix(name: str) -> Path | None:
     """Installs the peer from conda-forge on first use, if micromamba is here."""
     prefix = CACHE / name

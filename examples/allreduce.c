@@ -21,7 +21,7 @@ int main(void)
     vb_comm *comm;
     check(vb_init(NULL, &comm));
 
-    /* Any memory works. The pool's moves without a copy. */
+    /* Any memory works, but pool memory is sent without a copy. */
     void *memory;
     check(vb_alloc(comm, COUNT * sizeof(float), &memory));
     float *values = memory;

@@ -1,10 +1,11 @@
 /* Verbena: collectives on host memory, over RDMA, shared memory and TCP.
  *
  * Errors
- *   A call returns VB_OK or an error, and vb_last_error() words it. VB_ERR_INVALID leaves the group
- *   as it was. A lost rank, a mismatch, an operation's deadline and an abort end the generation on
- *   every rank and in every subgroup: pending and later operations fail with the first cause, and
- *   their outputs are undefined. Once a failed operation has returned, no peer writes its buffers.
+ *   A call returns VB_OK or an error, and vb_last_error() gives the message. VB_ERR_INVALID leaves
+ *   the group as it was. A lost rank, mismatched collectives, an operation's deadline and an abort
+ *   end the generation on every rank and in every subgroup: pending and later operations fail with
+ *   the root cause, and their outputs are undefined. A send or receive may also fail alone, as
+ *   vb_send explains. Once a failed operation has returned, no peer writes its buffers.
  *
  * Threads
  *   - Any thread may make any call, even one with a stack of only 32 KiB. Calls on different groups
@@ -118,8 +119,8 @@ typedef enum vb_encoding {
     VB_ENCODING_TEXT = 2
 } vb_encoding;
 
-/* These set what the message's fields stand for, as vb_config_set would; on an error, nothing. A
- * file's ending gives its encoding: .pb, .json, or .pbtxt or .txtpb. */
+/* These set what the message's fields stand for, as vb_config_set would. After an error the config
+ * is unchanged. A file's ending gives its encoding: .pb, .json, or .pbtxt or .txtpb. */
 vb_status vb_config_load_file(vb_config *config, vb_config_message message, const char *path);
 vb_status vb_config_load_bytes(vb_config *config, vb_config_message message, vb_encoding encoding,
                                const void *data, size_t bytes);
@@ -146,11 +147,14 @@ vb_status vb_config_use_store(vb_config *config, int rank, int size, vb_store_se
  * here until it is taken in. A NULL config means the environment alone. */
 vb_status vb_init(const vb_config *config, vb_comm **comm);
 
-/* Waits for the group's pending Work and releases the handle, whatever it returns. The last handle
- * of a vb_init also waits for the other ranks to finalize, unless the generation has failed, and
- * frees the pool's memory, unless vb_pool_acquire holds it. A rank that exits without finalizing
- * the handle from vb_init counts as lost. If it leaves only subgroups open, with no Work pending,
- * it waits for the other ranks in exit(). */
+/* Waits for the group's pending Work, and releases the handle even if the call fails. A posted
+ * receive cannot be cancelled: it fails once its peer has finalized too. The last handle of a
+ * vb_init also waits for the other ranks to finalize, unless the generation has failed; it returns
+ * that failure only if no other call has. It then frees the pool's memory, unless vb_pool_acquire
+ * holds it.
+ *
+ * A rank that exits without finalizing the handle from vb_init counts as lost. If it leaves only
+ * subgroups open, with no Work pending, it waits for the other ranks in exit(). */
 vb_status vb_finalize(vb_comm *comm);
 
 /* Collective. Ranks of one colour form a subgroup, ordered by key and then by rank, which shares
@@ -171,7 +175,8 @@ int vb_rank(const vb_comm *comm);
 int vb_size(const vb_comm *comm);
 int vb_local_rank(const vb_comm *comm); /* among the group's ranks on this host */
 int vb_local_size(const vb_comm *comm);
-int64_t vb_generation(const vb_comm *comm); /* 0 for the job's first membership */
+/* The job's present generation, from 0, also on a subgroup of an earlier one. */
+int64_t vb_generation(const vb_comm *comm);
 
 /* Structs that start with `size` can grow: set it to the struct's sizeof before the call. */
 typedef struct vb_member {
@@ -180,22 +185,22 @@ typedef struct vb_member {
     const char *host;      /* valid until the last vb_finalize of this vb_init */
     const char *transport; /* how this rank reaches it: "shm", "verbs", "tcp" or "self" */
     int64_t pid;
-    int previous_rank; /* in the job, before the last change of members; or VB_NEWCOMER */
+    int previous_rank; /* in the job, before the last change of members; a joiner has VB_NEWCOMER */
 } vb_member;
 #define VB_NEWCOMER (-1)
 vb_status vb_get_member(const vb_comm *comm, int rank, vb_member *member);
 
 /* ---- Changing the members ----
  * These take the handle that vb_init gave, and must not overlap another call on it. In a new
- * generation the survivors keep their order, and newcomers follow them. The pool, its allocations
+ * generation the survivors keep their order, and joiners follow them. The pool, its allocations
  * and registered ranges stay as they are. Work that was pending has failed, and its outputs are
  * undefined. Subgroups are gone: finalize their handles, and make new ones.
  *
- * Ranks may stand a step apart, and a newcomer may be lost before or after it got the state. So
- * after each change, let the rank with the highest step broadcast the step and the state. */
+ * Survivors may differ by one training step, and a joiner has no state. So after each change, let
+ * the rank with the highest step broadcast the step and the state. */
 
 /* After a failure: forms the next generation from the ranks that call this. It waits for those that
- * are alive, and takes in newcomers only if the group would be below its minimum. VB_ERR_EVICTED
+ * are alive, and takes in joiners only if the group would be below its minimum. VB_ERR_EVICTED
  * means that the others have gone on without this rank. If nothing has failed, it first ends the
  * generation as vb_abort does. */
 vb_status vb_reform(vb_comm *comm);
@@ -235,7 +240,7 @@ vb_status vb_get_step_stats(vb_comm *comm, vb_stats_message message, void **data
 typedef struct vb_counters {
     size_t size;
     uint64_t operations; /* finished without error */
-    uint64_t batches;    /* that fusion formed of them */
+    uint64_t batches;    /* fused batches of those */
     uint64_t shm_bytes;  /* payload sent, by transport */
     uint64_t verbs_bytes;
     uint64_t tcp_bytes;
@@ -285,8 +290,8 @@ vb_status vb_pool_free(vb_pool *pool, void *ptr);
  *
  * A count is in elements, and per rank where a buffer holds one block for each rank. In place means
  * in == out for buffers of one size, or else that the smaller is this rank's block of the larger;
- * any other overlap is an error. A buffer of no elements may be NULL, as may one that only the root
- * uses, elsewhere. */
+ * any other overlap is an error. A buffer of no elements may be NULL. A buffer that only the root
+ * uses may be NULL on the other ranks. */
 
 typedef struct vb_received {
     int source;
@@ -370,8 +375,8 @@ vb_status vb_allreduce_list(vb_comm *comm, const void *const *ins, void *const *
  * pending for each peer.
  *
  * A send or receive that waits for a peer which has finalized the group fails with VB_ERR_MISMATCH,
- * and the generation goes on. Single-threaded ranks that wait for each other in a cycle get
- * VB_ERR_MISMATCH too, which ends it. */
+ * and the generation goes on. Single-threaded ranks whose sends and receives wait for each other in
+ * a cycle get VB_ERR_MISMATCH too, which ends the generation. */
 #define VB_ANY_SOURCE (-1)
 vb_status vb_send(vb_comm *comm, const void *buf, size_t count, vb_dtype dtype, int peer,
                   int64_t tag, const vb_opts *opts, vb_work **work);
@@ -392,11 +397,11 @@ vb_status vb_test(vb_work *work);
 /* Gives up the handle. The operation goes on, and its callback still runs. */
 void vb_work_release(vb_work *work);
 
-/* Has the callback run once when the operation ends: here and now if it has, or else on any thread
- * that is inside the library, before a wait for this Work returns. A Work takes one callback. It
- * may read vb_last_error, start asynchronous operations and release Work; a call that would block
- * fails there, and releases nothing. No operation of any group advances while it runs, so keep it
- * short. */
+/* Has the callback run once when the operation ends. If it has ended already, the callback runs
+ * inside this call. Otherwise it runs on any thread that is inside the library, before a wait for
+ * this Work returns. A Work takes one callback. It may read vb_last_error, start asynchronous
+ * operations and release Work; a call that would block fails there, and releases nothing. No
+ * operation of any group advances while it runs, so keep it short. */
 typedef void (*vb_callback)(vb_status status, void *context);
 vb_status vb_on_done(vb_work *work, vb_callback callback, void *context);
 

@@ -16,7 +16,7 @@ static const struct subcommand {
 } subcommands[] = {
     {"run", run_main, "start and watch this node's ranks"},
     {"perf", perf_main, "benchmark and check the collectives"},
-    {"info", info_main, "show devices, topology, limits, and what stands in RDMA's way"},
+    {"info", info_main, "show devices, topology, limits, and RDMA problems"},
     {"config", config_main, "show every setting with its value, origin and meaning"},
     {"stats", stats_main, "sum up step statistics, and name the straggler"},
     {"mem", mem_main, "sum up a memory dump, or draw it"},

@@ -58,7 +58,7 @@ static vb_status change_as_agreed(struct session *session, bool leaving)
 
 /* A failure may have ended the call on some ranks, which are then in vb_reform. For all to go on
  * from the same place, those that got through report it too. */
-static vb_status count_newcomers(struct session *session, int *joined)
+static vb_status count_joiners(struct session *session, int *joined)
 {
     const struct roster *roster = &session->roster;
     session->reformed_early = roster->generation->after_failure;
@@ -77,7 +77,7 @@ static vb_status admit(vb_comm *comm, int *joined)
     if (!changes)
         return VB_OK;
     TRY(change_as_agreed(comm->session, false));
-    return count_newcomers(comm->session, joined);
+    return count_joiners(comm->session, joined);
 }
 
 vb_status vb_admit(vb_comm *comm, int *joined)

@@ -28,6 +28,6 @@ bool generation_is_sound(const Verbena__Generation *generation);
 /* The member's rank, or -1. */
 int generation_find(const Verbena__Generation *generation, uint64_t member);
 /* A copy without the member infos' shared settings, which are known to agree. The members' previous
- * ranks are given apart; NULL makes all newcomers. */
+ * ranks are given apart; NULL makes all joiners. */
 vb_status generation_copy(Verbena__Generation draft, const int *previous_ranks,
                           Verbena__Generation **generation);

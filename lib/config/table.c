@@ -61,8 +61,8 @@ const struct setting setting_table[] = {
     {"VERBENA_MIN_REPLICAS", INTEGER(min_replicas, 0, 0, WORLD_SIZE_MAX),
      .meaning = "The fewest nodes that an elastic job runs with. 0: unset."},
     {"VERBENA_MAX_REPLICAS", INTEGER(max_replicas, 0, 0, WORLD_SIZE_MAX),
-     .meaning = "The most nodes that an elastic job takes. 0: unset. If only one bound is set, the "
-                "other is the size that the job was started with, or else the same."},
+     .meaning = "The most nodes that an elastic job takes. 0: unset. An unset bound is the job's "
+                "starting size if that is known, and otherwise the other bound."},
     {"VERBENA_NPROC_PER_NODE", INTEGER(nproc_per_node, 0, 0, WORLD_SIZE_MAX),
      .meaning = "The ranks on each node. 0: unset, which counts as 1."},
     {"VERBENA_MAX_RESTARTS", INTEGER(max_restarts, -1, -1, INT32_MAX), .shared = true,
@@ -79,8 +79,7 @@ const struct setting setting_table[] = {
     {"VERBENA_ETCD_KEY", FIELD(etcd_key), SETTING_TEXT,
      .meaning = "A file with the key of VERBENA_ETCD_CERT."},
     {"VERBENA_VITALS", FIELD(vitals), SETTING_TEXT,
-     .meaning =
-         "Private to `verbena run`: the file in which a rank tells its launcher how it stands."},
+     .meaning = "Private to `verbena run`: the file in which a rank tells its launcher its state."},
     {"VERBENA_PREDECESSOR", FIELD(predecessor), SETTING_TEXT,
      .meaning = "Private to `verbena run`: the VERBENA_VITALS of the rank that this one replaces."},
 
@@ -145,8 +144,8 @@ const struct setting setting_table[] = {
      .meaning =
          "A chunk freed while earlier Work is in flight is not reused until that Work ends."},
     {"VERBENA_POOL_FRAGMENTATION_FRACTION", FIELD(pool_fragmentation_fraction), SETTING_FRACTION,
-     .meaning = "A free chunk is split if the rest would reach this share of the pool's limit. 0: "
-                "128 MiB."},
+     .meaning = "A free chunk is split if the rest would reach this share of the pool's limit. "
+                "With 0, the threshold is 128 MiB."},
     {"VERBENA_POOL_WAIT_MS", INTEGER(pool_wait_ms, 10000, 0, FOREVER_MS),
      .meaning = "How long an allocation from a full pool waits for a free. 0: it fails at once."},
     {"VERBENA_REPORT_ALLOCATIONS", SWITCH(report_allocations, 0),

@@ -69,7 +69,7 @@ vb_status memory_open(struct session_memory *memory, struct engine *engine, int 
     if (!settings->pool_limit)
         return VB_OK;
     set_limit(engine, settings->pool_limit, 0);
-    /* Where the limit is known, a running job does not wait while a newcomer's pool is made. */
+    /* Where the limit is known, a running job does not wait while a joiner's pool is made. */
     return memory_preallocate(memory);
 }
 

@@ -85,7 +85,7 @@ JOB(grow, from_four_to_two_and_back, .ranks = 6, .networks = ON_SHM | ON_TCP,
     MUST(vb_finalize(comm));
 }
 
-JOB(grow, below_the_minimum_it_waits_for_a_newcomer, .ranks = 3, BOUNDS(2, 2, ""))
+JOB(grow, below_the_minimum_it_waits_for_a_joiner, .ranks = 3, BOUNDS(2, 2, ""))
 {
     comm = join_at_stage(rank == 2);
     if (rank < 2) {
@@ -117,7 +117,7 @@ JOB(grow, below_the_minimum_it_fails_at_the_join_deadline, .ranks = 3,
 }
 
 /* The survivor computes meanwhile, and has not even noticed. Its rendezvous server must outlast the
- * claim's patience, and the newcomer, which alone would be enough, must still be waiting then. */
+ * claim's patience, and the joiner, which alone would be enough, must still be waiting then. */
 JOB(grow, the_rendezvous_host_comes_back_and_does_not_train_alone, .ranks = 3,
     BOUNDS(1, 2, "VERBENA_LAST_CALL_MS=1 0:VERBENA_DEBUG=info"))
 {
@@ -152,7 +152,7 @@ static size_t count_waiting(vb_comm *comm)
 }
 
 /* Any member may have to propose. One spare is still waiting when the job ends. */
-JOB(grow, a_newcomer_knows_who_still_waits, .ranks = 4, BOUNDS(2, 2, ""))
+JOB(grow, a_joiner_knows_who_still_waits, .ranks = 4, BOUNDS(2, 2, ""))
 {
     stage_await(MAX(rank - 1, 0));
     unsetenv("WORLD_SIZE");

@@ -21,7 +21,7 @@ int __wrap_epoll_wait(int fd, struct epoll_event *events, int capacity, int time
 // NOLINTEND(bugprone-reserved-identifier)
 
 /* Rank 1 asks for the change, and rank 0 leads the vote. */
-JOB(news, that_the_proposer_gets_last_makes_no_generation_without_the_newcomer, .ranks = 3,
+JOB(news, that_the_proposer_gets_last_makes_no_generation_without_the_joiner, .ranks = 3,
     .joins_itself = true,
     .settings = "VERBENA_MIN_REPLICAS=2 VERBENA_MAX_REPLICAS=3 VERBENA_LAST_CALL_MS=1")
 {

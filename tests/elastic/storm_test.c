@@ -44,7 +44,7 @@ static vb_status step(vb_comm *comm, int process, uint32_t *members)
     return VB_OK;
 }
 
-/* Five start the job, and the rest come in as room is made. A newcomer that dies before its
+/* Five start the job, and the rest come in as room is made. A joiner that dies before its
  * neighbours have mapped its liveness page leaves no vote, so no more of them die than a quorum can
  * spare. */
 JOB(storm, leaves_one_group_of_all_that_live, .ranks = PROCESSES, .networks = ON_SHM | ON_TCP,

@@ -29,13 +29,13 @@ vb_status team_run_until_failure(vb_comm *comm)
     return status;
 }
 
-void team_admit(vb_comm *comm, int newcomers)
+void team_admit(vb_comm *comm, int joiners)
 {
-    for (int joined; newcomers > 0; newcomers -= joined) {
+    for (int joined; joiners > 0; joiners -= joined) {
         sleep_ms(1);
         MUST(vb_admit(comm, &joined));
     }
-    CHECK_EQ(newcomers, 0);
+    CHECK_EQ(joiners, 0);
 }
 
 vb_comm *team_join(void)

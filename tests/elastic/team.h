@@ -14,7 +14,7 @@ void team_check(vb_comm *comm, int process, unsigned processes);
 /* Runs collectives until one fails, and gives its error. */
 vb_status team_run_until_failure(vb_comm *comm);
 /* Calls vb_admit until that many have joined. */
-void team_admit(vb_comm *comm, int newcomers);
+void team_admit(vb_comm *comm, int joiners);
 vb_comm *team_join(void);
 
 /* Stages count up, for the whole job. */

@@ -57,7 +57,7 @@ static void use_etcd(int rank, int size)
     static void name(vb_comm *comm, int rank, int size)
 
 ETCD_JOB(
-    forms_and_takes_in_a_newcomer, start_with_tls,
+    forms_and_takes_in_a_joiner, start_with_tls,
     "VERBENA_MIN_REPLICAS=2 VERBENA_MAX_REPLICAS=3 VERBENA_LAST_CALL_MS=1 VERBENA_TOKEN=secret",
     .ranks = 3)
 {

@@ -75,7 +75,7 @@ static void print_text(const struct host_survey *survey)
     for (size_t i = 0; i < survey->port_count; i++)
         print_port(&survey->ports[i], survey_is_chosen(survey, i));
 
-    puts(survey->obstacle_count ? "\nIn RDMA's way:" : "\nNothing stands in RDMA's way.");
+    puts(survey->obstacle_count ? "\nRDMA problems:" : "\nNo RDMA problems.");
     for (size_t i = 0; i < survey->obstacle_count; i++)
         printf("- %s\n", survey->obstacles[i].text);
 }
@@ -183,13 +183,12 @@ int info_main(int argc, char **argv)
 {
     static const struct flag_row rows[] = {
         {FLAG_JSON, "json", NULL, "write one JSON object"},
-        {FLAG_CHECK, "check", NULL, "exit with status 1 if anything stands in RDMA's way"},
+        {FLAG_CHECK, "check", NULL, "exit with status 1 if there is an RDMA problem"},
     };
     static const struct flag_table table = {
         .rows = rows,
         .count = COUNT_OF(rows),
-        .about =
-            "Shows this host's RDMA ports, topology and limits, and what stands in RDMA's way.",
+        .about = "Shows this host's RDMA ports, topology and limits, and any RDMA problems.",
         .apply = take_flag,
     };
     struct request request = {0};

@@ -13,6 +13,7 @@ struct launch_options {
 #define LAUNCH_OPTIONS_DEFAULT ((struct launch_options){.grace_ms = 3000})
 
 /* Runs argv, which ends in NULL and is looked up in PATH, as each rank. Returns when no process of
- * the job is left, with the exit status: 0, or that of the first failure that no restart made good,
- * as a shell gives it. NULL options mean the defaults. The caller must have no other thread. */
+ * the job is left, with the exit status: 0, or that of the first failure that no restart recovered
+ * from, as a shell gives it. NULL options mean the defaults. The caller must have no other thread.
+ */
 int launch_ranks(int ranks, char *const argv[], const struct launch_options *options);

@@ -134,8 +134,8 @@ static int run(int argc, char **argv, vb_config *config)
         .operand = "PROGRAM [ARG...]",
         .about =
             "Starts this node's ranks of PROGRAM, and replaces those that fail while the job has\n"
-            "restarts left. Ends with the status of the first failure that it could not make "
-            "good.\n\n"
+            "restarts left. Ends with the status of the first failure that it did not recover "
+            "from.\n\n"
             "Give -n or --job, except in a pod. Flags win over VERBENA_* and PET_* variables, and\n"
             "those over the file.",
         .apply = take_flag,

@@ -6,6 +6,7 @@
 #include "base/fd.h"
 
 #define POLL_INTERVAL (20 * MILLISECOND)
+#define POLL_INTERVAL_MAX (100 * MILLISECOND)
 
 /* A wait sets `has_waited` and then reads `needs_wake`, and on_timer does the reverse, so at least
  * one of them sees the other. `has_waited` also keeps the polls going through a run of short waits,
@@ -26,9 +27,13 @@ static void on_timer(struct timer *timer, int64_t now)
     enum poll_need need = poll->check(poll->owner);
     poll->needs_wake = need == POLL_DURING_WAITS;
     bool has_waited = atomic_exchange(&poll->has_waited, false);
+    if (has_waited || need == POLL_ALWAYS)
+        poll->wait_start = now;
     if (need == POLL_ALWAYS || (need == POLL_DURING_WAITS && (has_waited || poll->waits))) {
         poll->needs_wake = false;
-        loop_set_timer(poll->loop, timer, now + POLL_INTERVAL);
+        /* Check less often as a wait grows: the added delay stays a small part of it. */
+        int64_t interval = MIN(MAX((now - poll->wait_start) / 8, POLL_INTERVAL), POLL_INTERVAL_MAX);
+        loop_set_timer(poll->loop, timer, now + interval);
     }
 }
 

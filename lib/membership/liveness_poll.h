@@ -15,7 +15,8 @@ struct liveness_poll {
     enum poll_need (*check)(void *owner); /* reads the pages, and says whether to go on */
     void *owner;
     struct timer timer;
-    struct watch wake; /* an eventfd, since a thread without the lock cannot set the timer */
+    int64_t wait_start; /* of the latest wait, to within a poll */
+    struct watch wake;  /* an eventfd, since a thread without the lock cannot set the timer */
 
     atomic_int waits;       /* that last now */
     atomic_bool has_waited; /* since the last check */
@@ -27,7 +28,7 @@ vb_status liveness_poll_open(struct liveness_poll *poll, struct loop *loop,
                              enum poll_need (*check)(void *owner), void *owner);
 void liveness_poll_close(struct liveness_poll *poll);
 
-/* Has the loop check at once, and from then on every 20 ms while that is needed. */
+/* Has the loop check at once, and from then on every 20 to 100 ms while that is needed. */
 void liveness_poll_start(struct liveness_poll *poll);
 /* The only call here that does not need the loop's lock. */
 void liveness_poll_note_wait(struct liveness_poll *poll, bool begins);

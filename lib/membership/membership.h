@@ -114,5 +114,5 @@ void membership_report(struct membership *membership, Verbena__Activity **activi
 
 /* Without the lock, from any thread: a wait for other ranks has turned out to last, or such a wait
  * has ended. The calls come in pairs, which may overlap. While any wait lasts, the control thread
- * checks every 20 ms whether a neighbour has died. */
+ * checks regularly whether a neighbour has died. */
 void membership_note_wait(struct membership *membership, bool begins);

@@ -66,7 +66,8 @@ static void run_trial(int victim, size_t bytes)
 {
     if (vb_rank(comm) == victim && bytes)
         grow_heavy(bytes);
-    int64_t death = greatest(clock_after_ms(FUSE_MS));
+    /* The delay varies, so that deaths fall evenly between two polls of the liveness pages. */
+    int64_t death = greatest(clock_after_ms(FUSE_MS + vb_restarts(comm) * 7 % 20));
     if (vb_rank(comm) == victim)
         die_at(death);
     while (sum_ones() == VB_OK)

@@ -264,11 +264,11 @@ static vb_status print_json(const struct trial *trial)
                                                  "malloc_ns", describe_cost(&trial->plain[i])));
     for (size_t i = 0; i < COUNT_OF(live_counts); i++)
         json_array_append_new(by_count, json_pack("{si so}", "chunks", live_counts[i], "pool_ns",
-                                              describe_cost(&trial->by_live_count[i])));
+                                                  describe_cost(&trial->by_live_count[i])));
     json_t *document =
         json_pack("{ss ss ss? so so sf so sb}", "version", vb_version(), "test", "alloc", "device",
-                  trial->registrar.attach ? trial->device : NULL, "sizes", by_size, "live", by_count,
-                  "growth", growth_at(trial, COUNT_OF(live_counts) - 1), "max_growth",
+                  trial->registrar.attach ? trial->device : NULL, "sizes", by_size, "live",
+                  by_count, "growth", growth_at(trial, COUNT_OF(live_counts) - 1), "max_growth",
                   json_threshold(trial->options->max_growth), "ok", !grows_too_much(trial));
     vb_status status = json_print(document);
     json_decref(document);

@@ -1,6 +1,7 @@
 /* A group's recent calls on one rank, which an inquiry compares with those of the other ranks. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -11,6 +12,7 @@
 struct call_history {
     uint64_t latest;               /* the number of the last call that the rank has started */
     char elsewhere[CALL_TEXT_MAX]; /* a call of another group that it waits for, or empty */
+    bool finalized;                /* then only its vb_finalize is left to compare */
     size_t count;
     struct {
         uint64_t sequence, call_hash;

@@ -193,7 +193,7 @@ void control_answer(struct control *control, const struct question *question,
     Verbena__Answer answer = VERBENA__ANSWER__INIT;
     answer.question = question->id;
     if (history) {
-        answer.knows_group = true;
+        answer.knows_group = !history->finalized;
         answer.latest = history->latest;
         answer.elsewhere = (char *)history->elsewhere;
         answer.calls = pointers;

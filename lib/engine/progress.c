@@ -17,7 +17,9 @@
 #define BACKGROUND_SPIN_MAX (20 * MICROSECOND)
 /* Tests that are closer together than this come from a loop that does nothing else. */
 #define POLLING_GAP_MAX (20 * MICROSECOND)
-#define GROUP_WAIT_SLICE (100 * MILLISECOND)
+/* How often a wait for a whole group looks at which Work is the oldest. */
+#define GROUP_WAIT_SLICE_MIN (100 * MILLISECOND)
+#define GROUP_WAIT_SLICE_MAX (2 * SECOND)
 
 static bool wait_is_over(const struct engine *engine, const struct wait_context *wait)
 {
@@ -225,13 +227,13 @@ void engine_wait(struct engine *engine, const struct wait_context *wait)
  * context's, since it may be freed during the wait. */
 void engine_wait_for_group(struct engine *engine, struct group *group)
 {
-    while (group->unfinished) {
+    for (int64_t slice = GROUP_WAIT_SLICE_MIN; group->unfinished;
+         slice = MIN(2 * slice, GROUP_WAIT_SLICE_MAX)) {
         vb_work *oldest = list_first(&group->messages, vb_work, node)
                               ?: list_first(&group->collectives, vb_work, node);
         if (oldest != engine->awaited)
             note_long_wait(engine, oldest, clock_now());
-        engine_wait(engine,
-                    &(struct wait_context){&group->unfinished, clock_now() + GROUP_WAIT_SLICE});
+        engine_wait(engine, &(struct wait_context){&group->unfinished, clock_now() + slice});
     }
 }
 

@@ -36,6 +36,7 @@ struct executor {
 };
 
 struct executor_ops {
+    /* It may finish the task at once. */
     void (*submit)(struct executor *executor, struct exec_task *task);
     /* Marks finished tasks as done, and tells whether it may have. It may release
      * the lock meanwhile. */

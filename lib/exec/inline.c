@@ -7,11 +7,15 @@
 
 /* A chunk on shared memory takes some 10 us. Queueing those would cost staged allreduces 5%. */
 #define AT_ONCE_BYTES_MAX (256 * KIB)
+/* After so much, one is queued all the same. Otherwise an operation that waits for no peer would
+ * keep the lock to its end. */
+#define UNQUEUED_BYTES_MAX (4 * MIB)
 
 struct inline_executor {
     struct executor executor;
     struct lock *lock;
     struct list queue;
+    size_t unqueued_bytes; /* since a task was last queued */
 };
 
 static struct inline_executor *as_inline(struct executor *executor)
@@ -21,7 +25,15 @@ static struct inline_executor *as_inline(struct executor *executor)
 
 static void inline_submit(struct executor *executor, struct exec_task *task)
 {
-    list_append(&as_inline(executor)->queue, &task->node);
+    struct inline_executor *self = as_inline(executor);
+    self->unqueued_bytes += task->bytes;
+    if (task->bytes <= AT_ONCE_BYTES_MAX && self->unqueued_bytes <= UNQUEUED_BYTES_MAX) {
+        exec_perform(executor, task);
+        exec_mark_done(executor, task);
+    } else {
+        self->unqueued_bytes = 0;
+        list_append(&self->queue, &task->node);
+    }
 }
 
 static bool inline_poll(struct executor *executor)
@@ -58,7 +70,7 @@ vb_status executor_create(const struct reduce_kernels *kernels, struct lock *loc
     struct inline_executor *made = heap_calloc(1, sizeof *made);
     if (!made)
         return VB_ERR_NOMEM;
-    *made = (struct inline_executor){{&ops, kernels, AT_ONCE_BYTES_MAX + 1, .depth = 1}, lock};
+    *made = (struct inline_executor){{&ops, kernels, EXEC_SMALL_BYTES, .depth = 1}, lock};
     list_init(&made->queue);
     *executor = &made->executor;
     return VB_OK;

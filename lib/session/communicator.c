@@ -129,6 +129,7 @@ bool communicator_recall(struct communicators *communicators, uint64_t id, uint6
         const struct finalized_group *group = &communicators->finalized[i];
         if (group->id != id)
             continue;
+        history->finalized = true;
         history->latest = history->calls[0].sequence = group->sequence;
         history->calls[0].call_hash = group->call_hash;
         call_describe(&(struct call){.kind = CALL_FINALIZE}, NULL, history->calls[0].text);

@@ -171,6 +171,7 @@ JOB(slow, a_command_stalls_no_new_channel_and_blames_no_peer, .ranks = 3, .hosts
         CHECK_EQ(strict_delays_ended(), 0);
         MUST(vb_finalize(pair));
     }
+    job_meet();
     if (rank == 1) {
         vb_opts opts = VB_OPTS_INIT;
         opts.timeout_ms = 500;

@@ -301,6 +301,24 @@ typedef struct vb_counters {
 } vb_counters;
 vb_status vb_get_counters(vb_comm *comm, vb_counters *counters);
 
+typedef enum vb_rail_state {
+    VB_RAIL_UP,
+    VB_RAIL_AVOIDED, /* the port is up, but has failed to reach some peer, and is left out for it */
+    VB_RAIL_DOWN,
+} vb_rail_state;
+
+/* An RDMA port that this rank uses. The totals are since vb_init. */
+typedef struct vb_rail {
+    size_t size;
+    char name[80]; /* such as "mlx5_0:1" */
+    vb_rail_state state;
+    uint64_t sent_bytes; /* payload, with what was sent again after a failure */
+    uint64_t failures;   /* times that it went down, or stopped reaching its peers */
+} vb_rail;
+/* 0 if the rank uses no RDMA. */
+int vb_rail_count(const vb_comm *comm);
+vb_status vb_get_rail(vb_comm *comm, int index, vb_rail *rail);
+
 /* ---- Memory ----
  * Operations take any host or GPU memory at any alignment. Pool memory moves without a copy on
  * shared memory and verbs, and registered memory does on verbs. */

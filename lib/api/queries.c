@@ -124,3 +124,30 @@ vb_status vb_get_counters(vb_comm *comm, vb_counters *counters)
     memcpy(counters, &known, MIN(counters->size, sizeof known));
     return VB_OK;
 }
+
+int vb_rail_count(const vb_comm *comm)
+{
+    if (!comm)
+        return -1;
+    int count = 0;
+    lock_acquire(&comm->engine->lock);
+    while (routes_describe_rail(&comm->session->routes, count, &(vb_rail){0}))
+        count++;
+    lock_release(&comm->engine->lock);
+    return count;
+}
+
+vb_status vb_get_rail(vb_comm *comm, int index, vb_rail *rail)
+{
+    TRY(check_query(comm, (size_t *)rail, "vb_get_rail"));
+    vb_rail known;
+    lock_acquire(&comm->engine->lock);
+    bool exists = routes_describe_rail(&comm->session->routes, index, &known);
+    lock_release(&comm->engine->lock);
+    if (!exists)
+        return FAIL(VB_ERR_INVALID, "vb_get_rail: there is no index %d among this rank's %d rails",
+                    index, vb_rail_count(comm));
+    known.size = rail->size;
+    memcpy(rail, &known, MIN(rail->size, sizeof known));
+    return VB_OK;
+}

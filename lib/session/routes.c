@@ -222,3 +222,9 @@ enum transport_kind routes_transport(const struct routes *routes, int rank)
                ? TRANSPORT_TCP
                : roster_transport(routes->engine->roster, routes->engine->roster->rank, rank);
 }
+
+bool routes_describe_rail(const struct routes *routes, int index, vb_rail *rail)
+{
+    struct transport *device = routes->transports[TRANSPORT_VERBS];
+    return device && device->ops->describe_rail(device, (unsigned)index, rail);
+}

@@ -41,3 +41,5 @@ void routes_close(struct routes *routes);
 
 /* The transport to that rank of the job, which is TCP once their link has fallen back to it. */
 enum transport_kind routes_transport(const struct routes *routes, int rank);
+/* False if there is no rail of that index. */
+bool routes_describe_rail(const struct routes *routes, int index, vb_rail *rail);

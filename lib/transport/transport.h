@@ -170,6 +170,8 @@ struct transport_ops {
     void (*add_gpu)(struct transport *transport, struct gpu *gpu);
     /* The folders in sysfs that have the rails' counters, as a pattern for glob with GLOB_BRACE. */
     void (*counters_folders)(struct transport *transport, char *pattern, size_t capacity);
+    /* False if there is no rail of that index. */
+    bool (*describe_rail)(struct transport *transport, unsigned index, vb_rail *rail);
 };
 
 static inline void link_fault(const struct link *link, vb_status status)

@@ -80,6 +80,7 @@ static inline void describe_send(struct verbs_link *link, struct ibv_send_wr *re
     slot->packet.receive_credits = link->receive_credits_owed;
     link->receive_credits_owed = 0;
     link->receive_credits--;
+    link->qps[0].rail->sent_bytes += payload_bytes;
     size_t bytes = sizeof slot->packet + payload_bytes;
     *request->sg_list = (struct ibv_sge){(uintptr_t)slot, bytes, link->slots_mr->lkey};
     number_request(link, request, 0);
@@ -174,6 +175,7 @@ static vb_status add_write(struct verbs_link *link, struct wr_list *list)
         link->writing.request = NULL;
     if (link->backlogs && stripes_pay_off(link, source->bytes))
         TRY(stripes_post(link, request));
+    link->qps[0].rail->sent_bytes += request->sg_list->length;
     if (needs_trailer(link->qps, request)) {
         qp_add_trailer(request, request + 1);
         request[1].next = &list->requests[++list->length];

@@ -79,6 +79,7 @@ struct rail {
     struct verbs_device *device;
     enum rail_health health;
     bool unanswered; /* in this generation, by a peer that may be dead */
+    uint64_t sent_bytes, failures;
 };
 
 /* What all the devices allow. */

@@ -80,6 +80,7 @@ vb_status stripes_post(struct verbs_link *link, struct ibv_send_wr *write)
         if (error)
             return verbs_refused(qp->rail->device, "ibv_post_send", error);
         link->writes_in_flight++;
+        qp->rail->sent_bytes += bytes;
         rest->addr += bytes;
         rest->length -= bytes;
         write->wr.rdma.remote_addr += bytes;

@@ -68,6 +68,22 @@ static void verbs_counters_folders(struct transport *transport, char *pattern, s
                     verbs->rails[i].port.number, i + 1 < verbs->rail_count ? ',' : '}');
 }
 
+static bool verbs_describe_rail(struct transport *transport, unsigned index, vb_rail *described)
+{
+    static const vb_rail_state states[] = {
+        [RAIL_UP] = VB_RAIL_UP, [RAIL_SUSPECT] = VB_RAIL_AVOIDED, [RAIL_DOWN] = VB_RAIL_DOWN};
+    const struct verbs *verbs = as_verbs(transport);
+    if (index >= verbs->rail_count)
+        return false;
+    const struct rail *rail = &verbs->rails[index];
+    *described = (vb_rail){.size = sizeof *described,
+                           .state = states[rail->health],
+                           .sent_bytes = rail->sent_bytes,
+                           .failures = rail->failures};
+    text_copy(described->name, sizeof described->name, verbs_port_name(&rail->port).text);
+    return true;
+}
+
 /* ---- Generations ---- */
 
 /* Its LID, GID and MTU may have changed. One that is down keeps the address that it had. */
@@ -99,6 +115,7 @@ static void review_rail(struct rail *rail, const struct settings *settings, bool
         rail->health = RAIL_SUSPECT;
         log_warn("%s is up but did not reach a live rank; it is now a last resort", name.text);
     }
+    rail->failures += before == RAIL_UP && rail->health != RAIL_UP;
     rail->unanswered = false;
 }
 
@@ -192,6 +209,7 @@ static const struct transport_ops verbs_ops = {
     .renew = verbs_renew,
     .add_gpu = direct_open,
     .counters_folders = verbs_counters_folders,
+    .describe_rail = verbs_describe_rail,
 };
 
 static vb_status verbs_transport_create(struct transport_context *context,

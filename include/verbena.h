@@ -13,7 +13,7 @@
  *   - All ranks of a group start its collectives in the same order, and they run in that order. So
  *     threads that share a group must order their collectives themselves. Sends and receives are
  *     independent of collectives.
- *   - vb_finalize must not overlap another call on the same handle, nor vb_wait or vb_work_release
+ *   - vb_finalize must not overlap another call on the same handle, nor a call that releases a Work
  *     another call on the same Work.
  *   - After fork, the child shares the pool's memory, and its calls fail.
  */
@@ -449,9 +449,9 @@ vb_status vb_allreduce_list(vb_comm *comm, const void *const *ins, void *const *
  * rank. A receive's count is its capacity. A message that is longer, or of another type, is dropped
  * and fails the receive with VB_ERR_MISMATCH, which does not end the generation.
  *
- * A send of up to 1 KiB ends without waiting for its receive, while fewer than 256 such messages
- * lie unreceived at that peer. Any other send ends once it is received; 65,536 of those may be
- * pending for each peer.
+ * A send of up to this rank's VERBENA_EAGER_BYTES, by default 1 KiB, ends without waiting for its
+ * receive, while fewer than 256 such messages lie unreceived at that peer. Any other send ends once
+ * it is received; 65,536 of those may be pending for each peer.
  *
  * A send or receive that waits for a peer which has finalized the group fails with VB_ERR_MISMATCH,
  * and the generation goes on. Single-threaded ranks whose sends and receives wait for each other in
@@ -462,12 +462,29 @@ vb_status vb_send(vb_comm *comm, const void *buf, size_t count, vb_dtype dtype, 
 vb_status vb_recv(vb_comm *comm, void *buf, size_t count, vb_dtype dtype, int peer, int64_t tag,
                   const vb_opts *opts, vb_work **work);
 
+/* A send and a receive at once, so that ranks may all send first at any size. It always blocks,
+ * until both have ended, and returns the receive's error if both fail. The buffers must not
+ * overlap. A half whose peer is VB_NO_PEER is left out, as at the edge of a grid. */
+#define VB_NO_PEER (-2)
+vb_status vb_sendrecv(vb_comm *comm, const void *in, size_t in_count, vb_dtype in_dtype, int to,
+                      int64_t send_tag, void *out, size_t out_count, vb_dtype out_dtype, int from,
+                      int64_t recv_tag, const vb_opts *opts);
+
 /* ---- Work ----
- * Every Work is released once, by vb_wait or vb_work_release, before or after vb_finalize. The
- * calls that return an operation's error also make it this thread's last error. */
+ * Every Work is released once, by vb_wait, vb_wait_all, vb_wait_any or vb_work_release, before or
+ * after vb_finalize. The calls that return an operation's error also make it this thread's last
+ * error. */
 
 /* Waits for the operation, releases the Work, and returns the result. */
 vb_status vb_wait(vb_work *work);
+/* Waits for every operation, also after one has failed, releases each Work and sets its entry to
+ * NULL. It returns the first error in the array's order. NULL entries are passed over. */
+vb_status vb_wait_all(vb_work **works, size_t count);
+/* Waits for one of the operations, which must belong to one vb_init. It releases that Work, sets
+ * its entry to NULL and *index to its place, and returns its result. Of several that have ended, it
+ * takes the one that started first. *index is `count` if all entries are NULL, or the call is
+ * refused. */
+vb_status vb_wait_any(vb_work **works, size_t count, size_t *index);
 /* The result, or VB_PENDING after timeout_ms, which harms nothing. The Work stays valid. */
 vb_status vb_wait_for(vb_work *work, int64_t timeout_ms);
 /* Advances the pending operations as far as it can without waiting, but runs no callback. Then

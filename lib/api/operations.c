@@ -193,6 +193,68 @@ vb_status vb_recv(vb_comm *comm, void *buf, size_t count, vb_dtype dtype, int pe
                  .out = ONE(buf));
 }
 
+/* ---- A send and a receive at once ---- */
+
+/* A half with no peer is checked as an empty message to this rank. */
+static vb_status prepare_half(vb_comm *comm, struct operation *half, vb_dtype dtype,
+                              const vb_opts *opts)
+{
+    if (half->call.peer == VB_NO_PEER) {
+        half->call.peer = vb_rank(comm);
+        half->call.count = 0;
+    }
+    return WITHIN(prepare(comm, half, dtype, NO_OP, opts), "%s", call_kind_name(&half->call));
+}
+
+static struct range range_of_message(const struct operation *half, const void *buffer)
+{
+    return range_of((uintptr_t)buffer, half->call.count * half->element_size);
+}
+
+/* Either may be NULL. The send goes first, since only it can still be refused as invalid. */
+static vb_status exchange(vb_comm *comm, struct operation *send, struct operation *receive)
+{
+    if (!send || !receive)
+        return send || receive ? submit_operation(comm, send ?: receive, NULL) : VB_OK;
+    if (ranges_overlap(range_of_message(send, send->in.base),
+                       range_of_message(receive, receive->out.base)))
+        return FAIL(VB_ERR_INVALID, "the two buffers overlap");
+    TRY(work_may_block());
+    vb_work *sent;
+    TRY(submit_operation(comm, send, &sent));
+    vb_status status = submit_operation(comm, receive, NULL);
+    if (likely(status == VB_OK))
+        return vb_wait(sent);
+    struct kept_error error = keep_error();
+    vb_wait(sent);
+    restore_error(&error);
+    return status;
+}
+
+vb_status vb_sendrecv(vb_comm *comm, const void *in, size_t in_count, vb_dtype in_dtype, int to,
+                      int64_t send_tag, void *out, size_t out_count, vb_dtype out_dtype, int from,
+                      int64_t recv_tag, const vb_opts *opts)
+{
+    struct operation send = {
+        .call = {.kind = CALL_SEND, .count = in_count, .peer = to, .tag = send_tag}, .in = ONE(in)};
+    struct operation receive = {
+        .call = {.kind = CALL_RECV, .count = out_count, .peer = from, .tag = recv_tag},
+        .out = ONE(out)};
+    vb_status status = prepare_half(comm, &send, in_dtype, opts);
+    if (status == VB_OK)
+        status = prepare_half(comm, &receive, out_dtype, opts);
+    if (status == VB_OK && from == VB_NO_PEER && receive.received)
+        *receive.received = (vb_received){VB_NO_PEER, 0};
+    if (status == VB_OK)
+        status =
+            exchange(comm, to == VB_NO_PEER ? NULL : &send, from == VB_NO_PEER ? NULL : &receive);
+    if (unlikely(send.ready))
+        gpu_event_release(&send.ready);
+    if (unlikely(receive.ready))
+        gpu_event_release(&receive.ready);
+    return WITHIN(status, "sendrecv");
+}
+
 /* ---- Uneven forms ---- */
 
 vb_status vb_allgatherv(vb_comm *comm, const void *in, void *out, const size_t *counts,

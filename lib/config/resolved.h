@@ -8,6 +8,7 @@
 #define WORLD_SIZE_MAX 65536
 /* The largest VERBENA_CHUNK_BYTES. It asks for no pipelining: only longer messages are cut. */
 #define CHUNK_MAX_BYTES (16 * MIB)
+#define EAGER_BYTES_MAX MIB
 #define THREADS_MAX 64
 #define SETTING_PREFIX "VERBENA_"
 
@@ -68,6 +69,7 @@ struct settings {
     int64_t algo;       /* vb_algo */
     int64_t deterministic;
     int64_t chunk_bytes; /* 0: chosen for the transports */
+    int64_t eager_bytes;
     char ring_order[SETTING_TEXT_MAX];
     char tuning_file[SETTING_TEXT_MAX];
     uint64_t tuning_digest; /* of its contents; set by tuning_load_named */

@@ -106,6 +106,8 @@ const struct setting setting_table[] = {
                 "size. The algorithm must be auto, direct or local."},
     {"VERBENA_CHUNK_BYTES", SIZE(chunk_bytes, 0, 64, CHUNK_MAX_BYTES), .shared = true,
      .meaning = "The unit of pipelining. 0: chosen for the transports."},
+    {"VERBENA_EAGER_BYTES", SIZE(eager_bytes, KIB, 0, EAGER_BYTES_MAX),
+     .meaning = "The largest send of this rank that does not wait for its receive."},
     {"VERBENA_RING_ORDER", FIELD(ring_order), SETTING_ORDER, .shared = true,
      .meaning = "The order of each host's local ranks in the ring. Unset: by the caches and "
                 "sockets that they share."},

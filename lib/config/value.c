@@ -76,8 +76,8 @@ static bool parse_size(struct span text, const struct setting *setting, int64_t 
         (unit == 1 && memchr(digits.start, '.', digits.length)))
         return false;
     amount *= unit;
-    if (amount != (double)setting->initial &&
-        !(amount >= (double)MAX(setting->min, 1) && amount <= (double)setting->max))
+    bool in_range = amount >= (double)setting->min && amount <= (double)setting->max;
+    if ((amount > 0 && amount < 1) || (!in_range && amount != (double)setting->initial))
         return false;
     *bytes = (int64_t)amount;
     return true;

@@ -154,6 +154,8 @@ void work_report_timeout(vb_work *work, const char *reason)
 static void finish(vb_work *work)
 {
     work->unfinished = 0;
+    if (unlikely(work->none_finished))
+        *work->none_finished = 0;
     work->group->unfinished--;
     signal_raise(&work->engine->changed);
     if (work->released)

@@ -13,6 +13,8 @@ struct vb_work {
     struct list node;         /* in one of the group's lists, until it ends */
     struct list pending_node; /* in one of the engine's lists */
     size_t unfinished;        /* 1 until it has ended and its callback has run */
+    size_t *none_finished;    /* while vb_wait_any waits for it: set to 0 along with `unfinished` */
+    bool listed;              /* the caller's own mark, to find a Work that an array has twice */
     uint64_t serial;
     bool released; /* it has no handle, and is reused when it finishes */
     vb_callback callback;
@@ -51,6 +53,7 @@ static inline void work_begin(vb_work *work, struct engine *engine, struct group
     work->group = group;
     work->serial = ++engine->serials;
     work->unfinished = 1;
+    work->none_finished = NULL;
     work->released = work->inquired = false;
     work->callback = NULL;
     work->status = VB_OK;

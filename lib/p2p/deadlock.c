@@ -20,6 +20,7 @@ struct probe {
     /* Of the last rank: the group that it waits in, and its messages with the next rank. */
     uint64_t group, sent, received;
     uint64_t collective; /* if not 0, the last rank waits for the origin to make this call */
+    int64_t eager_bytes; /* of the last rank that waits in a send */
     int32_t origin, hops;
     uint8_t has_send, is_final;
     char path[HOPS_SHOWN * (CALL_TEXT_MAX + 128)];
@@ -39,9 +40,10 @@ static void report_cycle(struct p2p *p2p, const struct probe *probe)
         text_append(more, sizeof more, "; and %d more", probe->hops - HOPS_SHOWN);
     error_set("ranks wait for each other in a cycle: %s%s", probe->path, more);
     if (probe->has_send)
-        error_set("%s. A send waits for its receive if it has over %d bytes, or if %d messages lie "
-                  "unreceived; start the receive first, or make the send asynchronous",
-                  vb_last_error(), EAGER_BYTES, EAGER_MESSAGES);
+        error_set("%s. A send waits for its receive if it has over %lld bytes "
+                  "(VERBENA_EAGER_BYTES), or if %d messages lie unreceived; use vb_sendrecv, start "
+                  "the receive first, or make the send asynchronous",
+                  vb_last_error(), (long long)probe->eager_bytes, EAGER_MESSAGES);
     if (probe->is_final)
         engine_report(p2p->engine, VB_ERR_MISMATCH);
     else
@@ -58,7 +60,10 @@ static void add_hop(struct probe *probe, const vb_work *work)
     if (probe->hops++ < HOPS_SHOWN)
         text_append(probe->path, sizeof probe->path, "%s%s waits for %s",
                     probe->hops > 1 ? "; " : "", roster_name(roster, roster->rank).text, call);
-    probe->has_send |= operation->call.kind == CALL_SEND;
+    if (operation->call.kind == CALL_SEND) {
+        probe->has_send = true;
+        probe->eager_bytes = work->engine->settings->eager_bytes;
+    }
     probe->is_final = probe->is_final && deadlock_is_final();
 }
 

@@ -35,7 +35,7 @@ static bool fetch_payload(struct p2p_request *send)
     const struct operation *operation = send->work->operation;
     struct engine *engine = send->p2p->engine;
     size_t bytes = operation->call.count * operation->element_size;
-    if (!operation_uses_gpu(operation) || bytes > EAGER_BYTES)
+    if (!operation_uses_gpu(operation) || !send_is_small(send))
         return true;
     if (send->host_copy)
         return send->copy.done;

@@ -114,7 +114,7 @@ void flow_send(struct p2p *p2p, struct flow *flow, struct message_header header,
 
 static bool awaits_payload(const struct unexpected *message)
 {
-    return message->header.kind == MESSAGE_RTS && message->header.bytes <= EAGER_BYTES;
+    return message->header.kind == MESSAGE_RTS && message->header.small;
 }
 
 void unexpected_add(struct p2p *p2p, struct flow *flow, const struct message_header *header,

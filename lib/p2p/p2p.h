@@ -9,9 +9,9 @@
  *                  sender <--CTS-- receiver
  *                  sender ==data=> receiver, straight between the two buffers
  *
- * A small send is eager. It spends a credit, which bounds the unexpected messages that the receiver
- * must hold. With no credit left it sends an RTS, so that it can still be matched, and its payload
- * follows as a message on the CTS or on the next credit.
+ * A small send, of up to VERBENA_EAGER_BYTES, is eager. It spends a credit, which bounds the
+ * unexpected messages that the receiver must hold. With no credit left it sends an RTS, so that it
+ * can still be matched, and its payload follows as a message on the CTS or on the next credit.
  *
  * All functions need the engine's lock. */
 #pragma once

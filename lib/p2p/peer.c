@@ -1,11 +1,10 @@
 #include "p2p/peer.h"
 
-/* It lies in scratch, from which a transport can send without registering anything. */
+/* A fragment. It lies in scratch, from which a transport can send without registering anything. */
 struct outgoing {
     struct list node;
     struct request request;
-    struct message_header header;
-    char payload[];
+    char data[];
 };
 
 struct p2p_peer *peer_get(struct p2p *p2p, int rank)
@@ -38,20 +37,32 @@ void peer_report_malformed(struct p2p *p2p, const struct p2p_peer *peer)
 
 /* ---- Sending ---- */
 
+/* The header is NULL for all but a message's first. */
+static inline bool queue_fragment(struct p2p *p2p, struct p2p_peer *peer,
+                                  const struct message_header *header, const char *payload,
+                                  size_t payload_bytes)
+{
+    size_t header_bytes = header ? sizeof *header : 0, bytes = header_bytes + payload_bytes;
+    struct outgoing *fragment = engine_alloc_scratch(p2p->engine, sizeof *fragment + bytes);
+    if (!fragment)
+        return false;
+    fragment->request = (struct request){.buffer = fragment->data, .bytes = bytes};
+    exec_copy_small(fragment->data, header, header_bytes);
+    exec_copy_small(fragment->data + header_bytes, payload, payload_bytes);
+    list_append(&peer->unposted, &fragment->node);
+    peer->outgoing_count++;
+    peer->sent++;
+    return true;
+}
+
 void peer_send(struct p2p *p2p, struct p2p_peer *peer, const struct message_header *header,
                const void *payload)
 {
-    size_t payload_bytes = message_payload_bytes(header);
-    struct outgoing *message = engine_alloc_scratch(p2p->engine, sizeof *message + payload_bytes);
-    if (!message)
-        return;
-    message->request =
-        (struct request){.buffer = &message->header, .bytes = sizeof *header + payload_bytes};
-    message->header = *header;
-    exec_copy_small(message->payload, payload, payload_bytes);
-    list_append(&peer->unposted, &message->node);
-    peer->outgoing_count++;
-    peer->sent++;
+    size_t bytes = message_payload_bytes(header);
+    bool queued = queue_fragment(p2p, peer, header, payload, MIN(bytes, FRAGMENT_BYTES));
+    for (size_t at = FRAGMENT_BYTES; queued && at < bytes; at += FRAGMENT_BYTES)
+        queued = queue_fragment(p2p, peer, NULL, (const char *)payload + at,
+                                MIN(bytes - at, FRAGMENT_BYTES));
 }
 
 static void discard(struct p2p *p2p, struct p2p_peer *peer, struct outgoing *message)
@@ -80,18 +91,46 @@ static bool post_messages(struct p2p *p2p, struct p2p_peer *peer)
 
 /* ---- Receiving ---- */
 
+static void reassemble(struct p2p *p2p, struct p2p_peer *peer, const char *data, size_t bytes,
+                       message_handler *handle)
+{
+    struct reassembly *message = &peer->reassembly;
+    if (bytes != MIN(message->header.bytes - message->bytes, FRAGMENT_BYTES)) {
+        peer_report_malformed(p2p, peer);
+        return;
+    }
+    exec_copy_small(message->payload + message->bytes, data, bytes);
+    message->bytes += bytes;
+    if (message->bytes < message->header.bytes)
+        return;
+    handle(p2p, peer, &message->header, message->payload);
+    pool_scratch_free(p2p->engine->pool, message->payload);
+    message->payload = NULL;
+}
+
 static void parse(struct p2p *p2p, struct p2p_peer *peer, const char *data, size_t bytes,
                   message_handler *handle)
 {
+    peer->received++;
+    if (unlikely(peer->reassembly.payload)) {
+        reassemble(p2p, peer, data, bytes, handle);
+        return;
+    }
     struct message_header header = {0};
     memcpy(&header, data, MIN(bytes, sizeof header));
-    peer->received++;
-    if (bytes < sizeof header || bytes - sizeof header != message_payload_bytes(&header) ||
-        bytes - sizeof header > EAGER_BYTES || header.kind > MESSAGE_CREDITS ||
-        header.dtype >= DTYPE_COUNT)
+    size_t payload_bytes = message_payload_bytes(&header);
+    if (bytes != sizeof header + MIN(payload_bytes, FRAGMENT_BYTES) ||
+        payload_bytes > EAGER_BYTES_MAX || header.kind > MESSAGE_CREDITS ||
+        header.dtype >= DTYPE_COUNT) {
         peer_report_malformed(p2p, peer);
-    else
+    } else if (likely(payload_bytes <= FRAGMENT_BYTES)) {
         handle(p2p, peer, &header, data + sizeof header);
+    } else {
+        peer->reassembly =
+            (struct reassembly){header, engine_alloc_scratch(p2p->engine, payload_bytes)};
+        if (peer->reassembly.payload)
+            reassemble(p2p, peer, data + sizeof header, FRAGMENT_BYTES, handle);
+    }
 }
 
 static bool read_messages(struct p2p *p2p, struct p2p_peer *peer, message_handler *handle)

@@ -71,7 +71,7 @@ void request_record_transfer(const struct p2p_request *request, size_t bytes, ui
 static bool retire(struct p2p_request *request)
 {
     bool sends = request_is_send(request);
-    if (sends && request->bytes <= EAGER_BYTES && !list_empty(&request->queue_node))
+    if (sends && send_is_small(request) && !list_empty(&request->queue_node))
         request->flow->held_count--;
     if (sends)
         request->flow->pending_sends--;

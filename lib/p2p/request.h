@@ -14,6 +14,13 @@ static inline bool request_is_send(const struct p2p_request *request)
     return request->work->operation->call.kind == CALL_SEND;
 }
 
+static inline bool send_is_small(const struct p2p_request *send)
+{
+    const struct operation *operation = send->work->operation;
+    return operation->call.count * operation->element_size <=
+           (size_t)send->p2p->engine->settings->eager_bytes;
+}
+
 /* A place in its one buffer. */
 static inline struct memory_ref request_place(const struct p2p_request *request, size_t offset)
 {

@@ -84,7 +84,7 @@ struct flow {
     bool watching;
     struct list watched_node; /* in `watched_flows` */
     struct list closing_node; /* in the peer's `closing` */
-    uint64_t closes_after;    /* this many of the peer's messages */
+    uint64_t closes_after;    /* this many of the peer's fragments */
     bool closed;
 };
 
@@ -113,6 +113,13 @@ struct rendezvous_queue {
     struct rendezvous_piece pieces[RENDEZVOUS_PIECES];
 };
 
+/* A message of which only some fragments have come. */
+struct reassembly {
+    struct message_header header;
+    char *payload; /* in scratch; NULL between messages */
+    size_t bytes;  /* so far */
+};
+
 struct p2p_peer {
     struct list node;
     int rank;                        /* in the job */
@@ -120,9 +127,10 @@ struct p2p_peer {
     struct channel *messages, *data; /* NULL until the link is up */
     struct request incoming;
     bool incoming_posted;
-    struct list unposted, posted; /* outgoing messages */
+    struct reassembly reassembly;
+    struct list unposted, posted; /* outgoing fragments */
     size_t outgoing_count;
-    uint64_t sent, received; /* messages, in this generation */
+    uint64_t sent, received; /* fragments, in this generation */
     uint64_t must_receive;   /* so many, even with no request pending */
     struct list closing;     /* flows */
     struct rendezvous_queue outbound, inbound;

@@ -17,6 +17,7 @@ static void send_message(struct p2p_request *send, enum message_kind kind)
                                       .source = send->work->group->rank,
                                       .kind = kind,
                                       .dtype = operation->call.dtype,
+                                      .small = send_is_small(send),
                                       .on_gpu = operation_uses_gpu(operation)},
               send->host_copy ?: operation->in.base);
 }
@@ -35,7 +36,7 @@ void tagged_send(struct p2p_request *send)
     struct timing *timing = &send->work->timing;
     const struct operation *operation = send->work->operation;
     send->bytes = operation->call.count * operation->element_size;
-    bool small = send->bytes <= EAGER_BYTES;
+    bool small = send_is_small(send);
     if (small && flow->credits-- > 0 && !flow->held_count) {
         if (timing_is_on(timing))
             timing->arrived = timing->started; /* it waits for nobody */
@@ -71,7 +72,7 @@ static void take_reply(struct p2p *p2p, struct flow *flow, const struct message_
         send->work->timing.arrived = ticks_now();
     if (reply->kind == MESSAGE_REJECT)
         request_end(send);
-    else if (send->bytes <= EAGER_BYTES)
+    else if (send_is_small(send))
         send_payload_and_end(send, MESSAGE_PAYLOAD);
     else
         rendezvous_add(&flow->peer->outbound, send);
@@ -103,7 +104,7 @@ static void reject(struct p2p_request *receive, const struct message_header *hea
 static void reply(struct p2p *p2p, struct flow *flow, const struct message_header *header,
                   bool fits, bool on_gpu)
 {
-    flow->credits_owed += header->bytes <= EAGER_BYTES;
+    flow->credits_owed += header->small;
     if (header->kind == MESSAGE_RTS)
         flow_send(p2p, flow,
                   (struct message_header){.send_id = header->send_id,
@@ -148,7 +149,7 @@ static void deliver(struct p2p_request *receive, struct flow *flow,
         reject(receive, header, count);
     else if (header->kind == MESSAGE_EAGER)
         copy_payload_and_end(receive, payload);
-    else if (header->bytes <= EAGER_BYTES)
+    else if (header->small)
         request_wait_in(receive, &p2p->awaiting_payload, flow_key(flow, (int64_t)header->send_id));
     else
         rendezvous_add(&flow->peer->inbound, receive);

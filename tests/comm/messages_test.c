@@ -261,3 +261,110 @@ JOB(messages, thousands_of_receives_with_one_tag_fill_in_order, .ranks = 2, .net
         CHECK(rank == 1 || values[i] == i);
     }
 }
+
+/* ---- VERBENA_EAGER_BYTES ---- */
+
+JOB(messages, all_may_send_first_up_to_a_raised_limit, .ranks = 1, .up_to = 2, .networks = ON_EACH,
+    .settings = "VERBENA_EAGER_BYTES=1M")
+{
+    static const size_t sizes[] = {0, 1024, 1025, 2048, 2049, LONGEST, 1 << 20};
+    enum { SIZES = sizeof sizes / sizeof *sizes };
+    int peer = (rank + 1) % size;
+    for (int i = 0; i < SIZES; i++) {
+        struct buffer buffer = message(comm, i, sizes[i]);
+        MUST(vb_send(comm, buffer.data, buffer.bytes, VB_U8, peer, i, NULL, NULL));
+        memset(buffer.data, -1, buffer.bytes);
+        buffer_destroy(&buffer);
+    }
+    job_meet();
+    for (int i = SIZES - 1; i >= 0; i--)
+        receive(comm, peer, i, i, sizes[i]);
+}
+
+/* There are more messages than credits, and each element shows its place. */
+JOB(messages, ranks_may_differ_in_the_limit, .ranks = 2, .networks = ON_EACH,
+    .settings = "0:VERBENA_EAGER_BYTES=4k 1:VERBENA_EAGER_BYTES=0")
+{
+    enum { COUNT = 2 * EAGER_MESSAGES, MOST = 1100 };
+    static vb_work *works[COUNT];
+    static int32_t sent[COUNT + MOST], got[MOST];
+    for (int i = 0; i < COUNT + MOST; i++)
+        sent[i] = i;
+    for (int i = 0; i < COUNT; i++)
+        MUST(vb_send(comm, &sent[i], 1 + i * 37 % MOST, VB_I32, !rank, i, NULL, &works[i]));
+    MUST_GIVE(rank == 0 ? VB_OK : VB_PENDING, vb_test(works[20]));
+    job_meet();
+    for (int n = 0; n < COUNT; n++) {
+        int i = n * 5 % COUNT;
+        MUST(vb_recv(comm, got, MOST, VB_I32, !rank, i, NULL, NULL));
+        CHECK(memcmp(got, &sent[i], (1 + i * 37 % MOST) * sizeof *got) == 0);
+    }
+    MUST(vb_wait_all(works, COUNT));
+}
+
+JOB(messages, a_long_eager_one_outlives_its_sender, .ranks = 2, .networks = ON_EACH,
+    .settings = "VERBENA_EAGER_BYTES=1M")
+{
+    struct buffer buffer = message(comm, 5, LONGEST);
+    if (rank == 0) {
+        MUST(vb_send(comm, buffer.data, LONGEST, VB_U8, 1, 0, NULL, NULL));
+    } else {
+        sleep_ms(100);
+        receive(comm, 0, 0, 5, LONGEST);
+    }
+    buffer_destroy(&buffer);
+}
+
+/* ---- vb_sendrecv ---- */
+
+JOB(messages, sendrecv_shifts_a_ring_at_any_size, .ranks = 1, .up_to = 3,
+    .networks = ON_SHM | ON_TCP)
+{
+    int left = (rank + size - 1) % size;
+    vb_received received;
+    vb_opts opts = VB_OPTS_INIT;
+    opts.received = &received;
+    for (int i = 0; i < LENGTHS; i++) {
+        struct buffer in = message(comm, rank + i, lengths[i]), out = message(comm, 99, LONGEST);
+        MUST(vb_sendrecv(comm, in.data, in.bytes, VB_U8, (rank + 1) % size, rank, out.data,
+                         out.bytes, VB_U8, i % 2 ? left : VB_ANY_SOURCE, left, &opts));
+        CHECK_EQ(received.source, left);
+        CHECK_EQ(received.count, lengths[i]);
+        check_bytes(out.data, lengths[i], left + i);
+        buffer_destroy(&in);
+        buffer_destroy(&out);
+    }
+}
+
+JOB(messages, sendrecv_leaves_out_a_half_with_no_peer, .ranks = 1, .up_to = 3)
+{
+    int32_t edge = rank, halo = -7;
+    vb_received received = {0, 9};
+    vb_opts opts = VB_OPTS_INIT;
+    opts.received = &received;
+    MUST(vb_sendrecv(comm, &edge, 1, VB_I32, rank + 1 < size ? rank + 1 : VB_NO_PEER, 0, &halo, 1,
+                     VB_I32, rank ? rank - 1 : VB_NO_PEER, 0, &opts));
+    CHECK_EQ(halo, rank ? rank - 1 : -7);
+    CHECK_EQ(received.source, rank ? rank - 1 : VB_NO_PEER);
+    CHECK_EQ(received.count, rank > 0);
+}
+
+JOB(messages, a_refused_sendrecv_sends_nothing, .ranks = 2)
+{
+    int32_t values[3] = {1, 2, 3};
+    int peer = !rank;
+    MUST_FAIL(VB_ERR_INVALID,
+              vb_sendrecv(comm, values, 1, VB_I32, peer, 0, values + 2, 1, VB_I32, 2, 0, NULL),
+              "sendrecv: recv", "peer 2");
+    MUST_FAIL(VB_ERR_INVALID,
+              vb_sendrecv(comm, values, 2, VB_I32, peer, 0, values + 1, 2, VB_I32, peer, 0, NULL),
+              "overlap");
+    MUST_FAIL(VB_ERR_INVALID,
+              vb_sendrecv(NULL, NULL, 0, VB_I32, VB_NO_PEER, 0, NULL, 0, VB_I32, 0, 0, NULL),
+              "NULL");
+    MUST_FAIL(VB_ERR_MISMATCH,
+              vb_sendrecv(comm, values, 2, VB_I32, peer, 1, values + 2, 1, VB_I32, peer, 1, NULL),
+              "does not fit");
+    MUST(vb_sendrecv(comm, values + 1, 1, VB_I32, peer, 0, values, 1, VB_I32, peer, 0, NULL));
+    CHECK_EQ(values[0], 2);
+}

@@ -141,7 +141,22 @@ JOB(stall, ranks_that_all_send_first_see_the_cycle, .ranks = 1, .up_to = 2,
     .networks = ON_SHM | ON_TCP, .ends_in_failure = true)
 {
     MUST_FAIL(VB_ERR_MISMATCH, send_to(comm, (rank + 1) % size, OVER_EAGER), "cycle",
-              "waits for send (count 129, float64, to rank 0", "1024 bytes");
+              "waits for send (count 129, float64, to rank 0", "1024 bytes (VERBENA_EAGER_BYTES)");
+}
+
+JOB(stall, a_cycle_names_the_limit_that_is_set, .ranks = 2, .settings = "VERBENA_EAGER_BYTES=0",
+    .ends_in_failure = true)
+{
+    MUST_FAIL(VB_ERR_MISMATCH, send_to(comm, !rank, 1), "cycle", "over 0 bytes");
+}
+
+JOB(stall, a_cycle_may_pass_through_waits_for_arrays, .ranks = 2, .ends_in_failure = true)
+{
+    vb_work *works[2] = {0};
+    size_t index;
+    MUST(vb_recv(comm, data, 1, VB_F64, !rank, 0, NULL, &works[1]));
+    MUST_FAIL(VB_ERR_MISMATCH, rank ? vb_wait_all(works, 2) : vb_wait_any(works, 2, &index),
+              "cycle", "from rank 0", "from rank 1");
 }
 
 JOB(stall, a_long_cycle_is_shown_in_part, .ranks = 7, .ends_in_failure = true)
@@ -191,6 +206,27 @@ JOB(stall, a_chain_that_ends_in_a_slow_rank_is_no_cycle, .ranks = 4)
     if (rank != 3)
         MUST(vb_wait(barrier));
     CHECK(!strstr(job_stderr(), "cycle"));
+}
+
+/* Ranks 0 and 1 wait for each other, but rank 2 can end rank 0's wait too. */
+JOB(stall, a_wait_for_any_of_several_is_no_part_of_a_cycle, .ranks = 3)
+{
+    vb_work *works[2];
+    size_t index;
+    if (rank == 0) {
+        for (int i = 0; i < 2; i++)
+            MUST(vb_recv(comm, &data[i], 1, VB_F64, 1 + i, 0, NULL, &works[i]));
+        MUST(vb_wait_any(works, 2, &index));
+        CHECK_EQ(index, 1);
+        MUST(vb_send(comm, &data[2], 1, VB_F64, 1, 0, NULL, NULL));
+        MUST(vb_wait_all(works, 2));
+        return;
+    }
+    if (rank == 1)
+        MUST(receive_from(comm, 0));
+    else
+        sleep_ms(LONG_WAIT_MS);
+    MUST(send_to(comm, 0, 1));
 }
 
 /* Rank 1 waits in the subgroup just as rank 0's probe comes, but that wait ends by itself. */

@@ -240,3 +240,83 @@ JOB(work, testing_runs_no_callback, .ranks = 2)
         MUST(vb_wait(work));
     }
 }
+
+/* ---- Arrays of Work ---- */
+
+JOB(work, wait_all_ends_everything_and_gives_the_first_error, .ranks = 2)
+{
+    int32_t sent[3] = {1, 2, 3}, got[3] = {0}, sum = 1;
+    vb_work *works[8] = {0};
+    MUST(vb_recv(comm, &got[0], 1, VB_I32, !rank, 0, NULL, &works[1]));
+    MUST(vb_recv(comm, &got[1], 1, VB_F32, !rank, 1, NULL, &works[2]));
+    MUST(vb_recv(comm, &got[2], 1, VB_I32, !rank, 2, NULL, &works[3]));
+    MUST(vb_allreduce(comm, &sum, &sum, 1, VB_I32, VB_SUM, NULL, &works[4]));
+    for (int tag = 2; tag >= 0; tag--)
+        MUST(vb_send(comm, &sent[tag], tag ? 1 : 2, VB_I32, !rank, tag, NULL, &works[5 + tag]));
+    MUST_FAIL(VB_ERR_MISMATCH, vb_wait_all(works, 8), "does not fit");
+    for (int i = 0; i < 8; i++)
+        CHECK(!works[i]);
+    CHECK_EQ(got[2], 3);
+    CHECK_EQ(sum, 2);
+    MUST(vb_wait_all(works, 8));
+    MUST(vb_wait_all(NULL, 0));
+}
+
+JOB(work, wait_any_gives_each_as_it_ends, .ranks = 2, .networks = ON_EACH)
+{
+    static const int32_t order[] = {2, 0, 3, 1};
+    int32_t got[4];
+    vb_work *works[4];
+    size_t index;
+    for (int tag = 0; tag < 4 && rank == 0; tag++)
+        MUST(vb_recv(comm, &got[tag], 1, tag == 3 ? VB_F32 : VB_I32, 1, tag, NULL, &works[tag]));
+    for (int i = 0; i < 4; i++) {
+        job_meet();
+        if (rank == 1) {
+            sleep_ms(5);
+            MUST(vb_send(comm, &order[i], 1, VB_I32, 0, order[i], NULL, NULL));
+            continue;
+        }
+        MUST_GIVE(order[i] == 3 ? VB_ERR_MISMATCH : VB_OK, vb_wait_any(works, 4, &index));
+        CHECK_EQ(index, order[i]);
+        CHECK(!works[index] && (index == 3 || got[index] == order[i]));
+    }
+    if (rank == 0) {
+        MUST(vb_wait_any(works, 4, &index));
+        CHECK_EQ(index, 4);
+    }
+}
+
+JOB(work, wait_any_starves_no_entry_of_an_array_that_is_refilled, .ranks = 1)
+{
+    vb_work *works[3];
+    for (size_t turn = 0; turn < 9; turn++) {
+        size_t index = turn;
+        if (turn >= 3)
+            MUST(vb_wait_any(works, 3, &index));
+        CHECK_EQ(index, turn % 3);
+        MUST(vb_barrier(comm, NULL, &works[index]));
+        MUST(vb_wait_for(works[index], 60000));
+    }
+    MUST(vb_wait_all(works, 3));
+}
+
+JOB(work, a_bad_array_is_refused_whole, .ranks = 1)
+{
+    vb_comm *other;
+    vb_work *works[2];
+    size_t index;
+    MUST(vb_barrier(comm, NULL, &works[0]));
+    works[1] = works[0];
+    MUST_FAIL(VB_ERR_INVALID, vb_wait_all(works, 2), "vb_wait_all", "entry 1 is the same Work");
+    MUST_FAIL(VB_ERR_INVALID, vb_wait_any(works, 2, &index), "entry 1 is the same Work");
+    CHECK_EQ(index, 2);
+    MUST_FAIL(VB_ERR_INVALID, vb_wait_any(works, 1, NULL), "the index is NULL");
+    MUST_FAIL(VB_ERR_INVALID, vb_wait_all(NULL, 1), "the array is NULL");
+
+    MUST(vb_init(NULL, &other));
+    MUST(vb_barrier(other, NULL, &works[1]));
+    MUST_FAIL(VB_ERR_INVALID, vb_wait_any(works, 2, &index), "another vb_init");
+    MUST(vb_wait_all(works, 2));
+    MUST(vb_finalize(other));
+}

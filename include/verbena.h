@@ -321,7 +321,8 @@ vb_status vb_get_rail(vb_comm *comm, int index, vb_rail *rail);
 
 /* ---- Memory ----
  * Operations take any host or GPU memory at any alignment. Pool memory moves without a copy on
- * shared memory and verbs, and registered memory does on verbs. */
+ * shared memory and verbs, and registered memory does on verbs. So do large buffers of ordinary
+ * memory, where the host lets the library register them safely. */
 
 /* Pool memory, aligned to 256 bytes and not cleared. 0 bytes give NULL, which vb_free accepts. */
 vb_status vb_alloc(vb_comm *comm, size_t bytes, void **ptr);

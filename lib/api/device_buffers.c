@@ -100,12 +100,8 @@ static vb_status check_buffer(vb_comm *comm, const struct operation *operation,
 {
     if (buffer->list)
         return check_list(comm, buffer, operation->element_size, what, kind);
-    size_t count = buffer->counts ? 0 : buffer->blocks * operation->call.count;
-    for (size_t block = 0; buffer->counts && block < buffer->blocks; block++)
-        count += buffer->counts[block];
-    return count ? WITHIN(check_range(comm, buffer->base, count * operation->element_size, kind),
-                          "the %s", what)
-                 : VB_OK;
+    size_t bytes = operation_buffer_bytes(operation, buffer);
+    return bytes ? WITHIN(check_range(comm, buffer->base, bytes, kind), "the %s", what) : VB_OK;
 }
 
 static vb_status check_and_record(vb_comm *comm, struct operation *operation, const vb_opts *opts)

@@ -61,10 +61,8 @@ static vb_status start_async(vb_comm *comm, struct operation *operation,
     return VB_OK;
 }
 
-__attribute__((noinline)) static vb_status take_general_path(vb_comm *comm,
-                                                             struct operation *operation,
-                                                             const struct timing *timing,
-                                                             vb_work **handle)
+static vb_status queue_or_refuse(vb_comm *comm, struct operation *operation,
+                                 const struct timing *timing, vb_work **handle)
 {
     struct engine *engine = comm->engine;
     struct collectives *collectives = &comm->communicator->collectives;
@@ -88,6 +86,86 @@ __attribute__((noinline)) static vb_status take_general_path(vb_comm *comm,
     if (status == VB_OK)
         status = start_async(comm, operation, timing, handle);
     return WITHIN(status, "%s", call_kind_name(&operation->call));
+}
+
+/* ---- Buffers outside the pool, which verbs can use only if they are registered ---- */
+
+/* Of the operation's peers. */
+static double share_on_verbs(const vb_comm *comm, const struct call *call)
+{
+    const struct roster *roster = comm->engine->roster;
+    const struct group *group = &comm->communicator->group;
+    bool has_one_peer = !call_is_collective(call) && call->peer >= 0;
+    int peers = 0, on_verbs = 0;
+    for (int rank = 0; rank < group->size; rank++) {
+        if (rank == group->rank || (has_one_peer && rank != call->peer))
+            continue;
+        peers++;
+        on_verbs += roster_transport(roster, roster->rank, group->members[rank]) == TRANSPORT_VERBS;
+    }
+    return (double)on_verbs / MAX(peers, 1);
+}
+
+/* How often staging would copy each byte, at least. An allreduce sends its buffer once, and
+ * receives half of it directly. Elsewhere a rank's own block, up to a half, stays where it is. */
+static double copies_if_staged(const struct operation *operation)
+{
+    if (operation->call.kind == COLLECTIVE_ALLREDUCE)
+        return operation->in_place ? 1.5 : 0.75;
+    size_t blocks = MAX(operation->in.blocks, operation->out.blocks);
+    return blocks > 1 ? 1 - 1.0 / (double)blocks : 1;
+}
+
+/* Its length, or 0 if it needs no registration or would not repay one. */
+static size_t bytes_to_register(vb_pool *pool, const struct operation *operation,
+                                const struct buffer *buffer, enum memory_kind memory)
+{
+    size_t bytes =
+        buffer->list || memory != MEMORY_HOST ? 0 : operation_buffer_bytes(operation, buffer);
+    return bytes < REG_CACHE_BYTES_MIN ||
+                   pool_find(pool, buffer->base, bytes, &(struct pool_span){0})
+               ? 0
+               : bytes;
+}
+
+/* It releases the lock meanwhile. */
+static void hold_registrations(vb_comm *comm, struct operation *operation)
+{
+    struct engine *engine = comm->engine;
+    struct reg_cache *cache = engine->reg_cache;
+    size_t out = bytes_to_register(engine->pool, operation, &operation->out, operation->out_memory);
+    size_t in = bytes_to_register(engine->pool, operation, &operation->in, operation->in_memory);
+    double share = out || in ? share_on_verbs(comm, &operation->call) : 0;
+    if (!share)
+        return;
+    /* Ranks that share a host also share the traffic, so each stages only a part of its buffer. */
+    double copies =
+        share < 1 ? 0 : copies_if_staged(operation) / MAX(engine->executor->threads.count, 1);
+    struct buffer_use output = {operation->out.base, out, true, copies};
+    struct buffer_use input = {operation->in.base, in, operation->in_place, copies};
+    lock_release(&engine->lock);
+    /* The longer comes first, since in place it contains the other. */
+    if (in > out)
+        reg_cache_hold(cache, &input, &operation->holds);
+    if (out)
+        reg_cache_hold(cache, &output, &operation->holds);
+    if (in && in <= out && !operation->in_place)
+        reg_cache_hold(cache, &input, &operation->holds);
+    lock_acquire(&engine->lock);
+}
+
+__attribute__((noinline)) static vb_status take_general_path(vb_comm *comm,
+                                                             struct operation *operation,
+                                                             const struct timing *timing,
+                                                             vb_work **handle)
+{
+    if (!comm->engine->reg_cache)
+        return queue_or_refuse(comm, operation, timing, handle);
+    hold_registrations(comm, operation);
+    vb_status status =
+        handle_check_current(comm) ?: queue_or_refuse(comm, operation, timing, handle);
+    cache_holds_release(&operation->holds); /* its Work has a hold of its own */
+    return status;
 }
 
 static inline vb_status dispatch(vb_comm *comm, struct operation *operation, struct timing *timing,

@@ -97,6 +97,8 @@ static bool add_spare(struct runner *runner)
         engine_fail(runner->engine, VB_ERR_NOMEM);
         return false;
     }
+    for (size_t i = 0; i < COUNT_OF(fresh->messages); i++)
+        fresh->messages[i].request.holds = &runner->holds;
     list_append(&runner->spares, &fresh->node);
     runner->steps_made++;
     return true;
@@ -503,6 +505,7 @@ void runner_finish(struct runner *runner)
     if (runner->scratch.at && runner->scratch.at != runner->small_scratch)
         pool_scratch_free(runner->engine->pool, runner->scratch.at);
     runner->operation = NULL;
+    runner->holds = (struct cache_holds){0};
 }
 
 /* Whether ranks on this host would need a copy to read it. */
@@ -551,6 +554,7 @@ void runner_start(struct runner *runner, const struct operation *operation)
 
     plan_describe_call(plan, operation);
     runner->operation = operation;
+    runner->holds = operation->holds;
     runner->premultiplies = call->op == VB_PREMUL_SUM;
     runner->memory = uses_gpu ? MEMORY_DEVICE : MEMORY_HOST;
     runner->depth = (uses_gpu ? executor->gpu : executor)->depth;

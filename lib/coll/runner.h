@@ -26,6 +26,7 @@ struct runner {
     bool group_has_gpu; /* the same on all ranks at each collective: see gpu_agreement.h */
 
     const struct operation *operation; /* NULL between collectives */
+    struct cache_holds holds;          /* its operation's; all requests point here */
     struct timing *timing;             /* its Work's, or NULL if that is not recorded */
     struct step_sink sink;
     size_t next_round;

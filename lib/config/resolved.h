@@ -95,6 +95,7 @@ struct settings {
     int64_t huge_pages;
     char kernels[SETTING_TEXT_MAX]; /* a kernel set's name; empty: the best that works */
 
+    int64_t ib_reg_cache, ib_keep_pinned;
     int64_t gpu_mapped, gpu_direct; /* whether those paths may be tried */
 
     char ib_hca[SETTING_TEXT_MAX];

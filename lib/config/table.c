@@ -202,6 +202,12 @@ const struct setting setting_table[] = {
     {"VERBENA_IB_QPS_PER_CONNECTION", INTEGER(ib_qps_per_connection, 0, 0, 128),
      .meaning = "The queue pairs to a peer on each rail, up to 32 on all rails together. 0: four "
                 "on RoCE v2 from 100 Gb/s, and otherwise one."},
+    {"VERBENA_IB_REG_CACHE", SWITCH(ib_reg_cache, 1),
+     .meaning = "Register large buffers of ordinary memory, where that is safe. 0: stage them."},
+    {"VERBENA_IB_KEEP_PINNED", SWITCH(ib_keep_pinned, 0),
+     .meaning = "Without on-demand paging, keep ordinary memory pinned between operations. Only "
+                "for programs that use neither MADV_GUARD_INSTALL nor SHM_REMAP on a former "
+                "buffer."},
     {"VERBENA_SOCKET_IFNAME", FIELD(socket_ifname), SETTING_FILTER,
      .meaning = "The interfaces whose address a rank may offer its peers. Unset: the one by which "
                 "it reaches the store."},

@@ -60,6 +60,7 @@ struct engine {
     const struct roster *roster;
     struct links *links;
     vb_pool *pool;
+    struct reg_cache *reg_cache; /* NULL unless this generation has peers on verbs */
     struct executor *executor;
     struct recording recording;
 

@@ -3,6 +3,7 @@
 
 #include "engine/call.h"
 #include "mem/memory_kind.h"
+#include "mem/reg_cache.h"
 
 /* Blocks lie end to end from `base`, or each at its own entry of `list`. */
 struct buffer {
@@ -25,8 +26,19 @@ struct operation {
     int64_t timeout_ms;
     const char *name;
     vb_received *received;
-    struct gpu_event *ready; /* on the caller's stream, until the Work takes it over; or NULL */
+    struct gpu_event *ready;  /* on the caller's stream, until the Work takes it over; or NULL */
+    struct cache_holds holds; /* registrations of buffers outside the pool */
 };
+
+/* Of a buffer that is no list. */
+static inline size_t operation_buffer_bytes(const struct operation *operation,
+                                            const struct buffer *buffer)
+{
+    size_t count = buffer->counts ? 0 : buffer->blocks * operation->call.count;
+    for (size_t block = 0; buffer->counts && block < buffer->blocks; block++)
+        count += buffer->counts[block];
+    return count * operation->element_size;
+}
 
 static inline bool operation_uses_gpu(const struct operation *operation)
 {

@@ -170,6 +170,8 @@ void work_end(vb_work *work)
         recording_add_operation(&engine->recording, work->group, work->operation,
                                 &work->operation->call, &work->timing, work->status);
     timers_cancel(&engine->timers, &work->alarm);
+    if (cache_holds_any(&work->operation->holds))
+        cache_holds_release(&work->operation->holds);
     if (engine->awaited == work)
         engine->awaited = NULL;
     list_remove(&work->node);

@@ -45,7 +45,8 @@ static void start_piece(struct p2p *p2p, struct p2p_peer *peer, struct rendezvou
     piece->request = (struct request){.buffer = piece->place.at,
                                       .bytes = MIN(request->bytes - request->bytes_started, limit),
                                       .call_hash = request->send_id,
-                                      .memory = piece->place.kind};
+                                      .memory = piece->place.kind,
+                                      .holds = &request->work->operation->holds};
     request->bytes_started += piece->request.bytes;
     piece->last = request->bytes_started == request->bytes;
     if (piece->last)

@@ -151,6 +151,7 @@ static vb_status use_device(struct routes *routes, bool has_peers)
     for (int rank = 0; rank < routes->engine->roster->size; rank++)
         survivors += routes->engine->roster->members[rank]->previous_rank != VB_NEWCOMER;
     TRY(device->ops->renew(device, has_peers, survivors < survey->members));
+    routes->engine->reg_cache = has_peers ? device->ops->reg_cache(device) : NULL;
     if (survey->registers)
         return VB_OK;
     struct pool_registrar registrar = device->ops->registrar(device);
@@ -165,6 +166,8 @@ static void drop_transport(struct routes *routes, enum transport_kind kind)
 {
     struct transport *transport = routes->transports[kind];
     routes->transports[kind] = NULL;
+    if (kind == TRANSPORT_VERBS && transport)
+        routes->engine->reg_cache = NULL;
     if (transport)
         transport->ops->destroy(transport);
 }

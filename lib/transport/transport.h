@@ -26,6 +26,7 @@
 #include "exec/executor.h"
 #include "mem/memory_kind.h"
 #include "mem/pool.h"
+#include "mem/reg_cache.h"
 #include "transport/peer_pins.h"
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "headers and payloads travel unswapped");
@@ -38,9 +39,10 @@ struct request {
     /* A send's source. For a receive, memory that the message may be written to, or NULL. */
     void *buffer;
     size_t bytes;
-    uint64_t call_hash;      /* both ends give the same, or the request is mismatched */
-    enum memory_kind memory; /* the buffer's; without one, where the message is needed */
-    bool any_length;         /* receive up to TRANSPORT_EAGER_BYTES, and set `bytes` */
+    uint64_t call_hash;              /* both ends give the same, or the request is mismatched */
+    enum memory_kind memory;         /* the buffer's; without one, where the message is needed */
+    bool any_length;                 /* receive up to TRANSPORT_EAGER_BYTES, and set `bytes` */
+    const struct cache_holds *holds; /* its operation's, which may cover the buffer; or NULL */
 
     bool done;
     bool mismatched;        /* done, but the peer's request had another call hash or length */
@@ -160,6 +162,8 @@ struct transport_ops {
 
     /* Give this to the pool before the first link, and retire the pool before `destroy`. */
     struct pool_registrar (*registrar)(struct transport *transport);
+    /* For memory outside the pool; it may be NULL. It lasts until `destroy`. */
+    struct reg_cache *(*reg_cache)(struct transport *transport);
     /* Makes a new or halted transport ready for a generation, on the rails that work now. If no
      * rank was lost, a rail on which a peer did not answer is to blame. Once the pool has the
      * registrar, a generation with no peer on this transport must call this too. No event of the

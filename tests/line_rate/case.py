@@ -114,7 +114,9 @@ def run_afresh(case: Case) -> Outcome:
         f"{name}={int(value) if isinstance(value, bool) else value}"
         for name, value in asdict(case).items()
     ]
-    environment = os.environ | {
+    environment = {
+        "VERBENA_IB_KEEP_PINNED": "1",  # the job drops no pages
+        **os.environ,
         "VERBENA_ALGO": case.algo,
         "VERBENA_CHUNK_BYTES": str(case.chunk),
         # Nothing of this machine may reach the figures.

@@ -1,6 +1,7 @@
 /* The real shared-memory transport runs between the ranks of a host. These wrappers put its calls
  * in the order of virtual time, and make each modelled host look like a machine of its own. */
 #include <sys/mman.h>
+#include <sys/resource.h>
 
 #include "bootstrap/roster.h"
 #include "tests/line_rate/model.h"
@@ -38,6 +39,7 @@ WRAP(shm_send);
 WRAP(shm_release);
 WRAP(shm_poll);
 WRAP(shm_resolve_message);
+WRAP(getrlimit);
 WRAP(roster_oversubscribed);
 WRAP(madvise);
 
@@ -87,6 +89,13 @@ vb_status __wrap_shm_resolve_message(struct shm_link *link, struct location loca
 bool __wrap_roster_oversubscribed(const struct roster *roster, int rank)
 {
     return false;
+}
+
+/* Modelled registrations pin nothing, so this machine's limit must not matter. */
+int __wrap_getrlimit(__rlimit_resource_t resource, struct rlimit *limit)
+{
+    *limit = (struct rlimit){RLIM_INFINITY, RLIM_INFINITY};
+    return resource == RLIMIT_MEMLOCK ? 0 : prlimit(0, resource, NULL, limit);
 }
 
 /* A pool whose payloads never move needs no pages. */

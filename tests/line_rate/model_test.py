@@ -68,6 +68,10 @@ class TheLibrary(unittest.TestCase):
         self.assertNotEqual(run(case).algorithm, "direct")
         self.assertNotEqual(run(replace(case, nics=4, rate=25)).algorithm, "direct")
 
+    def test_on_demand_paging_neither_stages_nor_faults(self) -> None:
+        call = run(replace(PAIR, memory="malloc", odp=True)).repeated
+        self.assertEqual((call.staged_bytes, call.faults), (0, 0))
+
     def test_a_small_allreduce_is_one_send(self) -> None:
         call = run(replace(PAIR, size=8)).repeated
         self.assertEqual((call.sends, call.writes, call.writes_with_immediate), (1, 0, 0))

@@ -172,6 +172,16 @@ bool region_holds(const struct region *region, uint64_t start, uint64_t bytes)
            start - region->start <= region->bytes - bytes;
 }
 
+bool strict_is_registered(const void *address)
+{
+    LOCKED;
+    for (size_t i = 0; i < REGIONS_MAX; i++)
+        if (layer.nic->regions[i].rkey &&
+            region_holds(&layer.nic->regions[i], (uintptr_t)address, 1))
+            return true;
+    return false;
+}
+
 const struct region *region_of_rkey(const struct nic *nic, uint32_t rkey)
 {
     for (const struct region *region = nic->regions; region < nic->regions + REGIONS_MAX; region++)

@@ -136,6 +136,7 @@ void strict_set_lid(uint16_t lid);
 uint64_t strict_written(int port);
 /* Of those, the bytes in writes with an immediate value, which take a fixed route. */
 uint64_t strict_written_with_immediate(void);
+bool strict_is_registered(const void *address);
 /* The device memory that this rank has registered now, in any of those ways. */
 size_t strict_gpu_bytes(unsigned ways);
 

@@ -112,7 +112,7 @@ static vb_status find_scratch_mrs(struct verbs_link *link, const struct request 
 static vb_status find_target(struct verbs_link *link, struct request *request,
                              struct target *target)
 {
-    struct ibv_mr *const *mrs = verbs_find_mrs(verbs_of(link), request->data.at, request->bytes);
+    struct ibv_mr *const *mrs = verbs_find_request_mrs(verbs_of(link), request, request->data.at);
     if (!mrs) {
         if (!request->scratch)
             TRY(protocol_redirect(&link->protocol, request));
@@ -128,7 +128,7 @@ static vb_status find_target(struct verbs_link *link, struct request *request,
 static vb_status begin_write(struct verbs_link *link, const struct outgoing *outgoing)
 {
     struct request *request = outgoing->request;
-    struct ibv_mr *const *mrs = verbs_find_mrs(verbs_of(link), request->buffer, request->bytes);
+    struct ibv_mr *const *mrs = verbs_find_request_mrs(verbs_of(link), request, request->buffer);
     if (!mrs) {
         TRY(pool_scratch_alloc(context_of(link)->pool, request->bytes, &request->scratch));
         TRY(find_scratch_mrs(link, request, &mrs));

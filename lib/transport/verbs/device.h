@@ -9,7 +9,7 @@
  *   data_path.c    posting packets and taking completions; stripes.c spreads a write over rails
  *   queue_pair.c   one queue pair's states and errors
  *   device.c       a device's limits and completion queues; events.c reads its events
- *   memory.c       registering the pool
+ *   memory.c       registering the pool, and ordinary memory for mem/reg_cache.h
  *   direct.c       whether the NICs reach the GPU
  *   ports.c        finding ports; gid.c chooses their addresses */
 #pragma once
@@ -91,7 +91,12 @@ struct verbs_limits {
 };
 
 /* Device memory has an address that a NIC can use only if nvidia-peermem is loaded. */
-enum registration_method { UNREGISTERED, BY_DMABUF, BY_ADDRESS };
+enum registration_method {
+    UNREGISTERED,
+    BY_DMABUF,
+    BY_ADDRESS,
+    ON_DEMAND /* only for host memory */
+};
 
 /* Work requests that one doorbell will post. */
 struct wr_list {
@@ -115,7 +120,8 @@ struct verbs {
     struct signal halt_ended;
 
     struct verbs_limits limits;
-    unsigned inline_wanted; /* bytes of inline data to ask of a new queue pair */
+    struct reg_cache *reg_cache; /* NULL if it is turned off */
+    unsigned inline_wanted;      /* bytes of inline data to ask of a new queue pair */
 
     unsigned rail_count, device_count;
     struct rail rails[RAILS_MAX];
@@ -291,6 +297,11 @@ void verbs_link_free(struct verbs_link *link);
 vb_status verbs_memlock_error(const struct verbs_device *device, const char *call, size_t bytes,
                               int error);
 struct pool_registrar verbs_registrar(struct transport *transport);
+/* As verbs_find_mrs, for `request->bytes` at `buffer`, which its operation may have registered. */
+struct ibv_mr *const *verbs_find_request_mrs(const struct verbs *verbs,
+                                             const struct request *request, const void *buffer);
+/* Once all devices are open. */
+vb_status verbs_create_reg_cache(struct verbs *verbs);
 vb_status verbs_check_memlock(struct verbs *verbs);
 vb_status verbs_register(struct verbs_device *device, void *base, size_t bytes, unsigned access,
                          struct ibv_mr **mr);

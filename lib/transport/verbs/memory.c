@@ -1,6 +1,8 @@
-/* Registers the pool with every device, finds a buffer's keys, and explains the memlock limit. */
+/* Registers memory with every device, finds a buffer's keys, and explains the memlock limit. */
 #include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -80,12 +82,15 @@ static size_t into_page(const void *address)
 /* The dmabuf, unless it is -1, starts at the span's first page. Either way the keys take the GPU's
  * own addresses. */
 static vb_status register_piece(struct verbs_device *device, const struct pool_span *span,
-                                int dmabuf, size_t offset, struct ibv_mr **mr)
+                                enum registration_method method, int dmabuf, size_t offset,
+                                struct ibv_mr **mr)
 {
     char *start = span->base + offset;
     size_t bytes = MIN(device->verbs->limits.registration_max, span->bytes - offset);
     if (span->memory != MEMORY_DEVICE)
-        return verbs_register(device, start, bytes, PAYLOAD_ACCESS, mr);
+        return verbs_register(device, start, bytes,
+                              PAYLOAD_ACCESS | (method == ON_DEMAND ? IBV_ACCESS_ON_DEMAND : 0),
+                              mr);
     *mr = dmabuf < 0 ? ibv_reg_mr(device->pd, start, bytes, PAYLOAD_ACCESS)
                      : ibv_reg_dmabuf_mr(device->pd, into_page(span->base) + offset, bytes,
                                          (uintptr_t)start, dmabuf, PAYLOAD_ACCESS);
@@ -95,8 +100,8 @@ static vb_status register_piece(struct verbs_device *device, const struct pool_s
     return VB_OK;
 }
 
-static vb_status register_pieces(struct verbs *verbs, const struct pool_span *span, int dmabuf,
-                                 void **attached)
+static vb_status register_pieces(struct verbs *verbs, const struct pool_span *span,
+                                 enum registration_method method, int dmabuf, void **attached)
 {
     size_t bytes = span->bytes;
     size_t piece = verbs->limits.registration_max, stride = verbs->limits.registration_stride;
@@ -111,8 +116,8 @@ static vb_status register_pieces(struct verbs *verbs, const struct pool_span *sp
         struct verbs_device *device = &verbs->devices[i % verbs->device_count];
         if (device->abandoned)
             continue;
-        vb_status status = register_piece(device, span, dmabuf, i / verbs->device_count * stride,
-                                          &registration->mrs[i]);
+        vb_status status = register_piece(device, span, method, dmabuf,
+                                          i / verbs->device_count * stride, &registration->mrs[i]);
         if (status != VB_OK) {
             verbs_deregister_span(verbs, registration);
             return status;
@@ -130,16 +135,25 @@ vb_status verbs_register_span(struct verbs *verbs, const struct pool_span *span,
     if (method == BY_DMABUF)
         TRY(gpu_export_dmabuf(span->gpu, span->base - before,
                               round_up(before + span->bytes, getpagesize()), &dmabuf));
-    vb_status status = register_pieces(verbs, span, dmabuf, registration);
+    vb_status status = register_pieces(verbs, span, method, dmabuf, registration);
     fd_close(&dmabuf); /* each registration holds it now */
     return status;
+}
+
+/* What the program asks for comes before what the cache has pinned unasked. */
+static vb_status pin_host_span(struct verbs *verbs, const struct pool_span *span, void **attached)
+{
+    vb_status status = verbs_register_span(verbs, span, BY_ADDRESS, attached);
+    return status == VB_ERR_NOMEM && verbs->reg_cache && reg_cache_unpin(verbs->reg_cache)
+               ? verbs_register_span(verbs, span, BY_ADDRESS, attached)
+               : status;
 }
 
 static vb_status attach(void *context, const struct pool_span *span, void **attached)
 {
     struct verbs *verbs = context;
     if (span->memory != MEMORY_DEVICE)
-        return verbs_register_span(verbs, span, BY_ADDRESS, attached);
+        return pin_host_span(verbs, span, attached);
     enum registration_method method = verbs->gpu_method;
     if (!method || (span->origin == SPAN_REGISTERED && !span->buffer_id))
         return VB_OK;
@@ -180,6 +194,106 @@ struct ibv_mr *const *verbs_find_mrs(const struct verbs *verbs, const void *poin
                ? verbs_span_mrs(verbs, &span, pointer, bytes)
                : NULL;
 }
+
+/* ---- Ordinary memory ---- */
+
+/* A held span may be longer than the operation's buffer. The program may have unmapped the rest
+ * since, and the pool may have grown there, so a held span never stands in for the pool's. */
+struct ibv_mr *const *verbs_find_request_mrs(const struct verbs *verbs,
+                                             const struct request *request, const void *buffer)
+{
+    struct pool_span own;
+    const struct pool_span *span = &own;
+    if (!pool_find(verbs->transport.context->pool, buffer, request->bytes, &own))
+        span = request->holds ? cache_holds_find(request->holds, buffer, request->bytes) : NULL;
+    return span && span->registration ? verbs_span_mrs(verbs, span, buffer, request->bytes) : NULL;
+}
+
+static vb_status attach_ordinary(void *verbs, const struct pool_span *span, bool on_demand,
+                                 void **attached)
+{
+    return verbs_register_span(verbs, span, on_demand ? ON_DEMAND : BY_ADDRESS, attached);
+}
+
+static bool prefetch_piece(struct ibv_mr *mr, const char *start, size_t bytes, bool writes)
+{
+    uintptr_t end = MIN((uintptr_t)start + bytes, (uintptr_t)mr->addr + mr->length);
+    for (uintptr_t at = MAX((uintptr_t)start, (uintptr_t)mr->addr); at < end; at += GIB)
+        if (ibv_advise_mr(
+                mr->pd,
+                writes ? IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE : IBV_ADVISE_MR_ADVICE_PREFETCH,
+                IBV_ADVISE_MR_FLAG_FLUSH, &(struct ibv_sge){at, MIN(end - at, GIB), mr->lkey}, 1))
+            return false;
+    return true;
+}
+
+static bool prefetch(void *context, const struct pool_span *span, const char *start, size_t bytes,
+                     bool writes)
+{
+    const struct verbs *verbs = context;
+    const struct registration *registration = span->registration;
+    for (size_t i = 0; i < registration->pieces * verbs->device_count; i++)
+        if (registration->mrs[i] && !verbs->devices[i % verbs->device_count].abandoned &&
+            !prefetch_piece(registration->mrs[i], start, bytes, writes))
+            return false;
+    return true;
+}
+
+/* By any library of the process, as the kernel counts it against the limit. */
+static size_t pinned_bytes(void)
+{
+    FILE *status = fopen("/proc/self/status", "re");
+    size_t kibibytes = SIZE_MAX / 2 / KIB;
+    for (char line[256]; status && fgets(line, sizeof line, status);)
+        if (strncmp(line, "VmPin:", strlen("VmPin:")) == 0)
+            kibibytes = strtoull(line + strlen("VmPin:"), NULL, 10);
+    if (status)
+        fclose(status);
+    return kibibytes * KIB;
+}
+
+/* Half of the limit stays free, for scratch that must grow while the buffer is in use. Where
+ * libibverbs must prepare for forks, it would take the buffer's pages away from any child. */
+static bool may_pin(void *context, size_t bytes)
+{
+    const struct verbs *verbs = context;
+    size_t limit = memlock_limit();
+    return ibv_is_fork_initialized() == IBV_FORK_UNNEEDED &&
+           (limit == SIZE_MAX || pinned_bytes() + bytes * verbs->device_count <= limit / 2);
+}
+
+static bool has_on_demand_paging(const struct verbs_device *device)
+{
+    const uint32_t needed = IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_WRITE;
+    struct ibv_device_attr_ex attributes;
+    return ibv_query_device_ex(device->context, NULL, &attributes) == 0 &&
+           attributes.odp_caps.general_caps & IBV_ODP_SUPPORT &&
+           (attributes.odp_caps.per_transport_caps.rc_odp_caps & needed) == needed;
+}
+
+/* Soft-RoCE, whose port's rate says nothing. */
+static bool is_software(const struct verbs_device *device)
+{
+    return device->attributes.vendor_id == 0xffffff;
+}
+
+vb_status verbs_create_reg_cache(struct verbs *verbs)
+{
+    const struct settings *settings = verbs->transport.context->settings;
+    struct cache_registrar registrar = {attach_ordinary, verbs_deregister_span, prefetch, may_pin,
+                                        verbs,           verbs->device_count};
+    if (!settings->ib_reg_cache)
+        return VB_OK;
+    for (unsigned i = 0; i < verbs->device_count; i++)
+        if (!has_on_demand_paging(&verbs->devices[i]))
+            registrar.prefetch = NULL;
+    for (unsigned i = 0; i < verbs->rail_count; i++)
+        if (!is_software(verbs->rails[i].device))
+            registrar.wire_gbytes += verbs->rails[i].port.gbits / 8;
+    return reg_cache_create(&registrar, settings->ib_keep_pinned, &verbs->reg_cache);
+}
+
+/* ---- Start-up ---- */
 
 /* A low limit shows at start-up, where TCP can still take over, and not in the middle of a job. It
  * takes a trial, since the limit does not bind a privileged process. Each device counts. */

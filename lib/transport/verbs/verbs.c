@@ -184,9 +184,15 @@ static void verbs_destroy(struct transport *transport)
     struct verbs *verbs = as_verbs(transport);
     free_links(verbs);
     free(verbs->links);
+    reg_cache_destroy(verbs->reg_cache);
     while (verbs->device_count)
         verbs_close_device(&verbs->devices[--verbs->device_count]);
     free(verbs);
+}
+
+static struct reg_cache *verbs_reg_cache(struct transport *transport)
+{
+    return as_verbs(transport)->reg_cache;
 }
 
 static const struct transport_ops verbs_ops = {
@@ -206,6 +212,7 @@ static const struct transport_ops verbs_ops = {
     .halt = verbs_halt,
     .destroy = verbs_destroy,
     .registrar = verbs_registrar,
+    .reg_cache = verbs_reg_cache,
     .renew = verbs_renew,
     .add_gpu = direct_open,
     .counters_folders = verbs_counters_folders,
@@ -263,7 +270,13 @@ vb_status verbs_transport_open(struct transport_context *context, const struct t
         nic->id = hash_text(nic->id, verbs_port_name(port).text);
     }
     *transport = NULL;
-    return open_rails(context, &rails, transport);
+    TRY(open_rails(context, &rails, transport));
+    vb_status status = verbs_create_reg_cache(as_verbs(*transport));
+    if (status != VB_OK) {
+        verbs_destroy(*transport);
+        *transport = NULL;
+    }
+    return status;
 }
 
 vb_status verbs_try_gpu(const struct settings *settings, const struct topo *topo, struct gpu *gpu,

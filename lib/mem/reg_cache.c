@@ -1,0 +1,415 @@
+#include "mem/reg_cache.h"
+
+#include <sched.h>
+#include <semaphore.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+
+#include "base/error.h"
+#include "base/heap.h"
+#include "base/list.h"
+#include "base/log.h"
+#include "base/thread.h"
+#include "mem/page_watch.h"
+
+#define ENTRIES 256 /* an array, since nothing may be allocated under the lock */
+#define CHECKS_MAX 64
+#define DOUBT_MAX 8
+
+/* Typical costs, in nanoseconds. The first includes reading the process's mappings. */
+#define REGISTRATION_TIME 200000.0
+#define PIN_TIME_PER_BYTE (200.0 / 4096)
+#define COPY_TIME_PER_BYTE 0.1
+
+struct cache_entry {
+    struct reg_cache *cache;
+    struct pool_span span; /* it has no bytes while the entry is free */
+    bool on_demand, watched, reused;
+    uint64_t last_use;
+    atomic_bool stale; /* it is found no more, and goes when nobody holds it */
+    atomic_uint holders;
+};
+
+struct reg_cache {
+    struct cache_registrar registrar;
+    bool keep_pinned;
+    atomic_bool has_unpinned; /* since reg_cache_unpin last told */
+    struct list node;
+
+    pthread_mutex_t start_lock; /* the threads start with the first large buffer */
+    bool has_tried_starting, has_reaper, has_watch;
+    struct page_watch watch;
+    pthread_t reaper; /* deregisters, so that freed memory does not stay pinned */
+    sem_t reaper_wanted;
+    atomic_bool stopping;
+    pthread_mutex_t drop_lock; /* whoever needs the room waits for what the reaper has begun */
+
+    pthread_mutex_t lock; /* the watch's; on the rest */
+    uint64_t uses, misses;
+    unsigned doubt; /* see admits */
+    struct cache_entry entries[ENTRIES];
+};
+
+#define for_each_entry(entry, cache)                                                               \
+    for (struct cache_entry *entry = (cache)->entries; /* NOLINT: declares a name */               \
+         (entry) < (cache)->entries + ENTRIES; (entry)++)
+
+static bool contains(const struct pool_span *span, const void *start, size_t bytes)
+{
+    return bytes <= span->bytes && (uintptr_t)start - (uintptr_t)span->base <= span->bytes - bytes;
+}
+
+/* ---- What pays ---- */
+
+/* Pinning comes before the transfer, while staging overlaps it. */
+static bool repays_at_once(const struct cache_registrar *registrar, const struct buffer_use *use)
+{
+    double bytes = (double)use->bytes;
+    double pinning = REGISTRATION_TIME + registrar->devices * bytes * PIN_TIME_PER_BYTE;
+    double sending = registrar->wire_gbytes ? bytes / registrar->wire_gbytes : 0;
+    return pinning + sending < use->copies * bytes * COPY_TIME_PER_BYTE;
+}
+
+/* This and the next two need the lock. Most registrations pay only if they are used again.
+ * Each one that is wasted halves the share of new buffers that get one, until one is reused. The
+ * draw follows no pattern of the program's, and is the same on ranks that do the same. */
+static bool admits(struct reg_cache *cache)
+{
+    return (hash_mix(1, ++cache->misses) >> 32) % (1U << cache->doubt) == 0;
+}
+
+static void retire(struct cache_entry *entry)
+{
+    struct reg_cache *cache = entry->cache;
+    if (!atomic_exchange(&entry->stale, true) && !entry->reused)
+        cache->doubt = MIN(cache->doubt + 1, DOUBT_MAX);
+    sem_post(&cache->reaper_wanted);
+}
+
+static void on_pages_lost(void *owner, uintptr_t start, size_t bytes)
+{
+    struct reg_cache *cache = owner;
+    for_each_entry (entry, cache)
+        if (ranges_overlap(range_of((uintptr_t)entry->span.base, entry->span.bytes),
+                           range_of(start, bytes)))
+            retire(entry);
+}
+
+/* ---- Deregistering ---- */
+
+static void drop_idle(struct reg_cache *cache, bool (*is_unwanted)(const struct cache_entry *))
+{
+    pthread_mutex_lock(&cache->drop_lock);
+    pthread_mutex_lock(&cache->lock);
+    for_each_entry (entry, cache) {
+        if (!entry->span.bytes || entry->holders || !is_unwanted(entry))
+            continue;
+        void *registration = entry->span.registration;
+        if (registration && !entry->on_demand)
+            cache->has_unpinned = true;
+        entry->span = (struct pool_span){0};
+        pthread_mutex_unlock(&cache->lock);
+        if (registration)
+            cache->registrar.detach(cache->registrar.context, registration);
+        pthread_mutex_lock(&cache->lock);
+    }
+    pthread_mutex_unlock(&cache->lock);
+    pthread_mutex_unlock(&cache->drop_lock);
+}
+
+static bool is_stale(const struct cache_entry *entry)
+{
+    return entry->stale;
+}
+
+static bool is_pinned(const struct cache_entry *entry)
+{
+    return !entry->on_demand;
+}
+
+static bool is_any(const struct cache_entry *entry)
+{
+    return true;
+}
+
+bool reg_cache_unpin(struct reg_cache *cache)
+{
+    drop_idle(cache, is_pinned);
+    return atomic_exchange(&cache->has_unpinned, false);
+}
+
+static void *reaper_main(void *argument)
+{
+    struct reg_cache *cache = argument;
+    while (!cache->stopping)
+        if (sem_wait(&cache->reaper_wanted) == 0)
+            drop_idle(cache, is_stale);
+    return NULL;
+}
+
+/* ---- Forks ---- */
+
+static pthread_mutex_t caches_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct list caches = {&caches, &caches};
+
+/* A fork copies all pinned pages at once, for a child that may never read them. It write-protects
+ * the others, so a NIC with on-demand paging would fault on each unless it prefetches again. */
+static void before_fork(void)
+{
+    pthread_mutex_lock(&caches_lock);
+    list_for_each (cache, &caches, struct reg_cache, node) {
+        for_each_entry (entry, cache)
+            entry->stale = true;
+        drop_idle(cache, is_stale);
+    }
+}
+
+static void after_fork(void)
+{
+    pthread_mutex_unlock(&caches_lock);
+}
+
+static void after_fork_in_child(void)
+{
+    list_init(&caches);
+    after_fork();
+}
+
+static void watch_forks(void)
+{
+    pthread_atfork(before_fork, after_fork, after_fork_in_child);
+}
+
+/* ---- The cache's life ---- */
+
+vb_status reg_cache_create(const struct cache_registrar *registrar, bool keep_pinned,
+                           struct reg_cache **made)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    struct reg_cache *cache = heap_calloc(1, sizeof *cache);
+    if (!cache)
+        return VB_ERR_NOMEM;
+    cache->registrar = *registrar;
+    cache->keep_pinned = keep_pinned;
+    cache->watch = (struct page_watch){&cache->lock, on_pages_lost, cache};
+    pthread_mutex_init(&cache->start_lock, NULL);
+    pthread_mutex_init(&cache->drop_lock, NULL);
+    pthread_mutex_init(&cache->lock, NULL);
+    sem_init(&cache->reaper_wanted, 0, 0);
+    for_each_entry (entry, cache)
+        entry->cache = cache;
+    pthread_once(&once, watch_forks);
+    pthread_mutex_lock(&caches_lock);
+    list_append(&caches, &cache->node);
+    pthread_mutex_unlock(&caches_lock);
+    *made = cache;
+    return VB_OK;
+}
+
+static bool may_keep(const struct reg_cache *cache)
+{
+    return cache->registrar.prefetch || cache->keep_pinned;
+}
+
+static void start_threads(struct reg_cache *cache)
+{
+    struct kept_error kept = keep_error();
+    cache->has_reaper = thread_start(&cache->reaper, "vb-unpin", reaper_main, cache) == VB_OK;
+    if (!cache->has_reaper) {
+        log_info("staging ordinary memory: %s", vb_last_error());
+    } else if (may_keep(cache)) {
+        cache->has_watch = page_watch_start(&cache->watch) == VB_OK;
+        if (!cache->has_watch)
+            log_info("%s ordinary memory anew for each operation: %s",
+                     cache->registrar.prefetch ? "prefetching" : "staging or pinning",
+                     vb_last_error());
+    }
+    restore_error(&kept);
+}
+
+static bool is_usable(struct reg_cache *cache)
+{
+    pthread_mutex_lock(&cache->start_lock);
+    if (!cache->has_tried_starting)
+        start_threads(cache);
+    cache->has_tried_starting = true;
+    pthread_mutex_unlock(&cache->start_lock);
+    return cache->has_reaper;
+}
+
+void reg_cache_destroy(struct reg_cache *cache)
+{
+    if (!cache)
+        return;
+    pthread_mutex_lock(&caches_lock);
+    list_remove(&cache->node);
+    pthread_mutex_unlock(&caches_lock);
+    if (cache->has_watch)
+        page_watch_stop(&cache->watch);
+    cache->stopping = true;
+    sem_post(&cache->reaper_wanted);
+    if (cache->has_reaper)
+        pthread_join(cache->reaper, NULL);
+    drop_idle(cache, is_any);
+    free(cache);
+}
+
+/* ---- Holding ---- */
+
+static void release(struct cache_entry *entry)
+{
+    if (--entry->holders == 0 && entry->stale)
+        sem_post(&entry->cache->reaper_wanted);
+}
+
+static void give_up(struct cache_entry *entry)
+{
+    pthread_mutex_lock(&entry->cache->lock);
+    retire(entry);
+    pthread_mutex_unlock(&entry->cache->lock);
+    release(entry);
+}
+
+static struct cache_entry *look_up(struct reg_cache *cache, const void *start, size_t bytes)
+{
+    for_each_entry (entry, cache)
+        if (contains(&entry->span, start, bytes) && entry->span.registration && !entry->stale)
+            return entry;
+    return NULL;
+}
+
+/* Holds an entry that is proven good, or gives NULL. It needs the lock, and may release it. */
+static struct cache_entry *reuse(struct reg_cache *cache, const void *start, size_t bytes)
+{
+    struct cache_entry *entry;
+    for (int checks = 0; checks < CHECKS_MAX && (entry = look_up(cache, start, bytes)); checks++) {
+        if (entry->on_demand || page_watch_is_current(&cache->watch)) {
+            cache->doubt = entry->reused ? cache->doubt : 0;
+            entry->reused = true;
+            entry->last_use = ++cache->uses;
+            entry->holders++;
+            return entry;
+        }
+        pthread_mutex_unlock(&cache->lock);
+        sched_yield();
+        pthread_mutex_lock(&cache->lock);
+    }
+    return NULL;
+}
+
+/* Holds a free entry, or makes room for the next time. It needs the lock. */
+static struct cache_entry *claim(struct reg_cache *cache, const struct buffer_use *use, bool keeps)
+{
+    struct cache_entry *oldest = cache->entries;
+    for_each_entry (entry, cache) {
+        if (!entry->span.bytes) {
+            entry->span = (struct pool_span){(char *)use->start, use->bytes};
+            entry->stale = !keeps;
+            entry->reused = false;
+            entry->last_use = ++cache->uses;
+            entry->holders = 1;
+            return entry;
+        }
+        oldest = entry->last_use < oldest->last_use ? entry : oldest;
+    }
+    retire(oldest);
+    return NULL;
+}
+
+static void *attach_on_demand(const struct cache_registrar *registrar, struct pool_span span)
+{
+    if (!registrar->prefetch ||
+        registrar->attach(registrar->context, &span, true, &span.registration) != VB_OK)
+        return NULL;
+    if (registrar->prefetch(registrar->context, &span, span.base, span.bytes, true))
+        return span.registration;
+    registrar->detach(registrar->context, span.registration);
+    return NULL;
+}
+
+/* The last operation's pins may still count against the limit, if the reaper is behind. */
+static void *attach_pinned(struct reg_cache *cache, struct pool_span span)
+{
+    const struct cache_registrar *registrar = &cache->registrar;
+    if (!registrar->may_pin(registrar->context, span.bytes)) {
+        drop_idle(cache, is_stale);
+        if (!registrar->may_pin(registrar->context, span.bytes))
+            return NULL;
+    }
+    return registrar->attach(registrar->context, &span, false, &span.registration) == VB_OK
+               ? span.registration
+               : NULL;
+}
+
+/* The watch comes before the registration, so that no loss falls between them. */
+static bool fill(struct reg_cache *cache, struct cache_entry *entry, bool keeps, bool may_pin_once)
+{
+    struct range mappings;
+    if (!find_private_mappings(entry->span.base, entry->span.bytes, &mappings))
+        return false;
+    bool watched = keeps && cache->has_watch && page_watch_add(&cache->watch, mappings);
+    bool stays_pinned = watched && cache->keep_pinned;
+    struct kept_error kept = keep_error();
+    void *on_demand = keeps ? attach_on_demand(&cache->registrar, entry->span) : NULL;
+    void *pinned =
+        !on_demand && (stays_pinned || may_pin_once) ? attach_pinned(cache, entry->span) : NULL;
+    restore_error(&kept);
+
+    pthread_mutex_lock(&cache->lock);
+    entry->span.registration = on_demand ?: pinned;
+    entry->on_demand = on_demand;
+    entry->watched = watched;
+    if (pinned && !stays_pinned)
+        entry->stale = true;
+    pthread_mutex_unlock(&cache->lock);
+    return on_demand || pinned;
+}
+
+/* Without a watch the pages may be new, and the NIC would stop at each to fault it in. */
+static bool refresh(struct reg_cache *cache, struct cache_entry *entry,
+                    const struct buffer_use *use)
+{
+    return entry->watched || cache->registrar.prefetch(cache->registrar.context, &entry->span,
+                                                       use->start, use->bytes, use->writes);
+}
+
+void reg_cache_hold(struct reg_cache *cache, const struct buffer_use *use,
+                    struct cache_holds *holds)
+{
+    bool may_pin_once = repays_at_once(&cache->registrar, use);
+    if (!(may_pin_once || may_keep(cache)) || cache_holds_find(holds, use->start, use->bytes) ||
+        !is_usable(cache))
+        return;
+    pthread_mutex_lock(&cache->lock);
+    struct cache_entry *found = reuse(cache, use->start, use->bytes);
+    bool keeps = !found && (cache->registrar.prefetch || cache->has_watch) && admits(cache);
+    struct cache_entry *entry = found ?: keeps || may_pin_once ? claim(cache, use, keeps) : NULL;
+    pthread_mutex_unlock(&cache->lock);
+    if (!entry)
+        return;
+    if (found ? refresh(cache, entry, use) : fill(cache, entry, keeps, may_pin_once))
+        holds->entries[cache_holds_any(holds)] = entry;
+    else
+        give_up(entry);
+}
+
+void cache_holds_retain(const struct cache_holds *holds)
+{
+    for (size_t i = 0; i < COUNT_OF(holds->entries) && holds->entries[i]; i++)
+        holds->entries[i]->holders++;
+}
+
+void cache_holds_release(const struct cache_holds *holds)
+{
+    for (size_t i = 0; i < COUNT_OF(holds->entries) && holds->entries[i]; i++)
+        release(holds->entries[i]);
+}
+
+const struct pool_span *cache_holds_find(const struct cache_holds *holds, const void *start,
+                                         size_t bytes)
+{
+    for (size_t i = 0; i < COUNT_OF(holds->entries) && holds->entries[i]; i++)
+        if (contains(&holds->entries[i]->span, start, bytes))
+            return &holds->entries[i]->span;
+    return NULL;
+}

@@ -1,0 +1,229 @@
+/* Memory outside the pool. Soft-RoCE pins real pages, so a stale registration gives a wrong sum. */
+#include <errno.h>
+#include <malloc.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "tests/strict/strict.h"
+#include "tests/support/replace.h"
+#include "tests/support/steady.h"
+
+#define BYTES (128 * KIB)
+#define WORTH_PINNING_ONCE (2 * MIB) /* if one thread would stage it */
+
+static vb_comm *join_by_default(int rank)
+{
+    struct profile profile = {.lid = 1 + rank, .max_inline = 64};
+    snprintf(profile.gids[0].address, sizeof profile.gids[0].address, "fe80::%d", 1 + rank);
+    return strict_join(rank, profile);
+}
+
+static vb_comm *join(int rank)
+{
+    setenv("VERBENA_IB_KEEP_PINNED", "1", true);
+    return join_by_default(rank);
+}
+
+/* Each call has other values. Gives the bytes that it has staged. */
+static uint64_t sum_from(vb_comm *comm, void *in, void *out, size_t bytes)
+{
+    static uint64_t calls;
+    uint64_t staged = counters_of(comm).staged_bytes, *inputs = in, *sums = out;
+    size_t count = bytes / sizeof *sums;
+    vb_opts opts = VB_OPTS_INIT;
+    opts.algo = VB_ALGO_RING;
+    calls++;
+    for (size_t i = 0; i < count; i++)
+        inputs[i] = (calls << 32) + i + vb_rank(comm);
+    MUST(vb_allreduce(comm, in, out, count, VB_I64, VB_SUM, &opts, NULL));
+    for (size_t i = 0; i < count; i++)
+        CHECK_THAT(sums[i] == 2 * ((calls << 32) + i) + 1, "element %zu of call %d is wrong", i,
+                   (int)calls);
+    return counters_of(comm).staged_bytes - staged;
+}
+
+static uint64_t sum(vb_comm *comm, void *buffer, size_t bytes)
+{
+    return sum_from(comm, buffer, buffer, bytes);
+}
+
+static void check_cached(vb_comm *comm, void *buffer, size_t bytes)
+{
+    CHECK_EQ(sum(comm, buffer, bytes), 0);
+    unsigned registrations = strict_occurrences(VERB_REG_MR);
+    CHECK_EQ(sum(comm, buffer, bytes), 0);
+    CHECK_EQ(strict_occurrences(VERB_REG_MR), registrations);
+}
+
+static void await_unpinned(const void *address)
+{
+    for (int64_t deadline = now_ms() + 30000; strict_is_registered(address); sleep_ms(1))
+        CHECK_THAT(now_ms() < deadline, "freed memory stays pinned");
+}
+
+JOB(ordinary, a_repeated_allreduce_from_malloc_stages_nothing, .ranks = 2, ON_STRICT,
+    .settings = "VERBENA_THREADS=1")
+{
+    if (rank == 0)
+        forbid_userfaultfd();
+    comm = join_by_default(rank);
+    char *buffer = malloc(8 * MIB);
+    for (int i = 0; i < 2; i++) {
+        CHECK_EQ(sum(comm, buffer, 8 * MIB), 0);
+        await_unpinned(buffer);
+    }
+    free(buffer);
+    strict_leave(comm);
+}
+
+JOB(ordinary, by_default_pages_may_change_with_no_notice, .ranks = 2, ON_STRICT,
+    .settings = "VERBENA_THREADS=1")
+{
+    comm = join_by_default(rank);
+    char *buffer = map_private(WORTH_PINNING_ONCE);
+    CHECK_EQ(sum(comm, buffer, WORTH_PINNING_ONCE), 0);
+    for (enum replacement how = ANNOUNCED_REPLACEMENTS; how < REPLACEMENTS; how++) {
+        replace_pages(buffer, WORTH_PINNING_ONCE, how);
+        CHECK_EQ(sum(comm, buffer, WORTH_PINNING_ONCE), 0);
+    }
+    CHECK(sum(comm, buffer, BYTES) >= BYTES);
+    strict_leave(comm);
+}
+
+/* ---- The rest keep their buffers pinned ---- */
+
+JOB(ordinary, a_buffer_stays_pinned_until_it_is_freed, .ranks = 2, ON_STRICT)
+{
+    comm = join(rank);
+    mallopt(M_MMAP_THRESHOLD, BYTES);
+    char *buffer = malloc(MIB), *out = malloc(BYTES);
+    check_cached(comm, buffer, MIB);
+    CHECK_EQ(sum_from(comm, buffer + BYTES, out, BYTES), 0);
+
+    uint64_t staged = counters_of(comm).staged_bytes;
+    vb_work *work;
+    memset(out, rank, BYTES);
+    MUST(rank ? vb_send(comm, out, BYTES, VB_U8, 0, 0, NULL, &work)
+              : vb_recv(comm, out, BYTES, VB_U8, 1, 0, NULL, &work));
+    MUST(vb_wait(work));
+    CHECK(out[0] == 1 && out[BYTES - 1] == 1 && counters_of(comm).staged_bytes - staged < KIB);
+
+    CHECK(strict_is_registered(buffer));
+    volatile uintptr_t address = (uintptr_t)buffer; /* or the compiler sees a use after free */
+    free(buffer);
+    await_unpinned((void *)address); /* NOLINT(clang-analyzer-unix.Malloc): it is not read */
+    free(out);
+    strict_leave(comm);
+}
+
+JOB(ordinary, an_address_may_come_back_with_other_pages, .ranks = 2, ON_STRICT)
+{
+    comm = join(rank);
+    for (enum replacement how = 0; how < ANNOUNCED_REPLACEMENTS; how++) {
+        char *buffer = map_private(BYTES);
+        check_cached(comm, buffer, BYTES);
+        replace_pages(buffer, BYTES, how);
+        CHECK_EQ(sum(comm, buffer, BYTES) > 0, how == BY_A_FILE);
+        sum(comm, buffer, BYTES);
+        CHECK(munmap(buffer, BYTES) == 0);
+    }
+    strict_leave(comm);
+}
+
+JOB(ordinary, a_heap_may_shrink_and_grow_again, .ranks = 2, ON_STRICT)
+{
+    comm = join(rank);
+    check_cached(comm, map_private(BYTES), BYTES); /* malloc must not move the break below */
+    mallopt(M_TRIM_THRESHOLD, 1 << 30);
+    free(memset(malloc(100 * KIB), 0, 1));
+    char *buffer = sbrk(BYTES);
+    check_cached(comm, buffer, BYTES);
+    CHECK(sbrk(-(intptr_t)BYTES) == buffer + BYTES && sbrk(BYTES) == buffer);
+    check_cached(comm, buffer, BYTES);
+    strict_leave(comm);
+}
+
+/* The child outlives a write of the parent's, which gives the parent new pages. */
+JOB(ordinary, a_fork_unpins_and_each_side_keeps_its_own_data, .ranks = 2, ON_STRICT,
+    .settings = "1:RDMAV_FORK_SAFE=1")
+{
+    comm = join(rank);
+    uint64_t *buffer = (uint64_t *)map_private(BYTES);
+    check_cached(comm, buffer, BYTES);
+    uint64_t before = buffer[1000];
+    int ends[2], status;
+    CHECK(pipe(ends) == 0);
+    pid_t child = fork();
+    if (child == 0) {
+        close(ends[1]);
+        _exit(read(ends[0], &status, 1) != 0 || buffer[1000] != before || munmap(buffer, BYTES));
+    }
+    CHECK(!strict_is_registered(buffer));
+    check_cached(comm, buffer, BYTES);
+    close(ends[0]);
+    close(ends[1]);
+    CHECK(waitpid(child, &status, 0) == child && status == 0);
+    check_cached(comm, buffer, BYTES);
+    strict_leave(comm);
+}
+
+/* Truncating takes the pages of a private mapping too, and no notice tells of that. */
+JOB(ordinary, a_file_is_staged, .ranks = 2, ON_STRICT)
+{
+    comm = join(rank);
+    int file = memfd_create("buffer", MFD_CLOEXEC);
+    char *buffer =
+        mmap(NULL, BYTES, PROT_READ | PROT_WRITE, rank ? MAP_SHARED : MAP_PRIVATE, file, 0);
+    for (int i = 0; i < 3; i++) {
+        CHECK(ftruncate(file, 0) == 0 && ftruncate(file, BYTES) == 0);
+        CHECK(sum(comm, buffer, BYTES) >= BYTES);
+    }
+    munmap(buffer, BYTES);
+    close(file);
+    strict_leave(comm);
+}
+
+JOB(ordinary, is_staged_without_userfaultfd_or_if_the_cache_is_off, .ranks = 2, ON_STRICT,
+    .settings = "0:VERBENA_DEBUG=info 1:VERBENA_IB_REG_CACHE=0")
+{
+    if (rank == 0)
+        forbid_userfaultfd();
+    comm = join(rank);
+    char *buffer = map_private(BYTES);
+    for (int i = 0; i < 2; i++) {
+        CHECK(sum(comm, buffer, BYTES) >= BYTES && !strict_is_registered(buffer));
+        replace_pages(buffer, BYTES, BY_MUNMAP);
+    }
+    if (rank == 0)
+        CHECK_SAYS(job_stderr(), "userfaultfd failed");
+    strict_leave(comm);
+}
+
+/* Links and scratch have pinned over 2 MiB by then. */
+JOB(ordinary, is_staged_beyond_half_of_the_memlock_limit, .ranks = 2, ON_STRICT)
+{
+    comm = join(rank);
+    check_cached(comm, map_private(BYTES), BYTES);
+    CHECK(setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){rank ? 4 * MIB : 256 * MIB, RLIM_INFINITY}) ==
+          0);
+    CHECK_EQ(sum(comm, map_private(BYTES), BYTES) > 0, rank);
+    strict_leave(comm);
+}
+
+JOB(ordinary, gives_way_to_the_pool_and_is_staged_if_it_is_refused, .ranks = 2, ON_STRICT)
+{
+    comm = join(rank);
+    char *buffer = map_private(BYTES);
+    check_cached(comm, buffer, BYTES);
+    strict_inject((struct fault){VERB_REG_MR, ENOMEM, strict_occurrences(VERB_REG_MR) + 1, 1});
+    MUST(vb_alloc(comm, MIB, &(void *){NULL}));
+    CHECK(strict_struck(rank) && !strict_is_registered(buffer));
+    strict_inject((struct fault){VERB_REG_MR, ENOMEM, strict_occurrences(VERB_REG_MR) + 1, 1});
+    CHECK(sum(comm, buffer, BYTES) >= BYTES);
+    strict_leave(comm);
+}

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "coll/view.h"
+#include "exec/store_choice.h"
 #include "transport/transport.h"
 
 /* This rank's end of a step's message. */
@@ -32,6 +33,7 @@ struct active_step {
     bool premultiplies; /* a send of raw input, which must be scaled first */
     bool staged;  /* it goes through scratch: to be scaled, or since an extent needs packing */
     bool started; /* a staged one's first task has been submitted */
+    struct store_choice *stores; /* overrules `non_temporal`; or NULL */
     struct extent to, from[REDUCE_INPUTS_MAX];
     struct step_message messages[REDUCE_INPUTS_MAX]; /* by input; a send has the first */
     struct exec_task task;

@@ -39,6 +39,15 @@ static inline void locate(struct runner *runner, struct active_step *active,
     }
 }
 
+/* Whether the step writes lines that it does not read, and that peers on this host read next. */
+static inline bool writes_for_local_peers(const struct runner *runner, const struct step *step)
+{
+    const struct plan *plan = &runner->plan;
+    return plan->layout->hosts == 1 && !step->last_use && step->to.form != FORM_PARTIAL &&
+           runner->memory == MEMORY_HOST &&
+           (step->to.place == PLACE_SCRATCH || !(plan->in_place || plan->private_output));
+}
+
 /* Takes the first spare, and fills in all but its messages. */
 static inline struct active_step *activate(struct runner *runner, const struct step *step)
 {
@@ -50,6 +59,7 @@ static inline struct active_step *activate(struct runner *runner, const struct s
     active->inputs = step->inputs;
     active->message_mask = active->partial_mask = 0;
     active->staged = active->started = false;
+    active->stores = NULL;
     for (int i = 0; i < step->inputs; i++) {
         active->partial_mask |= (unsigned)runner_is_partial(runner, &step->from[i]) << i;
         if (step->from[i].place == PLACE_PEER) {
@@ -70,6 +80,8 @@ static inline struct active_step *activate(struct runner *runner, const struct s
     locate(runner, active, &step->to, &active->to);
     active->finishes = step->to.form == FORM_FINAL;
     active->non_temporal = runner->outgrows_cache && step->last_use;
+    if (writes_for_local_peers(runner, step) && step->kind != STEP_RECV && !active->staged)
+        active->stores = step->kind == STEP_COPY ? &runner->copy_stores : &runner->reduce_stores;
     if (step->kind == STEP_COPY &&
         (step->to.place == PLACE_SCRATCH || step->from[0].place == PLACE_SCRATCH))
         runner->engine->counters.staged_bytes += active->to.bytes;
@@ -212,6 +224,8 @@ static inline void retire_executed(struct runner *runner, struct active_step *st
             record_message(runner, &step->messages[i], false);
         runner->timing->busy_until = ticks_now();
     }
+    if (step->stores && step->count)
+        store_choice_learn(step->stores, &step->task);
     for_each_bit (i, step->message_mask) {
         struct step_message *message = &step->messages[i];
         runner->posted_bytes -= message->request.bytes;

@@ -36,6 +36,7 @@ struct runner {
     size_t queued_count, executing_count, steps_made;
     size_t posted_bytes, posted_bytes_max, steps_ahead;
     bool outgrows_cache;
+    struct store_choice copy_stores, reduce_stores; /* for what peers on this host read next */
     bool premultiplies;
     enum memory_kind memory; /* MEMORY_DEVICE if either buffer is */
     size_t depth;            /* of the executor for that */

@@ -35,13 +35,15 @@ static inline bool submit_compute(struct runner *runner, struct active_step *ste
     struct exec_task *task = &step->task;
     task->kind = step->kind == STEP_REDUCE || step->kind == STEP_SEND ? EXEC_REDUCE : EXEC_COPY;
     task->bytes = bytes;
-    task->chained = false;
+    task->chained = task->timed = false;
     exec_set_output(task, output);
     task->operands.stream = step->non_temporal && !step->staged;
     if (task->kind == EXEC_REDUCE)
         describe_reduction(runner, step, &task->operands);
     else if (task->operands.in[0] == output.at) /* the message has landed there */
         return task->done = true;
+    if (step->stores)
+        store_choice_apply(step->stores, task);
     return exec_submit(runner->engine->executor, task);
 }
 

@@ -132,14 +132,20 @@ static inline bool exec_submit(struct executor *executor, struct exec_task *task
     return task->done;
 }
 
-static inline bool exec_submit_copy(struct executor *executor, struct exec_task *task,
-                                    struct memory_ref to, struct memory_ref from, size_t bytes)
+static inline void exec_describe_copy(struct exec_task *task, struct memory_ref to,
+                                      struct memory_ref from, size_t bytes)
 {
     task->kind = EXEC_COPY;
     task->bytes = bytes;
     exec_set_output(task, to);
     exec_set_input(task, 0, from);
     task->operands.stream = task->timed = task->chained = false;
+}
+
+static inline bool exec_submit_copy(struct executor *executor, struct exec_task *task,
+                                    struct memory_ref to, struct memory_ref from, size_t bytes)
+{
+    exec_describe_copy(task, to, from, bytes);
     return exec_submit(executor, task);
 }
 

@@ -22,7 +22,7 @@ struct limits {
 static const struct limits SPACIOUS = {
     .one_shot_bytes = 32 * KIB,
     .one_shot_ranks = 16,
-    .cut = {.slice_min_bytes = 2 * KIB, .piece_max_bytes = 256 * KIB, .wanted_chunks = 2},
+    .cut = {.slice_min_bytes = 2 * KIB, .piece_max_bytes = 256 * KIB, .wanted_chunks = 1},
 };
 
 static const struct limits OVERSUBSCRIBED = {

@@ -149,8 +149,10 @@ static vb_status start_staging(struct shm_channel *channel, const struct request
     channel->staged_bytes += request->bytes;
     shm->staged_bytes += request->bytes;
     channel->copying = true;
-    staging_start(&channel->link->staging, context_of(channel)->executor, &channel->copy, *scratch,
-                  request->buffer, request->bytes);
+    exec_describe_copy(&channel->copy, (struct memory_ref){*scratch},
+                       (struct memory_ref){request->buffer}, request->bytes);
+    store_choice_apply(&channel->link->staging_stores, &channel->copy);
+    exec_submit(context_of(channel)->executor, &channel->copy);
     return VB_OK;
 }
 
@@ -165,7 +167,7 @@ static vb_status stage(struct shm_channel *channel, const struct request *reques
     if (!channel->copy.done)
         return VB_PENDING;
     channel->copying = false;
-    staging_finish(&channel->link->staging, &channel->copy);
+    store_choice_learn(&channel->link->staging_stores, &channel->copy);
     return shm_export_scratch(channel->link, *scratch, location);
 }
 

@@ -4,9 +4,9 @@
 #include <stdatomic.h>
 
 #include "base/hash_table.h"
+#include "exec/store_choice.h"
 #include "transport/shm/change_log.h"
 #include "transport/shm/shm.h"
-#include "transport/shm/staging.h"
 
 /* A rank's state, as its peers read it. */
 struct status_word {
@@ -74,7 +74,7 @@ struct shm_link {
     int wake_fd;
     unsigned woken_epoch;
     struct mappings mapped, exported;
-    struct staging staging;
+    struct store_choice staging_stores;
     struct hash_table channels;
     struct list backlog; /* control messages that the socket had no room for */
 

@@ -1,0 +1,32 @@
+#include "exec/store_choice.h"
+
+#define TIMED_BYTES_MIN (16 * KIB)
+#define TASKS_PER_TRIAL 64 /* of the way that is losing */
+/* Streaming must win clearly, since the peer then reads from memory and not from a cache. The
+ * stores are a smaller part of a reduction's time than of a copy's. */
+#define COPY_MARGIN_PERCENT 150
+#define REDUCE_MARGIN_PERCENT 120
+
+static bool next_streams(struct store_choice *choice, enum exec_kind kind)
+{
+    uint64_t margin = kind == EXEC_COPY ? COPY_MARGIN_PERCENT : REDUCE_MARGIN_PERCENT;
+    uint64_t ordinary = choice->ps_per_byte[false], streaming = choice->ps_per_byte[true];
+    bool wins = ordinary && 100 * ordinary > margin * streaming;
+    return ++choice->tasks % TASKS_PER_TRIAL ? wins : !wins;
+}
+
+void store_choice_apply(struct store_choice *choice, struct exec_task *task)
+{
+    task->timed = task->bytes >= TIMED_BYTES_MIN;
+    task->operands.stream = task->timed && next_streams(choice, task->kind);
+}
+
+/* One slow task may only have been interrupted, so an estimate rises by steps. */
+void store_choice_learn(struct store_choice *choice, const struct exec_task *task)
+{
+    if (!task->timed)
+        return;
+    uint64_t seen = task->duration * 1000 / task->bytes;
+    uint64_t *known = &choice->ps_per_byte[task->operands.stream];
+    *known = MAX(*known ? MIN(seen, *known + *known / 4 + 1) : seen, 1);
+}

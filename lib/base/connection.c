@@ -49,11 +49,18 @@ static void send_proof(struct connection *connection, struct proof_message messa
     }
 }
 
+/* Until a listener has answered, it may yet turn the caller away. So the caller keeps all that it
+ * has sent, and a broken socket may be replaced. */
+static bool may_call_again(const struct connection *connection)
+{
+    return connection->callee.length && !connection->is_answered;
+}
+
 /* Shutting the socket makes it readable, so the owner hears of it from the loop, not from here. */
 static void fail_sending(struct connection *connection, int error)
 {
     connection->send_error = error;
-    connection->outbox_used = connection->outbox_tagged = connection->outbox_sent = 0;
+    connection->outbox_tagged = connection->outbox_sent = connection->outbox_used;
     shutdown(connection->watch.fd, SHUT_RDWR);
 }
 
@@ -86,7 +93,7 @@ static void flush(struct connection *connection)
             fail_sending(connection, errno);
     }
     bool blocked = !connection_flushed(connection);
-    if (!blocked)
+    if (!blocked && !may_call_again(connection))
         connection->outbox_used = connection->outbox_tagged = connection->outbox_sent = 0;
     if (blocked != connection->awaits_room)
         loop_modify(connection->loop, &connection->watch, EPOLLIN | (blocked ? EPOLLOUT : 0));
@@ -95,8 +102,7 @@ static void flush(struct connection *connection)
 
 void connection_send(struct connection *connection, const ProtobufCMessage *message)
 {
-    /* Until the proof, a broken socket may yet be replaced. */
-    if (connection->send_error && !connection->proof.awaited)
+    if (connection->send_error && !may_call_again(connection))
         return;
     size_t length = message ? protobuf_c_message_get_packed_size(message) : 0;
     size_t needed = connection->outbox_used + HEADER_BYTES + length + tag_bytes(connection);
@@ -104,6 +110,7 @@ void connection_send(struct connection *connection, const ProtobufCMessage *mess
         size_t capacity = MAX(MAX(needed, 2 * connection->outbox_capacity), KIB);
         uint8_t *grown = heap_resize(connection->outbox, capacity, 1);
         if (!grown) {
+            connection->is_answered = true; /* another call would lack this message */
             fail_sending(connection, ENOMEM);
             return;
         }
@@ -139,7 +146,7 @@ static void say_hello(struct connection *connection)
     send_proof(connection, proof_start(&connection->proof));
 }
 
-/* No message has left the outbox, so the owner need not know. */
+/* The listener has taken no message, so the owner need not know. */
 static vb_status call_again(struct connection *connection)
 {
     int socket;
@@ -148,20 +155,26 @@ static vb_status call_again(struct connection *connection)
     fd_close(&connection->watch.fd);
     connection->watch.fd = socket;
     connection->send_error = 0;
+    connection->outbox_sent = 0;
+    connection->awaits_room = false;
     TRY(loop_add(connection->loop, &connection->watch, EPOLLIN));
-    await_connect(connection);
+    if (connection->proof.has_token)
+        await_connect(connection);
+    else
+        flush(connection);
     return VB_OK;
 }
 
 static vb_status take_proof(struct connection *connection, const struct proof_message *message)
 {
-    if (message->step == PROOF_CALL_AGAIN && connection->callee.length && connection->proof.awaited)
+    if (message->step == PROOF_CALL_AGAIN && may_call_again(connection))
         return call_again(connection);
     struct proof_message reply;
     vb_status status = proof_advance(&connection->proof, message, &reply);
     if (reply.step)
         send_proof(connection, reply);
     connection->denied = status == VB_ERR_MISMATCH;
+    connection->is_answered |= !connection->proof.awaited;
     if (status == VB_OK)
         flush(connection);
     return status;
@@ -176,7 +189,7 @@ static vb_status refuse_unproved(struct connection *connection)
 
 void connection_turn_away(struct connection *connection)
 {
-    if (connection->proof.awaited)
+    if (connection->proof.awaited || !connection->proof.has_token)
         send_proof(connection, (struct proof_message){PROOF_CALL_AGAIN});
     connection_close(&connection);
 }
@@ -253,6 +266,7 @@ static vb_status read_frame(struct connection *connection, ProtobufCMessage **me
         TRY(message_unpack(connection->handler->descriptor, connection->body, length, message));
     end_frame(connection);
     connection->heard = loop_now(connection->loop);
+    connection->is_answered = true;
     return VB_OK;
 }
 

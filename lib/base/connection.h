@@ -45,7 +45,7 @@ struct connection {
     int64_t opened;
     struct proof proof;
     struct address callee; /* of connection_call */
-    bool owes_hello;
+    bool owes_hello, is_answered;
 };
 
 /* Takes the socket, which may still be connecting, even on failure. */
@@ -56,7 +56,7 @@ vb_status connection_open(struct loop *loop, int fd, const struct connection_han
 vb_status connection_call(struct loop *loop, const struct address *address, const char *token,
                           enum service service, const struct connection_handler *handler,
                           void *owner, struct connection **connection);
-/* Closes a listener's end that has delivered no message. A caller with a token calls again. */
+/* Closes a listener's end that has delivered no message. The caller calls again by itself. */
 void connection_turn_away(struct connection *connection);
 /* Sends what the socket takes now, and the rest from the loop. A failure shows as `broken`. NULL
  * sends an empty frame. */

@@ -9,6 +9,10 @@
  * The callee may refuse instead. If both ranks call at once, the lower rank's call stands. If the
  * transport has no path between the two, both change to the fallback, and the caller calls again.
  *
+ * A handshake holds a descriptor at each end, and a first alltoall wants one with every rank. So
+ * only so many run at once: a caller parks the rest, and a callee says that it is busy. After that
+ * refusal, or if the call is dropped with no reply, the caller calls again a little later.
+ *
  * Creating and connecting may take a device seconds. So they are actions in a queue, which the link
  * thread works off with the lock released around each device command. The handshake has no deadline
  * of its own: heartbeats find a peer that is gone. */
@@ -24,6 +28,11 @@
 #include "proto/link.pb-c.h"
 
 #define CONNECT_RETRY_INTERVAL (60 * MILLISECOND)
+#define CALL_PAUSE_MIN (5 * MILLISECOND)
+#define CALL_PAUSE_DOUBLINGS 7
+#define DROPPED_CALLS_MAX 4
+/* A call that breaks only after so long has timed out, and another would too. */
+#define DROPPED_WITHIN (60 * SECOND)
 
 enum peer_state {
     PEER_IDLE,
@@ -45,8 +54,9 @@ struct peer {
     struct link *link;
     struct endpoint_info own, theirs;
     struct connection *connection;
-    struct list action_node;
+    struct list action_node; /* among the actions, or the parked */
     struct timer retry_timer;
+    int pauses, dropped_calls;
 };
 
 static struct route find_route(const struct links *links, int rank)
@@ -54,12 +64,31 @@ static struct route find_route(const struct links *links, int rank)
     return links->handler->find_route(links->owner, rank);
 }
 
-static void queue_action(struct peer *peer)
+/* ---- Limits, which follow the listener's share of `ulimit -n` ---- */
+
+static bool has_at_least(const struct list *list, size_t count)
 {
-    struct links *links = peer->links;
-    list_enlist(&links->actions, &peer->action_node);
-    loop_set_timer(links->context->link_loop, &links->action_timer, clock_now());
+    for (const struct list *node = list->next; count && node != list; node = node->next)
+        count--;
+    return count == 0;
 }
+
+static bool has_room_to_call(const struct links *links)
+{
+    return !has_at_least(&links->calls, divide_up(links->network.pending_max, 4));
+}
+
+static bool has_room_to_answer(const struct links *links)
+{
+    return !has_at_least(&links->answers, links->network.pending_max);
+}
+
+static bool has_room_for_extra_socket(const struct links *links)
+{
+    return links->extra_sockets < 2 * links->network.pending_max;
+}
+
+/* ---- A peer's way through the handshake ---- */
 
 static void cancel_action(struct peer *peer)
 {
@@ -70,11 +99,25 @@ static void cancel_action(struct peer *peer)
         loop_set_timer(links->context->link_loop, &links->action_timer, NEVER);
 }
 
-/* Raises a fault unless the status is VB_OK. */
-static void check(struct peer *peer, vb_status status)
+static void queue_action(struct peer *peer)
 {
-    if (status == VB_OK)
-        return;
+    struct links *links = peer->links;
+    cancel_action(peer);
+    list_append(&links->actions, &peer->action_node);
+    loop_set_timer(links->context->link_loop, &links->action_timer, clock_now());
+}
+
+static void call_again_later(struct peer *peer)
+{
+    int64_t pause = CALL_PAUSE_MIN << MIN(peer->pauses, CALL_PAUSE_DOUBLINGS);
+    peer->pauses++;
+    connection_close(&peer->connection);
+    peer->state = PEER_WANTED;
+    loop_set_timer(peer->links->context->link_loop, &peer->retry_timer, clock_now() + pause);
+}
+
+static void fail_link(struct peer *peer, vb_status status)
+{
     struct transport_context *context = peer->links->context;
     peer->state = PEER_FAILED;
     cancel_action(peer);
@@ -84,13 +127,33 @@ static void check(struct peer *peer, vb_status status)
     connection_close(&peer->connection);
 }
 
-static void send_handshake(struct links *links, struct connection *connection,
-                           struct endpoint_info *info, Verbena__Handshake__Refusal refusal)
+/* Takes the outcome of each event. That may have ended a call, and so made room for another. */
+static void check(struct peer *peer, vb_status status)
+{
+    if (status != VB_OK && peer->state == PEER_UP) {
+        log_info("no further connection to rank %d: %s", peer->rank, vb_last_error());
+        connection_close(&peer->connection);
+    } else if (status != VB_OK) {
+        fail_link(peer, status);
+    }
+    struct peer *parked = list_first(&peer->links->parked, struct peer, action_node);
+    if (parked && has_room_to_call(peer->links))
+        queue_action(parked);
+}
+
+static Verbena__Handshake introduction(const struct links *links)
 {
     Verbena__Handshake message = VERBENA__HANDSHAKE__INIT;
     message.job = links->job;
     message.generation = links->generation;
     message.rank = links->rank;
+    return message;
+}
+
+static void send_handshake(struct links *links, struct connection *connection,
+                           struct endpoint_info *info, Verbena__Handshake__Refusal refusal)
+{
+    Verbena__Handshake message = introduction(links);
     if (info)
         message.endpoint_info = (ProtobufCBinaryData){sizeof info->bytes, info->bytes};
     message.refusal = refusal;
@@ -107,6 +170,13 @@ static vb_status start_link(struct peer *peer)
     peer->links->context->counters->links++;
     log_trace("linked to rank %d", peer->rank);
     return VB_OK;
+}
+
+static void add_socket(struct peer *peer, struct connection **connection, bool was_requested)
+{
+    peer->links->extra_sockets++;
+    peer->link->transport->ops->link_add_socket(peer->link, connection_detach(connection),
+                                                was_requested);
 }
 
 static vb_status fall_back(struct peer *peer)
@@ -131,14 +201,28 @@ static vb_status take_info(struct peer *peer, const Verbena__Handshake *message,
     return VB_OK;
 }
 
+static vb_status take_extra_socket(struct peer *peer, const Verbena__Handshake *message)
+{
+    if (message->job != peer->links->job || message->refusal != VERBENA__HANDSHAKE__REFUSAL__NONE)
+        return FAIL(VB_ERR_PEER, "it has too few descriptors; raise `ulimit -n` there");
+    add_socket(peer, &peer->connection, true);
+    return VB_OK;
+}
+
 static vb_status take_reply(struct peer *peer, const Verbena__Handshake *message)
 {
+    if (peer->state == PEER_UP)
+        return take_extra_socket(peer, message);
     if (peer->state == PEER_ANSWERED)
         return start_link(peer);
     if (peer->state != PEER_CALLING)
         return FAIL(VB_ERR_PEER, "it spoke out of turn");
     if (message->refusal == VERBENA__HANDSHAKE__REFUSAL__NONE)
         return take_info(peer, message, PEER_REPLIED);
+    if (message->refusal == VERBENA__HANDSHAKE__REFUSAL__BUSY) {
+        call_again_later(peer);
+        return VB_OK;
+    }
     connection_close(&peer->connection);
     peer->state = PEER_YIELDED;
     if (message->refusal != VERBENA__HANDSHAKE__REFUSAL__FALLBACK)
@@ -157,11 +241,23 @@ static void on_reply(struct connection *connection, const void *message)
     check(peer, take_reply(peer, message));
 }
 
+static vb_status take_break(struct peer *peer, const struct connection *connection)
+{
+    if (peer->state == PEER_CALLING && !connection->denied &&
+        loop_now(connection->loop) - connection->opened < DROPPED_WITHIN &&
+        peer->dropped_calls++ < DROPPED_CALLS_MAX) {
+        log_trace("the call to rank %d was dropped: %s", peer->rank, vb_last_error());
+        call_again_later(peer);
+        return VB_OK;
+    }
+    struct route route = find_route(peer->links, peer->rank);
+    return FAIL_WITHIN(VB_ERR_PEER, "at %s", address_text(&route.address).text);
+}
+
 static void on_broken(struct connection *connection)
 {
     struct peer *peer = connection->owner;
-    struct route route = find_route(peer->links, peer->rank);
-    check(peer, FAIL_WITHIN(VB_ERR_PEER, "at %s", address_text(&route.address).text));
+    check(peer, take_break(peer, connection));
 }
 
 static const struct connection_handler handshake_handler = {&verbena__handshake__descriptor, KIB,
@@ -169,12 +265,26 @@ static const struct connection_handler handshake_handler = {&verbena__handshake_
 
 /* ---- Actions ---- */
 
+/* For the link, or for an extra socket if that is up. */
 static vb_status call(struct peer *peer)
 {
     struct links *links = peer->links;
+    if (!has_room_to_call(links)) {
+        list_append(&links->parked, &peer->action_node);
+        return VB_OK;
+    }
+    if (peer->state == PEER_UP && !has_room_for_extra_socket(links))
+        return FAIL(VB_ERR_SYSTEM, "this rank has too few descriptors; raise `ulimit -n`");
     struct route route = find_route(links, peer->rank);
     TRY(connection_call(links->context->link_loop, &route.address, links->context->settings->token,
                         SERVICE_LINKS, &handshake_handler, peer, &peer->connection));
+    list_append(&links->calls, &peer->connection->node);
+    if (peer->state == PEER_UP) {
+        Verbena__Handshake message = introduction(links);
+        message.extra_socket = true;
+        connection_send(peer->connection, &message.base);
+        return VB_OK;
+    }
     send_handshake(links, peer->connection, &peer->own, VERBENA__HANDSHAKE__REFUSAL__NONE);
     peer->state = PEER_CALLING;
     return VB_OK;
@@ -219,7 +329,7 @@ static vb_status run_action(struct peer *peer)
 {
     if (!peer->link)
         return create_link(peer);
-    return peer->state == PEER_WANTED ? call(peer) : connect_link(peer);
+    return peer->state == PEER_WANTED || peer->state == PEER_UP ? call(peer) : connect_link(peer);
 }
 
 /* One action for each run of the loop, so that a long queue does not keep the loop from its
@@ -277,6 +387,36 @@ static bool takes_call(const struct peer *peer)
            (peer->state == PEER_CALLING && peer->rank < peer->links->rank);
 }
 
+static void answer_for_link(struct peer *peer, struct connection *connection,
+                            const Verbena__Handshake *message)
+{
+    struct links *links = peer->links;
+    if (!takes_call(peer) || (!peer->connection && !has_room_to_answer(links))) {
+        send_handshake(links, connection, NULL,
+                       takes_call(peer) ? VERBENA__HANDSHAKE__REFUSAL__BUSY
+                                        : VERBENA__HANDSHAKE__REFUSAL__YIELD);
+        connection_close(&connection);
+        return;
+    }
+    connection_close(&peer->connection);
+    peer->connection = connection;
+    connection->handler = &handshake_handler;
+    connection->owner = peer;
+    list_append(&links->answers, &connection->node);
+    check(peer, take_info(peer, message, PEER_CALLED));
+}
+
+static void answer_for_socket(struct peer *peer, struct connection *connection)
+{
+    bool agrees = peer->state == PEER_UP && peer->link->transport->ops->link_add_socket &&
+                  has_room_for_extra_socket(peer->links);
+    send_handshake(peer->links, connection, NULL,
+                   agrees ? VERBENA__HANDSHAKE__REFUSAL__NONE : VERBENA__HANDSHAKE__REFUSAL__BUSY);
+    if (agrees && connection_flushed(connection))
+        add_socket(peer, &connection, false);
+    connection_close(&connection);
+}
+
 static void on_call(void *owner, struct connection *connection, const void *received)
 {
     struct links *links = owner;
@@ -287,17 +427,12 @@ static void on_call(void *owner, struct connection *connection, const void *rece
                   may_call(links, connection, message->rank);
     struct peer *peer = member ? find_or_add_peer(links, message->rank) : NULL;
 
-    if (peer && takes_call(peer)) {
-        connection_close(&peer->connection);
-        peer->connection = connection;
-        connection->handler = &handshake_handler;
-        connection->owner = peer;
-        check(peer, take_info(peer, message, PEER_CALLED));
-        return;
-    }
-    if (peer)
-        send_handshake(links, connection, NULL, VERBENA__HANDSHAKE__REFUSAL__YIELD);
-    connection_close(&connection);
+    if (!peer || peer->state == PEER_FAILED)
+        connection_close(&connection);
+    else if (message->extra_socket)
+        answer_for_socket(peer, connection);
+    else
+        answer_for_link(peer, connection, message);
 }
 
 /* ---- The interface ---- */
@@ -318,11 +453,21 @@ struct link *links_get(struct links *links, int rank)
     return links_peek(links, rank);
 }
 
+void links_request_socket(struct links *links, int rank)
+{
+    if (links_peek(links, rank))
+        queue_action(links->peers[rank]);
+}
+
 vb_status links_listen(struct links *links, struct transport_context *context,
                        const struct address *network, const struct address *local)
 {
     links->context = context;
     links->action_timer.expired = on_action_due;
+    context->links = links;
+    list_init(&links->calls);
+    list_init(&links->answers);
+    list_init(&links->parked);
     list_init(&links->actions);
     TRY(listener_open(&links->network, context->link_loop, network, context->settings->token,
                       SERVICE_LINKS, &verbena__handshake__descriptor, on_call, links));
@@ -340,6 +485,7 @@ vb_status links_serve(struct links *links, uint64_t job, uint64_t generation, in
     links->handler = handler;
     links->owner = owner;
     links->stopping = false;
+    links->extra_sockets = 0;
     links->peers = heap_calloc(links->size, sizeof(struct peer *));
     return links->peers ? VB_OK : VB_ERR_NOMEM;
 }

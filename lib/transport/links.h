@@ -33,6 +33,11 @@ struct links {
     void *owner;
     struct peer **peers; /* by rank; NULL until first use */
 
+    /* The connections of the handshakes that this rank has begun, and of those that peers have. */
+    struct list calls, answers;
+    struct list parked; /* peers that wait for room among the calls */
+    size_t extra_sockets;
+
     /* The link thread's queue: see links.c. */
     struct list actions;
     struct timer action_timer;
@@ -53,6 +58,10 @@ struct link *links_get(struct links *links, int rank);
 
 /* The same, without making one. */
 struct link *links_peek(const struct links *links, int rank);
+
+/* Asks for one more socket to a peer whose link is up, which goes to the link_add_socket of both
+ * ends. Ask for the next only when it has come. If it cannot be had, nothing happens. */
+void links_request_socket(struct links *links, int rank);
 
 /* Stops all handshakes until the next links_serve; the links themselves are their transports'.
  * If the link thread is in a slow device command, this waits for it with the lock released, so the

@@ -79,6 +79,7 @@ struct transport_context {
     _Atomic uint64_t registrations; /* apart, since the pool registers outside the lock */
     struct loop *engine_loop;       /* where a thread sleeps that waits for requests */
     struct loop *link_loop;         /* the link thread always runs it, under `lock` */
+    struct links *links;            /* set by links_listen */
     /* The last error says what went wrong; the peer is -1 if the fault is this rank's own. No
      * request is trusted after this, and `halt` follows. */
     void (*fault)(void *owner, vb_status status, int peer);
@@ -125,6 +126,8 @@ struct transport_ops {
                              struct endpoint_info *own);
     vb_status (*link_connect)(struct link *link, const struct endpoint_info *theirs);
     vb_status (*link_start)(struct link *link, int socket);
+    /* For a transport that calls links_request_socket. The peer gets its end first. */
+    void (*link_add_socket)(struct link *link, int socket, bool was_requested);
 
     /* Both ends open the same id, at any time. Both close it, whether they opened it or not, and it
      * is freed when both have. Only receives of any length may then be pending, and are dropped, as

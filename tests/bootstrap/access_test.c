@@ -327,6 +327,32 @@ Test(access, a_caller_that_a_crowd_pushes_out_calls_again)
     cr_expect_str_eq(callee.text, "first", "%s", caller.text);
 }
 
+/* The listener has hung up before the caller's first word, so its second send fails. */
+Test(access, so_does_one_with_no_token_and_each_message_comes_once)
+{
+    listen_on_loopback("");
+    listener.pending_max = 4;
+    cr_assert_eq(connection_call(&loop, &address, "", SERVICE_ENDPOINT, &handler, &caller,
+                                 &caller.connection),
+                 VB_OK);
+    loop_remove(&loop, &caller.connection->watch);
+    for (int i = 0; i < 20; i++)
+        call_raw();
+    RUN_UNTIL(!socket_wait(listener.watch.fd, POLLIN, 0));
+    say(&caller, "first");
+    say(&caller, "second");
+    say(&caller, "third");
+    cr_assert_eq(loop_add(&loop, &caller.connection->watch, EPOLLIN), VB_OK);
+    RUN_UNTIL(callee.messages || caller.broken);
+    cr_assert_not(caller.broken, "%s", caller.text);
+    say(&callee, "answer");
+    RUN_UNTIL(caller.messages);
+    say(&caller, "last");
+    RUN_UNTIL(strcmp(callee.text, "last") == 0);
+    cr_expect_eq(callee.messages, 4);
+    cr_expect_eq(caller.connection->outbox_used, 0);
+}
+
 Test(access, heartbeats_do_not_extend_the_time_for_a_hello)
 {
     listen_on_loopback("");

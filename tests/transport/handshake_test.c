@@ -1,6 +1,8 @@
-/* Two ranks' link threads, run by hand in one thread, over transports that move nothing. */
+/* Ranks' link threads, run by hand in one thread, over transports that move nothing. */
 #include <criterion/criterion.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "base/error.h"
@@ -8,28 +10,37 @@
 #include "tests/support/port.h"
 #include "transport/links.h"
 
+#define RANKS_MAX 24
+
 static struct end {
     struct settings settings;
     vb_counters counters;
     struct loop loop;
     struct transport_context context;
     struct transport pathless, fallback;
-    struct link link;
+    struct link made[RANKS_MAX];
     struct links links;
     struct address address;
-} ends[2];
+    char fault[ERROR_TEXT_MAX];
+} ends[RANKS_MAX];
+static bool may_fail;
+
+static struct end *end_of(const struct transport *transport)
+{
+    return transport->context->owner;
+}
 
 static vb_status create_link(struct transport *transport, int peer, struct link **link,
                              struct endpoint_info *own)
 {
-    *link = &ends[!peer].link;
+    *link = &end_of(transport)->made[peer];
     **link = (struct link){transport, peer};
     return VB_OK;
 }
 
 static vb_status connect_link(struct link *link, const struct endpoint_info *theirs)
 {
-    bool has_path = link->transport == &ends[!link->peer].fallback;
+    bool has_path = link->transport == &end_of(link->transport)->fallback;
     return has_path ? VB_OK : FAIL(VB_ERR_MISMATCH, "no rail joins them");
 }
 
@@ -41,21 +52,22 @@ static vb_status start_link(struct link *link, int socket)
 
 static struct route find_route(void *owner, int rank)
 {
-    return (struct route){&ends[!rank].pathless, ends[rank].address};
+    return (struct route){&((struct end *)owner)->pathless, ends[rank].address};
 }
 
 static vb_status find_fallback(void *owner, int rank, struct transport **transport)
 {
-    *transport = &ends[!rank].fallback;
+    *transport = &((struct end *)owner)->fallback;
     return VB_OK;
 }
 
 static void on_fault(void *owner, vb_status status, int peer)
 {
-    cr_assert_fail("%s", vb_last_error());
+    cr_assert(may_fail, "%s", vb_last_error());
+    text_copy(((struct end *)owner)->fault, ERROR_TEXT_MAX, vb_last_error());
 }
 
-static void open_end(int rank)
+static void open_end(int rank, int size)
 {
     static const struct transport_ops ops = {
         .link_create = create_link, .link_connect = connect_link, .link_start = start_link};
@@ -67,20 +79,27 @@ static void open_end(int rank)
                                               .counters = &end->counters,
                                               .engine_loop = &end->loop,
                                               .link_loop = &end->loop,
-                                              .fault = on_fault};
+                                              .fault = on_fault,
+                                              .owner = end};
     end->pathless = end->fallback = (struct transport){&ops, &end->context};
     char name[64];
     snprintf(name, sizeof name, "verbena-handshake-test-%d-%d", getpid(), rank);
     struct address local = address_abstract(name);
     cr_assert_eq(links_listen(&end->links, &end->context, &end->address, &local), VB_OK);
-    cr_assert_eq(links_serve(&end->links, 1, 1, rank, 2, &handler, end), VB_OK);
+    cr_assert_eq(links_serve(&end->links, 1, 1, rank, size, &handler, end), VB_OK);
+}
+
+static void close_end(struct end *end)
+{
+    links_close(&end->links);
+    loop_close(&end->loop);
 }
 
 /* Bit n of the schedule says which rank runs in turn n. After those, they alternate. */
 static void call_each_other(unsigned schedule, int turns)
 {
-    open_end(0);
-    open_end(1);
+    open_end(0, 2);
+    open_end(1, 2);
     links_get(&ends[0].links, 1);
     links_get(&ends[1].links, 0);
     for (int turn = 0; !links_peek(&ends[0].links, 1) || !links_peek(&ends[1].links, 0); turn++) {
@@ -88,9 +107,8 @@ static void call_each_other(unsigned schedule, int turns)
         loop_run(&ends[(turn < turns ? schedule >> turn : (unsigned)turn) & 1].loop, 0, NULL);
     }
     for (struct end *end = ends; end < ends + 2; end++) {
-        cr_assert_eq(end->link.transport, &end->fallback);
-        links_close(&end->links);
-        loop_close(&end->loop);
+        cr_assert_eq(end->made[end == ends].transport, &end->fallback);
+        close_end(end);
     }
 }
 
@@ -101,4 +119,75 @@ Test(handshake, two_callers_with_no_path_fall_back_together)
         for (unsigned alone = 0; alone < 2; alone++)
             call_each_other((0xaau & ((1u << shared) - 1)) | (alone ? ~0u << shared : 0),
                             shared + 12);
+}
+
+static size_t length_of(const struct list *list)
+{
+    size_t length = 0;
+    for (const struct list *node = list->next; node != list; node = node->next)
+        length++;
+    return length;
+}
+
+static uint64_t count_link_ends(int size)
+{
+    uint64_t count = 0;
+    for (int rank = 0; rank < size; rank++)
+        count += ends[rank].counters.links;
+    return count;
+}
+
+/* All want rank 0 first, which is therefore busy. Each runs for a drawn number of turns. */
+Test(handshake, a_crowd_links_up_with_few_handshakes_at_once, .timeout = 120)
+{
+    unsigned seed = 1;
+    for (int rank = 0; rank < RANKS_MAX; rank++) {
+        open_end(rank, RANKS_MAX);
+        ends[rank].links.network.pending_max = 8;
+        for (int peer = 0; peer < RANKS_MAX; peer++)
+            if (peer != rank)
+                links_get(&ends[rank].links, peer);
+    }
+    size_t most_calls = 0, most_answers = 0;
+    while (count_link_ends(RANKS_MAX) < RANKS_MAX * (RANKS_MAX - 1)) {
+        struct end *end = &ends[rand_r(&seed) % RANKS_MAX];
+        for (int turns = rand_r(&seed) % 60; turns > 0; turns--) {
+            loop_run(&end->loop, 0, NULL);
+            most_calls = MAX(most_calls, length_of(&end->links.calls));
+            most_answers = MAX(most_answers, length_of(&end->links.answers));
+        }
+    }
+    cr_expect_eq(most_calls, 2);
+    cr_expect_eq(most_answers, 8);
+    for (int rank = 0; rank < RANKS_MAX; rank++) {
+        cr_expect_eq(ends[rank].counters.links, RANKS_MAX - 1);
+        close_end(&ends[rank]);
+    }
+}
+
+/* Rank 1's kernel answers, and then the call is closed with no word. */
+static void call_and_drop(int drops)
+{
+    open_end(0, 2);
+    open_end(1, 2);
+    links_get(&ends[0].links, 1);
+    while (count_link_ends(2) < 2 && !ends[0].fault[0]) {
+        loop_run(&ends[0].loop, clock_after_ms(1), NULL);
+        int fd = drops ? socket_accept(ends[1].links.network.watch.fd) : -1;
+        drops -= fd >= 0;
+        fd_close(&fd);
+        if (!drops)
+            loop_run(&ends[1].loop, 0, NULL);
+    }
+    close_end(&ends[0]);
+    close_end(&ends[1]);
+}
+
+Test(handshake, a_call_that_is_dropped_is_made_again_but_not_for_ever, .timeout = 120)
+{
+    call_and_drop(3);
+    cr_expect_eq(count_link_ends(2), 2);
+    may_fail = true;
+    call_and_drop(1000);
+    cr_expect(strstr(ends[0].fault, "cannot make a link to rank 1: at 127."), "%s", ends[0].fault);
 }

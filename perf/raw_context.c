@@ -12,6 +12,7 @@
 #include "bootstrap/rendezvous.h"
 #include "transport/shm/shm.h"
 #include "transport/tcp/tcp.h"
+#include "transport/verbs/borrowed_ports.h"
 
 #define PROBE_TAG 0x70726f62
 #define ROOT_CAUSE_PATIENCE SECOND
@@ -67,6 +68,7 @@ void raw_context_halt(struct raw_context *raw)
 
 static vb_status open_verbs(struct raw_context *raw, const struct topo *topo)
 {
+    TRY(verbs_check_borrowed(&raw->settings, topo));
     return verbs_transport_open(&raw->context, topo, &raw->nic, &raw->transports[TRANSPORT_VERBS]);
 }
 

@@ -296,7 +296,8 @@ vb_status addresses_choose(const struct settings *settings, const struct address
     TRY(find_given_offer(settings, offer));
     if (offer->length)
         return VB_OK;
-    if (own && !settings->socket_ifname[0]) {
+    const char *filter = settings->borrowed.socket_ifname ? "" : settings->socket_ifname;
+    if (own && !filter[0]) {
         *offer = *own;
         if (address_is_loopback(offer))
             look_past_loopback(settings, offer);
@@ -304,9 +305,33 @@ vb_status addresses_choose(const struct settings *settings, const struct address
             list_own_addresses(addresses->aliases, sizeof addresses->aliases);
         address_set_port(offer, 0);
     } else {
-        TRY(best_interface(settings->socket_ifname, own, offer));
+        TRY(best_interface(filter, own, offer));
     }
     if (all_are_spelt_as_loopback(settings))
         addresses->listen = *offer;
     return VB_OK;
+}
+
+struct short_text addresses_find_borrowed(const struct settings *settings,
+                                          const struct address *offer)
+{
+    struct short_text host = {""};
+    struct ifaddrs *interfaces;
+    if (!settings->borrowed.socket_ifname || settings->local_host[0] ||
+        all_are_spelt_as_loopback(settings) || getifaddrs(&interfaces))
+        return host;
+    int best_merit = -1;
+    for (const struct ifaddrs *next = interfaces; next; next = next->ifa_next) {
+        if (!is_usable(next) || !(next->ifa_flags & IFF_RUNNING) ||
+            !name_filter_allows(settings->socket_ifname, next->ifa_name, -1) ||
+            name_filter_allows(HOST_ONLY_INTERFACES, next->ifa_name, -1))
+            continue;
+        struct address address = address_from(next->ifa_addr, 0);
+        if (!address_is_loopback(&address) && merit(next, offer) > best_merit) {
+            best_merit = merit(next, offer);
+            host = address_host(&address);
+        }
+    }
+    freeifaddrs(interfaces);
+    return host;
 }

@@ -47,3 +47,7 @@ struct address addresses_for_server(const struct settings *settings);
 /* `own` and `store` are the ends of the connection to the built-in store, or NULL without one. */
 vb_status addresses_choose(const struct settings *settings, const struct address *own,
                            const struct address *store, struct rendezvous_addresses *addresses);
+/* A borrowed VERBENA_SOCKET_IFNAME plays no part in that. It gives a second address, beside the
+ * offer: this one, which is empty if its interfaces cannot lead to another host. */
+struct short_text addresses_find_borrowed(const struct settings *settings,
+                                          const struct address *offer);

@@ -14,6 +14,7 @@
 #include "base/error.h"
 #include "base/heap.h"
 #include "base/message.h"
+#include "bootstrap/addresses.h"
 #include "config/span.h"
 
 /* It follows the shared settings, so that a release which knows nothing of it sees a mismatch too.
@@ -49,12 +50,14 @@ vb_status member_info_complete(Verbena__MemberInfo draft, const struct settings 
     TRY(identify_host(settings, &draft));
     char host_name[HOST_NAME_MAX + 1] = "", shared_settings[4 * KIB] = "";
     struct short_text address = address_host(offer);
+    struct short_text borrowed = addresses_find_borrowed(settings, offer);
     gethostname(host_name, HOST_NAME_MAX);
     settings_describe_shared(settings, shared_settings, sizeof shared_settings);
     text_append(shared_settings, sizeof shared_settings, PROTOCOL_LINE);
     draft.host_name = host_name;
     draft.pid = getpid();
     draft.address = address.text;
+    draft.borrowed_address = borrowed.text;
     draft.shared_settings = shared_settings;
 
     _Alignas(cpu_set_t) uint8_t cpus[MEMBER_CPUS_MAX / CHAR_BIT] = {0};
@@ -117,8 +120,23 @@ struct address member_info_address(const char *host, int port, const struct addr
     return address;
 }
 
-const char *member_info_host(const Verbena__MemberInfo *info, const struct address *store_host)
+/* An address that both have is that of a bridge on each host, or they are on one host. */
+bool member_info_share_borrowed_network(const Verbena__MemberInfo *one,
+                                        const Verbena__MemberInfo *other)
 {
+    struct address first, second;
+    return one->borrowed_address[0] && other->borrowed_address[0] &&
+           strcmp(one->borrowed_address, other->borrowed_address) != 0 &&
+           address_parse(one->borrowed_address, 0, &first) == VB_OK &&
+           address_parse(other->borrowed_address, 0, &second) == VB_OK &&
+           first.any.sa_family == second.any.sa_family;
+}
+
+const char *member_info_host(const Verbena__MemberInfo *caller, const Verbena__MemberInfo *info,
+                             const struct address *store_host)
+{
+    if (member_info_share_borrowed_network(caller, info))
+        return info->borrowed_address;
     struct short_text store =
         store_host->length ? address_host(store_host) : (struct short_text){""};
     for (struct span list = span_of(info->aliases), alias; span_next_item(&list, &alias);)

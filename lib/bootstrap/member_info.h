@@ -22,7 +22,11 @@ vb_status member_info_check_settings(const Verbena__MemberInfo *one, const char 
 enum transport_kind member_info_transport(const Verbena__MemberInfo *one,
                                           const Verbena__MemberInfo *other);
 /* The member's host, for member_info_address. */
-const char *member_info_host(const Verbena__MemberInfo *info, const struct address *store_host);
+const char *member_info_host(const Verbena__MemberInfo *caller, const Verbena__MemberInfo *info,
+                             const struct address *store_host);
+/* Whether the two call each other on the interfaces that NCCL's or Gloo's variable names. */
+bool member_info_share_borrowed_network(const Verbena__MemberInfo *one,
+                                        const Verbena__MemberInfo *other);
 /* Where this rank reaches a port of that numeric host; see rendezvous_addresses for the store. */
 struct address member_info_address(const char *host, int port, const struct address *store_host);
 

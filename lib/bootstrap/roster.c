@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/message.h"
+#include "config/borrowed.h"
 
 void roster_take(struct roster *roster, Verbena__Generation *generation, uint64_t member)
 {
@@ -48,8 +49,28 @@ enum transport_kind roster_transport(const struct roster *roster, int one, int o
 
 struct address roster_address(const struct roster *roster, int rank, int port)
 {
-    return member_info_address(member_info_host(roster->members[rank], &roster->store_host), port,
-                               &roster->store_host);
+    return member_info_address(
+        member_info_host(roster->members[roster->rank], roster->members[rank], &roster->store_host),
+        port, &roster->store_host);
+}
+
+void roster_check_borrowed_interface(const struct roster *roster, const struct settings *settings)
+{
+    const Verbena__MemberInfo *own = roster->members[roster->rank];
+    if (!settings->borrowed.socket_ifname || settings->local_host[0] ||
+        strcmp(own->borrowed_address, own->address) == 0)
+        return;
+    for (int rank = 0; rank < roster->size; rank++) {
+        const Verbena__MemberInfo *peer = roster->members[rank];
+        if (strcmp(peer->address, own->address) == 0 || peer->host == own->host ||
+            member_info_share_borrowed_network(own, peer))
+            continue;
+        char reason[192] = "";
+        text_append(reason, sizeof reason, "it does not lead to %s",
+                    roster_name(roster, rank).text);
+        borrowed_warn(settings->borrowed.socket_ifname, settings->socket_ifname, reason);
+        return;
+    }
 }
 
 bool roster_oversubscribed(const struct roster *roster, int rank)

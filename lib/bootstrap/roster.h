@@ -27,3 +27,5 @@ enum transport_kind roster_transport(const struct roster *roster, int one, int o
 struct address roster_address(const struct roster *roster, int rank, int port);
 /* Whether the rank's machine has more of the job's ranks than CPUs for them. */
 bool roster_oversubscribed(const struct roster *roster, int rank);
+/* Warns if a borrowed VERBENA_SOCKET_IFNAME is passed over for some peer. */
+void roster_check_borrowed_interface(const struct roster *roster, const struct settings *settings);

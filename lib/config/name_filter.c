@@ -62,6 +62,11 @@ bool name_filter_allows(const char *text, const char *name, int port)
     return filter.excludes;
 }
 
+bool name_filter_excludes(const char *text)
+{
+    return filter_read(text).excludes;
+}
+
 bool name_filter_is_valid(const char *text)
 {
     struct filter filter = filter_read(text);

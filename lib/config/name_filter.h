@@ -8,4 +8,6 @@
 /* The port is -1 for an interface. An empty filter allows everything. */
 bool name_filter_allows(const char *filter, const char *name, int port);
 
+/* Whether it lists what to leave out. */
+bool name_filter_excludes(const char *filter);
 bool name_filter_is_valid(const char *filter);

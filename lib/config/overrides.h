@@ -6,7 +6,8 @@
 
 struct given {
     char *text; /* NULL leaves the setting to the layers below */
-    /* A kind and, unless the variable itself gave it, a space and the place: "file a.json: x". */
+    /* A kind and, unless the variable itself gave it, a space and the place: "file a.json: x".
+     * A borrowed value's kind is the variable that lent it. */
     char *origin;
 };
 

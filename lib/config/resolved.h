@@ -112,6 +112,13 @@ struct settings {
 
     int64_t log_placement;
     int64_t debug; /* enum log_level */
+    char debug_file[SETTING_TEXT_MAX];
+
+    /* For the settings of these names: the variable that lent the value, or NULL. See borrowed.h.
+     */
+    struct {
+        const char *transports, *socket_ifname, *ib_hca, *ib_gid_index, *ib_pkey_index;
+    } borrowed;
 
     struct bootstrap bootstrap;
 };

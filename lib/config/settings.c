@@ -13,6 +13,7 @@
 #include "base/names.h"
 #include "base/printable.h"
 #include "base/text.h"
+#include "config/borrowed.h"
 #include "config/bounds.h"
 #include "config/messages.h"
 #include "config/placement.h"
@@ -158,6 +159,19 @@ static vb_status apply_layers(vb_config *layers, const vb_config *config,
     return status;
 }
 
+/* The launcher has a user to talk to, so it stays on stderr. */
+static void configure_log(const struct settings *settings, bool for_launcher)
+{
+    const char *file = for_launcher ? "" : settings->debug_file;
+    struct line_text shown = span_show(span_of(file));
+    bool usable = !file[0] || log_can_write(file);
+    log_configure(settings->debug, (int)settings->rank);
+    if (!usable)
+        log_warn("VERBENA_DEBUG_FILE is \"%s\", which cannot be written: %m; using stderr",
+                 shown.text);
+    log_use_file(usable ? file : "");
+}
+
 static vb_status load(const vb_config *config, count_units_fn *count_units,
                       struct settings *settings, vb_config **kept_layers)
 {
@@ -171,8 +185,12 @@ static vb_status load(const vb_config *config, count_units_fn *count_units,
     loaded->rank = loaded->node_rank = -1;
     loaded->debug = LOG_WARN;
     vb_status status = apply_layers(layers, config, count_units, loaded);
+    struct borrowing *borrowing = NULL;
+    if (status == VB_OK)
+        status = borrowed_apply(layers, loaded, &borrowing);
     /* After a failure too, since a mistyped name may be its cause. */
-    log_configure(loaded->debug, (int)loaded->rank);
+    configure_log(loaded, count_units != NULL);
+    borrowed_finish(borrowing);
     warn_of_unknown_variables();
     ignored_warn(&layers->ignored);
     if (status == VB_OK)

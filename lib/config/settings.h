@@ -1,5 +1,5 @@
-/* Loads the settings. Each layer overrides the ones before it: defaults, config files, a pod's
- * variables, the environment, and vb_config calls. */
+/* Loads the settings. Each layer overrides the ones before it: defaults, NCCL's and Gloo's
+ * variables, config files, a pod's variables, the environment, and vb_config calls. */
 #pragma once
 
 #include "config/resolved.h"

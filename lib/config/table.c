@@ -229,8 +229,10 @@ const struct setting setting_table[] = {
 
     {"VERBENA_LOG_PLACEMENT", SWITCH(log_placement, 0),
      .meaning = "Log each rank's NIC, NUMA node and transports."},
-    {"VERBENA_DEBUG", CHOICE(debug, LOG_WARN, debug_names),
-     .meaning = "How much to write to stderr."},
+    {"VERBENA_DEBUG", CHOICE(debug, LOG_WARN, debug_names), .meaning = "How much to log."},
+    {"VERBENA_DEBUG_FILE", FIELD(debug_file), SETTING_TEXT,
+     .meaning = "A file to append the log to, where %h is the host's name and %p the process id. "
+                "Unset: stderr."},
 };
 
 const size_t setting_count = COUNT_OF(setting_table);

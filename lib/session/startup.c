@@ -8,6 +8,7 @@
 #include "sched/tuning_file.h"
 #include "session/generation.h"
 #include "session/placement.h"
+#include "transport/verbs/borrowed_ports.h"
 
 #define CACHE_BYTES_UNKNOWN (16 * MIB)
 
@@ -54,7 +55,10 @@ static vb_status survey_host(struct session *session, Verbena__MemberInfo *info,
     info->may_use_gpu = driver_may_be_used();
     if (info->has_gpu && session->settings.gpu_direct)
         topo_set_gpu(topo, gpu_address);
-    vb_status status = routes_open_device(routes, topo);
+    vb_status status =
+        session->settings.world_size > 1 ? verbs_check_borrowed(&session->settings, topo) : VB_OK;
+    if (status == VB_OK)
+        status = routes_open_device(routes, topo);
     int nic_node = routes->transports[TRANSPORT_VERBS] ? routes->survey.nic.numa_node : -1;
     if (status == VB_OK) {
         struct thread_resources *resources = &session->thread_resources;
@@ -219,6 +223,7 @@ vb_status startup_run(struct session *session, const vb_config *config)
         wait_for_latecomers(session);
         return status;
     }
+    roster_check_borrowed_interface(&session->roster, &session->settings);
     status = memory_preallocate(&session->memory);
     return status == VB_OK ? VB_OK : fail_all_ranks(session, status);
 }

@@ -94,8 +94,8 @@ static vb_status join_with(struct p2p *p2p, vb_config *config)
     TRY(choose_device(options, &settings, config));
 
     /* Two ends on one host would otherwise take shared memory. */
-    bool needs_verbs =
-        !settings.transports && (options->verbs_flag || options->kind->verb == VERB_WRITE);
+    bool needs_verbs = (!settings.transports || settings.borrowed.transports) &&
+                       (options->verbs_flag || options->kind->verb == VERB_WRITE);
     if (needs_verbs)
         TRY(vb_config_set(config, "VERBENA_TRANSPORT", transport_names[TRANSPORT_VERBS]));
     if (!p2p->launched && !options->server && !options->json) {

@@ -15,3 +15,6 @@ void environment_expect_refusal(const char *words, const char *const *entries);
 
 #define LOAD(...) environment_load(ENVIRONMENT(__VA_ARGS__))
 #define EXPECT_REFUSAL(words, ...) environment_expect_refusal(words, ENVIRONMENT(__VA_ARGS__))
+
+/* What was written to the redirected stderr, without the host's name that must start each line. */
+const char *logged_text(void);

@@ -4,6 +4,7 @@
 #include <sched.h>
 #include <stdio.h>
 
+#include "tests/config/environment.h"
 #include "tests/config/message.h"
 #include "tools/machine.h"
 
@@ -131,8 +132,8 @@ Test(fields, slips_get_a_warning, .init = cr_redirect_stderr)
     GIVES(PROTO, JSON,
           "{\"allowGrowth\": true, \"rpcOptions\": {}, \"graphOptions\": {\"timelineSteps\": 1}}",
           "");
-    fflush(stderr);
-    cr_expect_stderr_eq_str(
+    cr_expect_str_eq(
+        logged_text(),
         "verbena: warning: data: worker is not a field, and is ignored; did you mean workers?\n"
         "verbena: warning: data: allowGrowth is not a field, and is ignored; did you mean "
         "gpu_options.allow_growth?\n"

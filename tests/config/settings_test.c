@@ -127,7 +127,8 @@ Test(settings, an_unknown_variable_gets_one_warning_without_its_value, .init = c
     for (int i = 0; i < 2; i++)
         LOAD("VERBENA_TIMEOUT=secret", "VERBENA_TRANSPROT=secret", "VERBENA_algo=ring",
              "VERBENA_COLOUR=secret", "VERBENAS=1");
-    cr_expect_stderr_eq_str(
+    cr_expect_str_eq(
+        logged_text(),
         "verbena[0]: warning: VERBENA_TIMEOUT is not a setting, and is ignored; did you mean "
         "VERBENA_TIMEOUT_MS?\n"
         "verbena[0]: warning: VERBENA_TRANSPROT is not a setting, and is ignored; did you mean "

@@ -1,8 +1,11 @@
 #include <criterion/criterion.h>
 #include <criterion/redirect.h>
+#include <limits.h>
 #include <pthread.h>
 #include <string.h>
+#include <unistd.h>
 
+#include "base/text.h"
 #include "reduce/set.h"
 
 static void expect_error(vb_status status, vb_status expected, const char *words)
@@ -103,6 +106,10 @@ Test(choose, passes_over_a_faulty_set_with_one_warning, .init = cr_redirect_stde
         cr_expect_eq(kernels, &reduce_portable);
     }
     fflush(stderr);
-    cr_expect_stderr_eq_str("verbena: warning: the faulty reduction kernels differ from the "
-                            "portable ones in the min of int32; using slower ones\n");
+    char expected[256] = "";
+    gethostname(expected, HOST_NAME_MAX);
+    text_append(expected, sizeof expected,
+                " verbena: warning: the faulty reduction kernels differ from the portable ones in "
+                "the min of int32; using slower ones\n");
+    cr_expect_stderr_eq_str(expected);
 }

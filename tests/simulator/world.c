@@ -82,6 +82,15 @@ void log_configure(enum log_level level, int rank)
 {
 }
 
+void log_use_file(const char *name)
+{
+}
+
+bool log_can_write(const char *name)
+{
+    return false;
+}
+
 void fail_run(const char *format, ...)
 {
     if (world.outcome != UNDER_WAY)

@@ -50,3 +50,30 @@ Test(config, fails_on_a_bad_setting_or_option)
     shell_run(&shell, "verbena config job.json", 2);
     expect_output(&shell, "name a file in VERBENA_JOB", 1);
 }
+
+Test(config, shows_a_borrowed_value_under_our_name)
+{
+    struct shell shell;
+    shell_run(&shell,
+              "NCCL_IB_HCA==mlx5_0:1 NCCL_IB_GID_INDEX=3 NCCL_IB_DISABLE=1 GLOO_SOCKET_IFNAME=lo "
+              "NCCL_IB_TC=106 VERBENA_IB_TC=7 verbena config --json | grep -v '\"meaning\"' | "
+              "tr -d ' \n\"'",
+              0);
+    expect_output(&shell, "VERBENA_IB_HCA:{value:=mlx5_0:1,origin:NCCL_IB_HCA,", 1);
+    expect_output(&shell, "VERBENA_IB_GID_INDEX:{value:3,origin:NCCL_IB_GID_INDEX,", 1);
+    expect_output(&shell, "VERBENA_TRANSPORT:{value:shm,tcp,origin:NCCL_IB_DISABLE,", 1);
+    expect_output(&shell, "VERBENA_SOCKET_IFNAME:{value:=lo,origin:GLOO_SOCKET_IFNAME,", 1);
+    expect_output(&shell, "VERBENA_IB_TC:{value:7,origin:environment,", 1);
+}
+
+Test(config, a_job_runs_whatever_the_site_has_set_for_nccl)
+{
+    struct shell shell;
+    shell_run(&shell,
+              "verbena run -n 2 env NCCL_IB_HCA=absent0 NCCL_IB_GID_INDEX=250 NCCL_IB_PKEY=9999 "
+              "NCCL_IB_SL=x NCCL_SOCKET_IFNAME=absent0 GLOO_SOCKET_IFNAME=lo "
+              "verbena perf send_lat -n 5",
+              0);
+    expect_output(&shell, "and is passed over", 2 * 5);
+    expect_output(&shell, "NCCL_IB_HCA is \"absent0\", and is passed over: it allows no usable", 2);
+}

@@ -123,8 +123,9 @@ Test(torchrun, rendezvous_options_are_in_force_or_get_a_warning)
               "VERBENA_LAST_CALL_MS=1 verbena run --rdzv_conf last_call_timeout=0.5,is_host=True "
               "printenv VERBENA_LAST_CALL_MS VERBENA_RDZV_IS_HOST",
               0);
-    cr_expect_str_eq(shell.output, "verbena: warning: PET_RDZV_CONF: read_timeout has no effect "
-                                   "here, and is ignored\n3600000\n500\nTrue\n");
+    cr_expect_str_eq(strchrnul(shell.output, ' '),
+                     " verbena: warning: PET_RDZV_CONF: read_timeout has no effect "
+                     "here, and is ignored\n3600000\n500\nTrue\n");
     shell_run(&shell, "verbena run --rdzv-conf join_timeout=soon true", 2);
     expect_output(&shell, "join_timeout is \"soon\", but must be a positive number of seconds", 1);
     shell_run(&shell, "PET_TEE=4 verbena run true", 2);

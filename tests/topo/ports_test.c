@@ -5,7 +5,9 @@
 #include <errno.h>
 #include <infiniband/verbs.h>
 
+#include "base/names.h"
 #include "tests/topo/machine.h"
+#include "transport/verbs/borrowed_ports.h"
 #include "transport/verbs/ports.h"
 
 #define GIDS 8
@@ -64,6 +66,12 @@ int _ibv_query_gid_ex(struct ibv_context *context, uint32_t port, uint32_t index
     cr_assert_lt(index, GIDS);
     *entry = container_of(context, struct nic, context)->gids[index];
     return entry->port_num ? 0 : ENODATA;
+}
+
+int ibv_query_pkey(struct ibv_context *context, uint8_t port, int index, __be16 *key)
+{
+    *key = index <= 1 ? 0xffff : 0;
+    return 0;
 }
 
 static void set_gid(struct nic *nic, int index, enum ibv_gid_type type, const char *address)
@@ -163,6 +171,43 @@ Test(ports, the_list_includes_and_excludes_ports)
     expect_choice("0", 0, "mlx5_2:1");
     text_copy(settings.ib_hca, sizeof settings.ib_hca, "=mlx5");
     cr_expect_not(expect_refusal("VERBENA_IB_HCA"));
+}
+
+Test(ports, what_is_borrowed_from_nccl_stays_only_if_a_port_is_left)
+{
+    struct nic *nic = add_nic("mlx5_0", IBV_LINK_LAYER_ETHERNET);
+    set_gid(nic, 3, IBV_GID_TYPE_ROCE_V2, "::ffff:192.0.2.1");
+    add_nic("mlx5_1", IBV_LINK_LAYER_ETHERNET)->ports[0].state = IBV_PORT_DOWN;
+    static const struct {
+        const char *devices;
+        int gid, key, transports;
+        bool keeps_devices, keeps_gid, keeps_key;
+    } cases[] = {
+        {"=mlx5_0:1,mlx5_9", 3, 1, 0, true, true, true},
+        {"mlx5_0", 5, 1, 0, true, false, true},
+        {"mlx5_0", 3, 2, 0, true, true, false},
+        {"mlx4", 3, 1, 0, false, true, true},
+        {"mlx5_1", 5, 2, 0, false, false, false},
+        {"^mlx5", -1, 0, 0, true, true, true},
+        {"^mlx5", 3, 1, 1 << TRANSPORT_VERBS, false, true, true},
+    };
+    struct topo *topo = machine_load("0");
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        settings = (struct settings){
+            .transports = cases[i].transports,
+            .ib_gid_index = cases[i].gid,
+            .ib_pkey_index = cases[i].key,
+            .borrowed = {.ib_hca = "A", .ib_gid_index = "B", .ib_pkey_index = "C"}};
+        text_copy(settings.ib_hca, sizeof settings.ib_hca, cases[i].devices);
+        cr_assert_eq(verbs_check_borrowed(&settings, topo), VB_OK);
+        cr_expect_str_eq(settings.ib_hca, cases[i].keeps_devices ? cases[i].devices : "", "%zu", i);
+        cr_expect_eq(settings.ib_gid_index, cases[i].keeps_gid ? cases[i].gid : -1, "%zu", i);
+        cr_expect_eq(settings.ib_pkey_index, cases[i].keeps_key ? cases[i].key : 0, "%zu", i);
+    }
+    settings = (struct settings){.ib_hca = "mlx4", .ib_gid_index = 5};
+    cr_assert_eq(verbs_check_borrowed(&settings, topo), VB_OK);
+    cr_expect(settings.ib_hca[0] && settings.ib_gid_index == 5, "our own were passed over");
+    topo_destroy(topo);
 }
 
 Test(ports, infiniband_goes_by_lid_unless_the_port_wants_a_global_header)

@@ -9,6 +9,7 @@
 #include "base/heap.h"
 #include "mem/region.h"
 #include "reduce/reduce.h"
+#include "transport/verbs/borrowed_ports.h"
 
 #define SCRATCH_ALLOWANCE (64 * MIB) /* for the library's own regions and queues */
 #define MEMLOCK_WITHOUT_POOL_LIMIT GIB
@@ -141,11 +142,12 @@ static vb_status survey_with_topo(const struct settings *settings, struct topo *
     return survey_gpus(&(struct gpu_surroundings){settings, topo, kernels}, &survey->gpus);
 }
 
-vb_status survey_host(const struct settings *settings, struct host_survey *survey)
+vb_status survey_host(struct settings *settings, struct host_survey *survey)
 {
     struct topo *topo;
     TRY(topo_load(settings->topology_file, &topo));
-    vb_status status = survey_with_topo(settings, topo, survey);
+    vb_status status =
+        verbs_check_borrowed(settings, topo) ?: survey_with_topo(settings, topo, survey);
     topo_destroy(topo);
     return status;
 }

@@ -31,7 +31,7 @@ struct host_survey {
 };
 
 /* Takes a zeroed survey, which needs survey_release after a failure too. */
-vb_status survey_host(const struct settings *settings, struct host_survey *survey);
+vb_status survey_host(struct settings *settings, struct host_survey *survey);
 /* Whether a rank would use that port. */
 bool survey_is_chosen(const struct host_survey *survey, size_t index);
 void survey_release(struct host_survey *survey);

@@ -18,8 +18,7 @@
 #define MESSAGE_BYTES_MAX (32 * MIB) /* the largest chunk, widened to fp32 */
 #define FAST_PORT_GBITS 100
 #define FAST_PORT_FLOWS 4
-#define RANKS_PER_DEVICE 8    /* that further flows leave queue pairs for */
-#define PKEY_PARTITION 0x7fff /* without the bit for full membership; 0 is no partition */
+#define RANKS_PER_DEVICE 8 /* that further flows leave queue pairs for */
 
 vb_status verbs_refused(const struct verbs_device *device, const char *call, int error)
 {

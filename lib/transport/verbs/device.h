@@ -24,7 +24,8 @@
 #include "transport/verbs/ports.h"
 #include "transport/verbs/verbs.h"
 
-#define QUEUE_DEPTH_MAX 32 /* of a send or a receive queue; depths are powers of two */
+#define PKEY_PARTITION 0x7fff /* without the bit for full membership; 0 is no partition */
+#define QUEUE_DEPTH_MAX 32    /* of a send or a receive queue; depths are powers of two */
 #define QUEUE_DEPTH_MIN 4
 #define SLOT_PAYLOAD (8 * KIB)
 #define POLL_BATCH 16

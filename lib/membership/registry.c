@@ -119,9 +119,13 @@ static void on_exchanged(struct worker_request *request, vb_status status)
     context->detector->own->lease = exchange->lease;
     if (exchange->lapsed && exchange->member)
         registry->holds_until = 0;
-    if (exchange->lapsed && registry->client->saw_group)
+    /* Members that could not reach etcd either have lost their leases through no fault of theirs.
+     */
+    if ((exchange->lapsed && registry->client->saw_group) ||
+        (registry->has_failed && status == VB_OK && exchange->record))
         registry->wary_until = after_lease(registry, now);
     exchange->lapsed = registry->is_busy = false;
+    registry->has_failed = status != VB_OK;
 
     if (status == VB_OK && exchange->member)
         status = check_record(registry);

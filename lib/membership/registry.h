@@ -28,6 +28,7 @@ struct registry {
     uint64_t asked_number;
     int64_t wary_until; /* a joiner's: members may just not have enrolled again yet */
     bool is_behind;     /* etcd has lost its data, and must be given `own` again */
+    bool has_failed;    /* the last exchange */
     bool is_busy, is_hurried, has_looked;
     uint64_t *enrolled; /* the members' ids in order, or NULL if they are not known */
     size_t enrolled_count;

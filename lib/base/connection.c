@@ -210,7 +210,10 @@ static vb_status read_part(struct connection *connection, uint8_t *part, size_t 
             errno = connection->send_error;
         else if (got == 0)
             return FAIL(VB_ERR_PEER, "the connection closed");
-        return errno == EAGAIN ? VB_PENDING : FAIL(VB_ERR_PEER, "%m");
+        if (errno == EAGAIN)
+            return VB_PENDING;
+        connection->error = errno;
+        return FAIL(VB_ERR_PEER, "%m");
     }
     return VB_OK;
 }

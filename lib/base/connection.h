@@ -33,6 +33,7 @@ struct connection {
 
     int64_t heard; /* when it opened, or its last frame came, on the loop's clock */
     bool denied;   /* for `broken`: the ends' tokens differ, so calling again is of no use */
+    int error;     /* for `broken`: the socket's errno, or 0 if the peer closed it or misspoke */
     struct watch watch;
     struct loop *loop;
     uint8_t header[8];

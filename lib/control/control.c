@@ -13,7 +13,6 @@
 #include "base/message.h"
 #include "bootstrap/failure.h"
 #include "control/heartbeat.h"
-#include "proto/membership.pb-c.h"
 
 #define ROOT_CAUSE_PATIENCE (500 * MILLISECOND)
 #define FIRST_CLOCK_SAMPLES 8
@@ -38,6 +37,7 @@ static void fail_calls_if_over(struct control *control)
 static void set_state(struct control *control, enum control_state state)
 {
     control->state = state;
+    control->channel.is_needless = state == CONTROL_LEFT || state == CONTROL_FAILED;
     fail_calls_if_over(control);
     control->handler->changed(control->owner);
 }
@@ -57,8 +57,7 @@ static void send_to_coordinator(struct control *control, Verbena__ToCoordinator_
     Verbena__ToCoordinator message = VERBENA__TO_COORDINATOR__INIT;
     message.body_case = kind;
     message.failure = body; /* every case is a pointer in one union */
-    if (control->connection)
-        connection_send(control->connection, &message.base);
+    control_channel_send(&control->channel, &message);
 }
 
 /* ---- Failure ---- */
@@ -74,14 +73,19 @@ static void give_up_on_coordinator(struct control *control)
             control->suspects[control->suspect_count++] = rank;
 }
 
+static bool is_newcomer(const struct control *control)
+{
+    const struct roster *roster = control->roster;
+    return !control->joined && roster->rank >= generation_count_voters(roster->generation);
+}
+
 /* A local error reaches the other ranks as VB_ERR_PEER. Those are a lack of memory, say, and
  * whatever keeps a newcomer from joining. */
 Verbena__Failure control_root_cause(struct control *control)
 {
     vb_status status = control->status;
     bool is_local = status == VB_ERR_NOMEM || status == VB_ERR_SYSTEM || status == VB_ERR_EVICTED ||
-                    (!control->joined && status != VB_ERR_TIMEOUT &&
-                     control->roster->rank >= generation_count_voters(control->roster->generation));
+                    (status != VB_ERR_TIMEOUT && is_newcomer(control));
     Verbena__Failure failure = failure_of(is_local ? VB_ERR_PEER : status, control->cause);
     failure.origin = control->roster->rank;
     failure.origin_status = status;
@@ -103,10 +107,10 @@ static void report(struct control *control, vb_status status, int evicted)
     text_copy(control->cause, sizeof control->cause, vb_last_error());
     Verbena__Failure failure = control_root_cause(control);
     send_to_coordinator(control, VERBENA__TO_COORDINATOR__BODY_FAILURE, &failure);
-    if (control->connection)
+    if (control->channel.is_open)
         loop_set_timer(control->loop, &control->root_cause_timer,
                        loop_now(control->loop) + ROOT_CAUSE_PATIENCE);
-    set_state(control, control->connection ? CONTROL_FAILING : CONTROL_FAILED);
+    set_state(control, control->channel.is_open ? CONTROL_FAILING : CONTROL_FAILED);
 }
 
 void control_report(struct control *control, vb_status status)
@@ -114,8 +118,7 @@ void control_report(struct control *control, vb_status status)
     /* With the coordinator silent for so long, the peer that this rank has lost most likely gave up
      * on the coordinator a moment earlier. */
     int64_t timeout_ms = control->settings->heartbeat_timeout_ms;
-    if (status == VB_ERR_PEER && control->connection &&
-        connection_is_silent(control->connection, timeout_ms / 4 * 3))
+    if (status == VB_ERR_PEER && control_channel_is_silent(&control->channel, timeout_ms / 4 * 3))
         report(control, roster_fail_silent(control->roster, 0, timeout_ms), 0);
     else
         report(control, status, -1);
@@ -124,8 +127,8 @@ void control_report(struct control *control, vb_status status)
 void control_report_death(struct control *control, int rank)
 {
     /* The coordinator may have sent a root cause before it died. That is read first. */
-    if (rank == 0 && control->connection) {
-        connection_stop_reading(control->connection);
+    if (rank == 0 && control->channel.is_open) {
+        control_channel_stop_reading(&control->channel);
     } else if (control->state != CONTROL_LEAVING) { /* when ranks end as they should */
         error_set("its process has ended");
         report(control, roster_fail_dead(control->roster, rank), rank);
@@ -290,18 +293,13 @@ void control_ask_store(struct control *control, Verbena__KeyValueRequest *reques
     list_append(&control->key_value_calls, &call->node);
     if (control->state != CONTROL_RUNNING && control->state != CONTROL_LEAVING)
         fail_calls_if_over(control);
-    else if (control->connection)
+    else if (control->channel.is_open)
         send_to_coordinator(control, VERBENA__TO_COORDINATOR__BODY_KEY_VALUE, request);
     else
         key_value_serve(&control->own_store, 0, request);
 }
 
 /* ---- The connection ---- */
-
-static struct address coordinator_address(const struct roster *roster)
-{
-    return roster_address(roster, 0, roster->members[0]->control_port);
-}
 
 static void start_running(struct control *control)
 {
@@ -311,10 +309,10 @@ static void start_running(struct control *control)
         set_state(control, CONTROL_RUNNING);
 }
 
-static void on_message(struct connection *connection, const void *received)
+static void on_message(struct control_channel *channel, const Verbena__ControlFrame *frame)
 {
-    struct control *control = connection->owner;
-    const Verbena__FromCoordinator *message = received;
+    struct control *control = container_of(channel, struct control, channel);
+    const Verbena__FromCoordinator *message = frame->from_coordinator;
     switch (message->body_case) {
     case VERBENA__FROM_COORDINATOR__BODY_ALL_JOINED:
         start_running(control);
@@ -347,14 +345,12 @@ static void on_message(struct connection *connection, const void *received)
     }
 }
 
-static void on_broken(struct connection *connection)
+static void on_ended(struct control_channel *channel)
 {
-    struct control *control = connection->owner;
+    struct control *control = container_of(channel, struct control, channel);
     const struct roster *roster = control->roster;
-    bool has_answered = connection->heard != connection->opened;
-    connection_close(&control->connection);
-    if (control->state == CONTROL_JOINING && !has_answered) {
-        struct address coordinator = coordinator_address(roster);
+    if (control->state == CONTROL_JOINING && !channel->has_answered) {
+        struct address coordinator = roster_address(roster, 0, roster->members[0]->control_port);
         error_set("cannot join %s at %s: %s; if it is alive, set VERBENA_SOCKET_IFNAME there",
                   roster_name(roster, 0).text, address_text(&coordinator).text, vb_last_error());
     } else {
@@ -368,34 +364,21 @@ static void on_broken(struct connection *connection)
     settle(control, VB_ERR_PEER, vb_last_error());
 }
 
-static const struct connection_handler coordinator_handler = {
-    &verbena__from_coordinator__descriptor, CONTROL_MESSAGE_MAX, on_message, on_broken};
-
 static vb_status call_coordinator(struct control *control)
 {
     const struct roster *roster = control->roster;
     if (roster->rank == 0)
         TRY(coordinator_open(&control->coordinator, control->loop, roster, control->settings,
                              control->gate));
-    struct address coordinator = coordinator_address(roster);
-    TRY(connection_call(control->loop, &coordinator, control->settings->token, SERVICE_CONTROL,
-                        &coordinator_handler, control, &control->connection));
-
-    Verbena__Join join = VERBENA__JOIN__INIT;
-    join.job = roster->generation->job;
-    join.generation = roster->generation->number;
-    join.rank = roster->rank;
-    join.members = generation_hash_members(roster->generation);
-    Verbena__ControlHello hello = VERBENA__CONTROL_HELLO__INIT;
-    hello.purpose_case = VERBENA__CONTROL_HELLO__PURPOSE_JOIN;
-    hello.join = &join;
-    connection_send(control->connection, &hello.base);
+    TRY(control_channel_call(&control->channel));
     ask_time(control);
     return VB_OK;
 }
 
 void control_join(struct control *control)
 {
+    control->channel = (struct control_channel){control->loop, control->roster, control->settings,
+                                                .received = on_message, .ended = on_ended};
     control->timed_out = false;
     control->excused = false;
     control->state = CONTROL_JOINING;
@@ -418,11 +401,11 @@ void control_ready(struct control *control, vb_status readiness)
         return;
     if (readiness != VB_OK) {
         control_report(control, readiness);
-    } else if (control->connection) {
+    } else if (control->channel.is_open) {
         Verbena__ToCoordinator message = VERBENA__TO_COORDINATOR__INIT;
         message.body_case = VERBENA__TO_COORDINATOR__BODY_READY;
         message.ready = true;
-        connection_send(control->connection, &message.base);
+        control_channel_send(&control->channel, &message);
     } else {
         start_running(control);
     }
@@ -435,7 +418,7 @@ void control_leave(struct control *control)
     Verbena__Leave leave = VERBENA__LEAVE__INIT;
     leave.timeout_ms = control->settings->finalize_timeout_ms;
     send_to_coordinator(control, VERBENA__TO_COORDINATOR__BODY_LEAVE, &leave);
-    set_state(control, control->connection ? CONTROL_LEAVING : CONTROL_LEFT);
+    set_state(control, control->channel.is_open ? CONTROL_LEAVING : CONTROL_LEFT);
 }
 
 void control_close(struct control *control)
@@ -444,12 +427,30 @@ void control_close(struct control *control)
         return;
     loop_set_timer(control->loop, &control->beat_timer, NEVER);
     loop_set_timer(control->loop, &control->root_cause_timer, NEVER);
-    connection_close(&control->connection);
+    control_channel_close(&control->channel);
     coordinator_close(&control->coordinator);
     key_value_clear(&control->own_store);
 }
 
 /* ---- Heartbeats ---- */
+
+/* The members may all be paused, which a newcomer cannot tell from a loss, and must not evict them
+ * for. If rank 0 is lost, they call the newcomer to their vote. With etcd they do not need its
+ * vote, and if they are all lost, its lease would keep the job from starting anew. */
+static void await_members(struct control *control)
+{
+    const struct settings *settings = control->settings;
+    bool is_brief = settings_use_etcd(settings);
+    int64_t timeout_ms = is_brief ? 2 * settings->heartbeat_timeout_ms : settings->join_timeout_ms;
+    if (control_channel_is_silent(&control->channel, timeout_ms))
+        control_report(
+            control,
+            FAIL(VB_ERR_TIMEOUT,
+                 "this rank was taken in, but %s has been silent for %lld ms (%s); it is "
+                 "stopped, or its host is down or cut off",
+                 roster_name(control->roster, 0).text, (long long)timeout_ms,
+                 is_brief ? "twice VERBENA_HEARTBEAT_TIMEOUT_MS" : "VERBENA_JOIN_TIMEOUT_MS"));
+}
 
 static void on_beat_timer(struct timer *timer, int64_t now)
 {
@@ -458,15 +459,14 @@ static void on_beat_timer(struct timer *timer, int64_t now)
     int64_t timeout_ms = control->settings->heartbeat_timeout_ms;
     if (control->coordinator.ranks)
         coordinator_beat(&control->coordinator);
-    if (!control->connection)
-        return;
-
-    connection_send(control->connection, NULL);
-    if (connection_is_silent(control->connection, timeout_ms)) {
+    control_channel_beat(&control->channel);
+    if (!control_channel_is_silent(&control->channel, timeout_ms)) {
+        ask_time(control);
+    } else if (is_newcomer(control)) {
+        await_members(control);
+    } else {
         report(control, roster_fail_silent(control->roster, 0, timeout_ms), 0);
         loop_set_timer(control->loop, &control->root_cause_timer, now);
-    } else {
-        ask_time(control);
     }
 }
 
@@ -478,11 +478,13 @@ static void on_root_cause_timer(struct timer *timer, int64_t now)
     struct control *control = container_of(timer, struct control, root_cause_timer);
     if (control->state != CONTROL_FAILING)
         return;
-    if (control->status == VB_ERR_PEER && control->connection &&
-        now - control->connection->heard > 2 * heartbeat_interval(control->settings)) {
+    if (control->status == VB_ERR_PEER &&
+        control_channel_is_silent(&control->channel,
+                                  2 * heartbeat_interval(control->settings) / MILLISECOND)) {
         roster_fail_silent(control->roster, 0, control->settings->heartbeat_timeout_ms);
         text_copy(control->cause, sizeof control->cause, vb_last_error());
-        if (connection_is_silent(control->connection, control->settings->heartbeat_timeout_ms / 2))
+        if (control_channel_is_silent(&control->channel,
+                                      control->settings->heartbeat_timeout_ms / 2))
             give_up_on_coordinator(control);
     }
     set_state(control, CONTROL_FAILED);

@@ -66,7 +66,7 @@ struct control {
     const struct roster *roster;
     const struct settings *settings;
     struct loop *loop;
-    struct connection *connection; /* NULL in a job of one rank */
+    struct control_channel channel; /* never open in a job of one rank */
     struct timer beat_timer, root_cause_timer;
     struct run_gate gate;     /* the membership sets it */
     int64_t clock_round_trip; /* of the sample that gave the offset */

@@ -26,16 +26,15 @@ void coordinator_send(struct coordinator *coordinator, int rank,
     Verbena__FromCoordinator message = VERBENA__FROM_COORDINATOR__INIT;
     message.body_case = kind;
     message.failure = (void *)body; /* every case is a pointer in one union */
-    if (coordinator->ranks[rank].connection)
-        connection_send(coordinator->ranks[rank].connection, &message.base);
+    control_channel_send(&coordinator->ranks[rank].channel, &message);
 }
 
-/* NULL is a heartbeat. */
-static void broadcast(struct coordinator *coordinator, const ProtobufCMessage *message)
+/* From then on no rank's death is of interest. A rank may still call again for the last message. */
+static void end_generation(struct coordinator *coordinator)
 {
+    coordinator->ended = true;
     for (int rank = 0; rank < coordinator->roster->size; rank++)
-        if (coordinator->ranks[rank].connection)
-            connection_send(coordinator->ranks[rank].connection, message);
+        coordinator->ranks[rank].channel.is_needless = true;
 }
 
 /* ---- The root cause ---- */
@@ -50,12 +49,10 @@ static void suspect(struct coordinator *coordinator, int rank)
  * its ranks go with it, and the survivors should not wait a full timeout for each. */
 static void suspect_the_silent(struct coordinator *coordinator)
 {
-    for (int rank = 0; rank < coordinator->roster->size; rank++) {
-        const struct connection *connection = coordinator->ranks[rank].connection;
-        if (connection &&
-            connection_is_silent(connection, coordinator->settings->heartbeat_timeout_ms / 2))
+    for (int rank = 0; rank < coordinator->roster->size; rank++)
+        if (control_channel_is_silent(&coordinator->ranks[rank].channel,
+                                      coordinator->settings->heartbeat_timeout_ms / 2))
             suspect(coordinator, rank);
-    }
 }
 
 static void announce_failure(struct coordinator *coordinator, Verbena__Failure failure)
@@ -63,7 +60,7 @@ static void announce_failure(struct coordinator *coordinator, Verbena__Failure f
     if (coordinator->ended)
         return;
     suspect_the_silent(coordinator);
-    coordinator->ended = true;
+    end_generation(coordinator);
     text_copy(coordinator->failure_text, sizeof coordinator->failure_text, failure.text);
     coordinator->failure = failure_of(failure.status, coordinator->failure_text);
     coordinator->failure.excused = failure.excused;
@@ -100,7 +97,8 @@ static void announce_milestone(struct coordinator *coordinator,
     message.body_case = milestone;
     message.all_joined = true; /* shares its storage with all_left */
     loop_set_timer(coordinator->loop, &coordinator->deadline, NEVER);
-    broadcast(coordinator, &message.base);
+    for (int rank = 0; rank < coordinator->roster->size; rank++)
+        control_channel_send(&coordinator->ranks[rank].channel, &message);
 }
 
 static bool all_are_ready(const struct coordinator *coordinator)
@@ -117,10 +115,11 @@ static void start_generation(struct coordinator *coordinator)
                          -1);
 }
 
-/* While rank 0 was paused, the ranks that it takes for ready may have exited, and other processes
- * may have started the job anew. If it then ran a first generation, it could re-form as a second
- * group. So it first reads what else has come, and waits as long as it was paused, which lets the
- * heartbeats show a silence that the pause has hidden. */
+/* While rank 0 was paused, newcomers that it takes for ready may have given up and exited. If it
+ * then ran the generation, their loss would cost a restart. With a first generation, others may
+ * even have started the job anew, and it could re-form as a second group. So it first reads what
+ * else has come, and waits as long as it was paused, which lets the heartbeats show a silence that
+ * the pause has hidden. */
 static void on_start_timer(struct timer *timer, int64_t now)
 {
     struct coordinator *coordinator = container_of(timer, struct coordinator, start_timer);
@@ -137,6 +136,13 @@ static void on_start_timer(struct timer *timer, int64_t now)
         start_generation(coordinator);
 }
 
+static bool has_newcomers(const struct coordinator *coordinator)
+{
+    const struct roster *roster = coordinator->roster;
+    return coordinator->settings->elastic &&
+           roster->members[roster->size - 1]->previous_rank == VB_NEWCOMER;
+}
+
 static void on_ready(struct coordinator *coordinator, struct rank_connection *peer)
 {
     if (peer->ready)
@@ -146,7 +152,7 @@ static void on_ready(struct coordinator *coordinator, struct rank_connection *pe
     if (!all_are_ready(coordinator))
         return;
     loop_set_timer(coordinator->loop, &coordinator->deadline, NEVER);
-    if (coordinator->settings->elastic && !coordinator->roster->generation->number)
+    if (has_newcomers(coordinator))
         loop_set_timer(coordinator->loop, &coordinator->start_timer, 0);
     else
         start_generation(coordinator);
@@ -161,7 +167,7 @@ static void on_leave(struct coordinator *coordinator, struct rank_connection *pe
     if (coordinator->left++ == 0)
         set_deadline(coordinator, leave->timeout_ms);
     if (coordinator->left == coordinator->roster->size) {
-        coordinator->ended = true;
+        end_generation(coordinator);
         announce_milestone(coordinator, VERBENA__FROM_COORDINATOR__BODY_ALL_LEFT);
     }
 }
@@ -197,10 +203,10 @@ static void send_reply(void *coordinator, int rank, const Verbena__KeyValueReply
     coordinator_send(coordinator, rank, VERBENA__FROM_COORDINATOR__BODY_KEY_VALUE, reply);
 }
 
-static void on_message(struct connection *connection, const void *received)
+static void on_message(struct control_channel *channel, const Verbena__ControlFrame *frame)
 {
-    const Verbena__ToCoordinator *message = received;
-    struct rank_connection *peer = connection->owner;
+    const Verbena__ToCoordinator *message = frame->to_coordinator;
+    struct rank_connection *peer = container_of(channel, struct rank_connection, channel);
     struct coordinator *coordinator = peer->coordinator;
     if (coordinator->ended)
         return;
@@ -222,39 +228,37 @@ static void on_message(struct connection *connection, const void *received)
         key_value_serve(&coordinator->store, rank_of(peer), message->key_value);
 }
 
-static void on_broken(struct connection *connection)
+static void on_ended(struct control_channel *channel)
 {
-    struct rank_connection *peer = connection->owner;
-    connection_close(&peer->connection);
-    coordinator_fail(peer->coordinator, roster_fail_dead(peer->coordinator->roster, rank_of(peer)),
-                     rank_of(peer));
+    struct rank_connection *peer = container_of(channel, struct rank_connection, channel);
+    coordinator_fail(peer->coordinator, roster_fail_dead(channel->roster, channel->peer),
+                     channel->peer);
 }
 
-/* If rank 0 wakes from a stop, the bursts let it read why the others gave up before it reads its
- * own complaint that they have gone. */
-static const struct connection_handler rank_handler = {
-    &verbena__to_coordinator__descriptor, CONTROL_MESSAGE_MAX, on_message, on_broken, 256};
-
-void coordinator_add_rank(struct coordinator *coordinator, struct connection *connection, int rank,
-                          const Verbena__ToCoordinator *readiness)
+void coordinator_add_rank(struct coordinator *coordinator, struct connection *connection,
+                          const Verbena__Join *join, const Verbena__ControlFrame *readiness)
 {
-    if (rank < 0 || rank >= coordinator->roster->size || coordinator->ranks[rank].joined) {
+    if (join->rank < 0 || join->rank >= coordinator->roster->size) {
         connection_close(&connection);
         return;
     }
-    struct rank_connection *peer = &coordinator->ranks[rank];
-    *peer = (struct rank_connection){
-        .coordinator = coordinator, .connection = connection, .joined = true};
-    connection->handler = &rank_handler;
-    connection->owner = peer;
-    if (++coordinator->joined == coordinator->roster->size)
+    struct rank_connection *peer = &coordinator->ranks[join->rank];
+    bool is_new = !peer->joined;
+    if (is_new)
+        *peer = (struct rank_connection){
+            coordinator,
+            {coordinator->loop, coordinator->roster, coordinator->settings, join->rank,
+             .is_coordinators = true, on_message, on_ended, .is_needless = coordinator->ended},
+            .joined = true};
+    control_channel_attach(&peer->channel, connection, join->call);
+    if (is_new && ++coordinator->joined == coordinator->roster->size)
         set_deadline(coordinator, coordinator->settings->join_timeout_ms);
 
-    if (coordinator->ended)
-        coordinator_send(coordinator, rank, VERBENA__FROM_COORDINATOR__BODY_FAILURE,
+    if (is_new && coordinator->ended)
+        coordinator_send(coordinator, join->rank, VERBENA__FROM_COORDINATOR__BODY_FAILURE,
                          &coordinator->failure);
     else if (readiness)
-        on_message(connection, readiness);
+        control_channel_take(&peer->channel, readiness);
 }
 
 /* ---- Heartbeats and deadlines ---- */
@@ -262,10 +266,10 @@ void coordinator_add_rank(struct coordinator *coordinator, struct connection *co
 void coordinator_beat(struct coordinator *coordinator)
 {
     int64_t timeout_ms = coordinator->settings->heartbeat_timeout_ms;
-    broadcast(coordinator, NULL);
-    for (int rank = 0; rank < coordinator->roster->size && !coordinator->ended; rank++) {
-        const struct connection *connection = coordinator->ranks[rank].connection;
-        if (connection && connection_is_silent(connection, timeout_ms))
+    for (int rank = 0; rank < coordinator->roster->size; rank++) {
+        struct control_channel *channel = &coordinator->ranks[rank].channel;
+        control_channel_beat(channel);
+        if (!coordinator->ended && control_channel_is_silent(channel, timeout_ms))
             coordinator_fail(coordinator, roster_fail_silent(coordinator->roster, rank, timeout_ms),
                              rank);
     }
@@ -353,7 +357,7 @@ void coordinator_close(struct coordinator *coordinator)
     inquiries_free(coordinator);
     key_value_clear(&coordinator->store);
     for (int rank = 0; rank < coordinator->roster->size; rank++)
-        connection_close(&coordinator->ranks[rank].connection);
+        control_channel_close(&coordinator->ranks[rank].channel);
     free(coordinator->ranks);
     coordinator->ranks = NULL;
 }

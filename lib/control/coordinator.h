@@ -4,13 +4,11 @@
  * the first failure on to all ranks as the root cause, so that every rank gives the same error. */
 #pragma once
 
-#include "base/connection.h"
 #include "base/error.h"
-#include "bootstrap/roster.h"
+#include "control/control_channel.h"
 #include "control/key_value.h"
 
 #define SUSPECTS_MAX 256
-#define CONTROL_MESSAGE_MAX (2 * (size_t)VB_KV_VALUE_MAX + 64 * KIB)
 #define RELAY_BYTES_MAX (4 * KIB)
 
 /* Is asked on each rank as a generation starts to run, and on rank 0 also before any rank is told
@@ -22,7 +20,7 @@ struct run_gate {
 
 struct rank_connection {
     struct coordinator *coordinator;
-    struct connection *connection;
+    struct control_channel channel;
     bool joined, ready, left;
 };
 
@@ -35,7 +33,7 @@ struct coordinator {
     struct timer deadline;         /* for all ranks to take the next of those steps */
     int64_t patience_ms;
     struct run_gate gate;
-    struct timer start_timer; /* of an elastic job's first generation, once all are ready */
+    struct timer start_timer; /* of a generation with newcomers, once all are ready */
     int64_t paused;           /* how much of the loop's paused time needs no more waiting for */
 
     struct key_value_store store;
@@ -54,8 +52,8 @@ vb_status coordinator_open(struct coordinator *coordinator, struct loop *loop,
                            struct run_gate gate);
 /* Takes the connection of a rank that has called the control listener. If the rank had to wait
  * there, `readiness` is its `ready` or its failure, or NULL if it has sent neither yet. */
-void coordinator_add_rank(struct coordinator *coordinator, struct connection *connection, int rank,
-                          const Verbena__ToCoordinator *readiness);
+void coordinator_add_rank(struct coordinator *coordinator, struct connection *connection,
+                          const Verbena__Join *join, const Verbena__ControlFrame *readiness);
 /* Safe on a zeroed struct. */
 void coordinator_close(struct coordinator *coordinator);
 

@@ -9,10 +9,12 @@
 #include "base/message.h"
 #include "proto/membership.pb-c.h"
 
+#define CALLS_PER_RANK 4
+
 struct early_rank {
     struct control_listener *listener;
     Verbena__Join *join;
-    Verbena__ToCoordinator *readiness; /* its `ready` or its failure; NULL before either */
+    Verbena__ControlFrame *readiness; /* its `ready` or its failure; NULL before either */
 };
 
 static void drop_early_rank(struct connection *connection)
@@ -29,12 +31,13 @@ static void drop_early_rank(struct connection *connection)
 static void keep_readiness(struct connection *connection, const void *received)
 {
     struct early_rank *early = connection->owner;
-    const Verbena__ToCoordinator *message = received;
-    if (message->body_case != VERBENA__TO_COORDINATOR__BODY_READY &&
-        message->body_case != VERBENA__TO_COORDINATOR__BODY_FAILURE)
+    const Verbena__ToCoordinator *message =
+        ((const Verbena__ControlFrame *)received)->to_coordinator;
+    if (!message || (message->body_case != VERBENA__TO_COORDINATOR__BODY_READY &&
+                     message->body_case != VERBENA__TO_COORDINATOR__BODY_FAILURE))
         return;
     message_free(&early->readiness);
-    early->readiness = message_copy(message);
+    early->readiness = message_copy(received);
     if (!early->readiness)
         drop_early_rank(connection);
 }
@@ -42,11 +45,13 @@ static void keep_readiness(struct connection *connection, const void *received)
 static void keep_waiting(struct control_listener *listener, struct connection *connection,
                          const Verbena__Join *join)
 {
-    static const struct connection_handler handler = {&verbena__to_coordinator__descriptor,
-                                                      64 * KIB, keep_readiness, drop_early_rank};
-    struct early_rank *early = listener->early_count < (size_t)listener->settings->world_size
-                                   ? heap_calloc(1, sizeof *early)
-                                   : NULL;
+    static const struct connection_handler handler = {&verbena__control_frame__descriptor, 64 * KIB,
+                                                      keep_readiness, drop_early_rank};
+    /* A rank may call again before the end of its last connection has shown here. */
+    struct early_rank *early =
+        listener->early_count < CALLS_PER_RANK * (size_t)listener->settings->world_size
+            ? heap_calloc(1, sizeof *early)
+            : NULL;
     if (!early || !(early->join = message_copy(join))) {
         free(early);
         connection_close(&connection);
@@ -66,12 +71,12 @@ static bool is_early(const struct control_listener *listener, const Verbena__Joi
 }
 
 static void admit(struct control_listener *listener, struct connection *connection,
-                  const Verbena__Join *join, const Verbena__ToCoordinator *readiness)
+                  const Verbena__Join *join, const Verbena__ControlFrame *readiness)
 {
     const Verbena__Generation *own = listener->roster->generation;
     if (join->job == own->job && join->generation == own->number &&
         join->members == generation_hash_members(own) && listener->coordinator->ranks)
-        coordinator_add_rank(listener->coordinator, connection, join->rank, readiness);
+        coordinator_add_rank(listener->coordinator, connection, join, readiness);
     else
         connection_close(&connection);
 }

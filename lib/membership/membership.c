@@ -342,11 +342,15 @@ void membership_reform(struct membership *membership, bool after_failure, bool l
         membership_give_up(membership, status);
 }
 
-/* A first generation has no state to lose, and its error is best shown at once. */
+/* A first generation has no state to lose, and its error is best shown at once. A newcomer that has
+ * timed out by itself has waited long enough. */
 bool membership_may_retry(const struct membership *membership, vb_status status)
 {
+    const struct roster *roster = membership->roster;
+    bool is_tired = membership->control->timed_out &&
+                    roster->rank >= generation_count_voters(roster->generation);
     return (status == VB_ERR_PEER || status == VB_ERR_TIMEOUT || status == VB_ERR_EVICTED) &&
-           !has_given_up(membership) && membership->latest->number;
+           !has_given_up(membership) && membership->latest->number && !is_tired;
 }
 
 Verbena__MemberInfo *membership_next_joiner(const struct membership *membership)

@@ -62,16 +62,16 @@ static bool is_suspect(const struct membership *membership, int rank)
     return is_blamed && membership->roster->generation == membership->latest;
 }
 
-/* After a failed join, a member that is not to blame may still be getting ready. After any other
- * timeout, the stuck rank has been waited for once already. */
+/* After a failed join, a member may still be getting ready, unless it has used up its time for
+ * that. After any other timeout, the stuck rank has been waited for once already. */
 int64_t proposer_patience_ms(const struct membership *membership, int rank)
 {
     const struct settings *settings = membership->settings;
-    if (!membership->control->joined && !is_suspect(membership, rank))
+    bool timed_out = membership->control->status == VB_ERR_TIMEOUT;
+    if (!membership->control->joined && !(timed_out && is_suspect(membership, rank)))
         return MAX(settings->timeout_ms, settings->join_timeout_ms);
-    return membership->control->status == VB_ERR_TIMEOUT
-               ? MIN(settings->timeout_ms, settings->heartbeat_timeout_ms)
-               : settings->timeout_ms;
+    return timed_out ? MIN(settings->timeout_ms, settings->heartbeat_timeout_ms)
+                     : settings->timeout_ms;
 }
 
 /* A member that answers is alive. It gets the patience above to call vb_reform. To reach etcd it

@@ -5,6 +5,7 @@
  * The proposer connects to its own listener too, so that it votes as any other member does. */
 #include "membership/quorum.h"
 
+#include <errno.h>
 #include <stdlib.h>
 
 #include "base/heap.h"
@@ -13,6 +14,7 @@
 #include "membership/membership.h"
 
 #define CALL_INTERVAL (200 * MILLISECOND)
+#define RESETS_MAX 16
 
 static int64_t now_of(const struct quorum *quorum)
 {
@@ -134,6 +136,7 @@ static void on_response(struct connection *connection, const void *message)
     if (participant->status != response->status)
         participant->status_since = now_of(quorum);
     participant->answers = true;
+    participant->resets = 0;
     participant->status = response->status;
     quorum->saw_failure |= response->saw_failure;
     quorum->excused |= response->excused;
@@ -164,10 +167,16 @@ static void hang_up(struct participant *participant, bool silent)
         participant->first_call = now_of(participant->quorum);
 }
 
+/* A reset may be the network's doing. If the participant has died, the next call is refused. */
 static void on_broken(struct connection *connection)
 {
     struct participant *participant = connection->owner;
-    hang_up(participant, false);
+    int error = connection->error;
+    if ((error == ECONNRESET || error == EPIPE || error == ECONNABORTED) && !participant->answers &&
+        participant->resets++ < RESETS_MAX)
+        connection_close(&participant->connection);
+    else
+        hang_up(participant, false);
     membership_review_soon(participant->quorum->membership);
 }
 

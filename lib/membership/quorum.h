@@ -17,6 +17,7 @@ struct participant {
     int64_t first_call, next_call;
     bool answers, was_told; /* on this connection */
     bool broke;             /* some call was refused, cut off or never answered */
+    int resets;             /* calls that were reset since its last answer */
     int refusals;           /* the latest calls in a row that closed without an answer */
     Verbena__Response__Status status;
     int64_t status_since;

@@ -24,10 +24,10 @@ static void slip_in(const struct connection *connection,
 static void babble_at_the_coordinator(struct session *session)
 {
     const struct coordinator *coordinator = &session->control_plane.control.coordinator;
-    slip_in(session->control_plane.control.connection, &verbena__to_coordinator__descriptor);
+    slip_in(session->control_plane.control.channel.connection, &verbena__control_frame__descriptor);
     if (coordinator->ranks)
-        slip_in(coordinator->ranks[garble_below(session->roster.size)].connection,
-                &verbena__from_coordinator__descriptor);
+        slip_in(coordinator->ranks[garble_below(session->roster.size)].channel.connection,
+                &verbena__control_frame__descriptor);
 }
 
 /* Since a failure ends the coordinator's interest in all that follows. */

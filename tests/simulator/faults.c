@@ -125,6 +125,26 @@ static void kill_one(void)
         process_kill(victim);
 }
 
+static void check_notice(struct fault *fault)
+{
+    for_each_living(process) if (process->control.state == CONTROL_RUNNING &&
+                                 generation_find(process->roster.generation,
+                                                 fault->process->membership.id) >= 0)
+        fail_run("p%d is slow to notice the death of p%d", process->number, fault->process->number);
+}
+
+/* With nothing else amiss, its sockets show its death within a few round trips. */
+static void kill_one_plainly(void)
+{
+    struct process *victim = draw_process();
+    world.failures++;
+    if (!victim)
+        return;
+    process_kill(victim);
+    if (!world.is_rough && !victim->is_bad)
+        last_for(20 * world.latency_max, check_notice, false)->process = victim;
+}
+
 static void kill_later(struct fault *fault)
 {
     kill_one();
@@ -219,6 +239,21 @@ static void add_processes(void)
         slot_add(draw_host(), SOUND, true, 0);
 }
 
+static void pause_members(struct fault *fault)
+{
+    int64_t duration =
+        draw_duration() + (one_in(8) ? world.settings.join_timeout_ms * MILLISECOND : 0);
+    for_each_living(process) if (process->has_run)
+        pause_for(process, false, duration + draw_delay(heartbeat_timeout() / 4));
+}
+
+/* The pause may begin before the newcomer calls, or fall into its vote or its join. */
+static void add_process_in_a_pause(void)
+{
+    slot_add(draw_host(), SOUND, true, draw_delay(SECOND));
+    last_for(draw(2 * SECOND + world.prepare_max / 8), pause_members, false);
+}
+
 static void add_bad_newcomers(void)
 {
     struct host *outside = &world.hosts[world.host_count];
@@ -310,6 +345,18 @@ static void break_paths(void)
     last_for(draw_duration(), heal_network, true);
 }
 
+/* Often with a change of members, whose messages matter most. */
+static void reset_connections(void)
+{
+    int64_t duration = draw(4 * SECOND);
+    world.resets_until = world.now + duration;
+    last_for(duration + heartbeat_timeout(), NULL, false);
+    if (one_in(3))
+        make_one_leave();
+    else if (world.settings.elastic && one_in(2))
+        slot_add(draw_host(), SOUND, true, 0);
+}
+
 static void speed_up(struct fault *fault)
 {
     world.latency_max = MILLISECOND;
@@ -355,7 +402,7 @@ static const struct {
     void (*inject)(void);
     unsigned needs;
 } kinds[] = {
-    {kill_one},
+    {kill_one_plainly},
     {kill_several, ROUGH},
     {pause_one},
     {pause_some, ROUGH},
@@ -364,11 +411,13 @@ static const struct {
     {kill_one_in_a_pause},
     {make_one_leave},
     {add_processes, ELASTIC},
+    {add_process_in_a_pause, ELASTIC},
     {add_bad_newcomers, ELASTIC},
     {make_host_vanish},
     {cut_off_host},
     {break_paths, ROUGH},
-    {network_reset_some_connection, ROUGH},
+    {network_reset_some_connection},
+    {reset_connections},
     {slow_down},
     {hang_etcd, ETCD},
     {wipe_etcd, ETCD},
@@ -445,7 +494,7 @@ static bool has_stranded_process(void)
     for_each_living(process)
     {
         const Verbena__Generation *latest = process->membership.latest;
-        if (process->was_killed || (latest && latest->job != job))
+        if (process->is_bad || (latest && latest->job != job))
             return true;
     }
     return false;
@@ -465,7 +514,7 @@ void faults_note_step(void)
         return;
     plan.awaits_recovery = false;
     timers_cancel(&world.timers, &plan.deadline);
-    for_each_living(process) process->may_be_lost = !is_member(process) && process->was_killed;
+    for_each_living(process) process->may_be_lost = !is_member(process) && process->is_bad;
     if (plan.left)
         after(draw_delay(2 * SECOND), &plan.next);
     else if (world.outcome == UNDER_WAY)

@@ -4,6 +4,7 @@
  * the kernel does. A kernel answers for a process that is stopped, and resets a connection that it
  * does not know. So a host that vanishes is noticed only by its silence, or once it is back. */
 #include <arpa/inet.h>
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -80,6 +81,13 @@ static void show(const struct process *process, const struct socket *from,
                  const ProtobufCMessage *message)
 {
     const char *kind = "";
+    if (message->descriptor == &verbena__control_frame__descriptor) {
+        const Verbena__ControlFrame *frame = (const void *)message;
+        if (frame->to_coordinator)
+            message = &frame->to_coordinator->base;
+        else if (frame->from_coordinator)
+            message = &frame->from_coordinator->base;
+    }
     for (unsigned i = 0; i < message->descriptor->n_fields; i++) {
         const ProtobufCFieldDescriptor *field = &message->descriptor->fields[i];
         if (field->flags & PROTOBUF_C_FIELD_FLAG_ONEOF &&
@@ -99,9 +107,10 @@ static void deliver(struct task *task)
     /* With a token, a caller that has given up before the callee ran never got to send anything. */
     socket->is_proved |= !socket->listener || !world.settings.token[0] || socket->peer->connection;
     if (packet->kind != DATA || !socket->is_proved) {
-        error_set("%s", packet->kind != RST      ? "the connection closed"
-                        : socket->is_established ? "Connection reset by peer"
-                                                 : "Connection refused");
+        connection->error = packet->kind != RST      ? 0
+                            : socket->is_established ? ECONNRESET
+                                                     : ECONNREFUSED;
+        error_set("%s", connection->error ? strerror(connection->error) : "the connection closed");
         connection->handler->broken(connection);
         return;
     }
@@ -185,6 +194,22 @@ static void answer_call(struct socket *caller)
     caller->is_established = callee->is_established = true;
 }
 
+/* Either end may see it first, or both at once, and the packet may or may not get through. */
+static void reset_in_passing(struct socket *socket, struct packet *packet)
+{
+    int64_t ends = 1 + draw(3);
+    tell(NULL, "a connection from p%d to p%d is reset", socket->process->number,
+         socket->peer->process->number);
+    if (one_in(2))
+        hand_over(socket->peer, packet);
+    else
+        ends |= 2; /* or else TCP would send it again */
+    if (ends & 1)
+        reset(socket);
+    if (ends & 2)
+        reset(socket->peer);
+}
+
 /* False if the packet is lost. */
 static bool transmit(struct socket *socket, struct packet *packet)
 {
@@ -200,9 +225,13 @@ static bool transmit(struct socket *socket, struct packet *packet)
         reset(socket);
     else if (packet->kind == SYN)
         answer_call(socket);
+    else if (packet->kind == RST)
+        reset(socket->peer);
+    else if (packet->bytes && from != to && world.now < world.resets_until && one_in(8))
+        reset_in_passing(socket, packet);
     else
         hand_over(socket->peer, packet);
-    if (packet->kind == FIN)
+    if (packet->kind == FIN || packet->kind == RST)
         forget(socket);
     return true;
 }
@@ -312,8 +341,9 @@ void connection_close(struct connection **connection)
     list_remove(&(*connection)->node);
     free(*connection);
     *connection = socket->connection = NULL;
+    /* A process that dies with unread data resets the connection. */
     if (socket->is_established)
-        queue_packet(socket, make_packet(FIN, 0));
+        queue_packet(socket, make_packet(!socket->process->is_alive && one_in(4) ? RST : FIN, 0));
     else
         forget(socket);
 }

@@ -209,7 +209,7 @@ static void launch(struct timer *timer, int64_t now)
     process->host = slot->host;
     process->pid = draw_pid();
     process->defect = slot->defect;
-    process->was_killed = process->may_be_lost =
+    process->is_bad = process->may_be_lost =
         slot->defect != SOUND || slot->host->number == world.host_count;
     process->frozen_since = NEVER;
     process->wake.expired = on_wake;
@@ -254,7 +254,8 @@ static void end(struct process *process)
     slot->process = NULL;
     if (process->page->size && world.has_launchers)
         slot->predecessor = process;
-    if (process->wants_to_leave && !process->was_killed) /* its launcher ends too */
+    if (process->wants_to_leave && !process->was_killed &&
+        !process->is_bad) /* its launcher ends too */
         slot->predecessor = NULL;
     if (slot->is_replaced)
         after(100 * MILLISECOND + draw_delay(4 * SECOND), &slot->restart);

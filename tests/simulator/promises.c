@@ -5,6 +5,7 @@
  *   - The job never goes on, or starts anew, without a rank that holds its state while one is alive
  *     and within reach.
  *   - A rank is lost, or a restart is spent, only for a fault that has really happened.
+ *   - A reset connection is no such fault, and loses or doubles no message (trainer.c).
  *   - The job is ended only once no rank stays that holds its state, or no restart is left.
  *   - Once the faults are over, survivors that have a quorum go on, and take in those that wait.
  *
@@ -84,10 +85,11 @@ static bool is_disturbed(void)
            (world.disturbed_until && world.now < world.disturbed_until + AFTERMATH);
 }
 
-/* It has the job's state, and has not given up. */
+/* It has the job's state, and has not given up. That may be a bad newcomer, if it has started the
+ * job anew behind its firewall. */
 static bool is_survivor(const struct process *process)
 {
-    return process->is_alive && process->has_run && !process->was_killed &&
+    return process->is_alive && process->has_run &&
            membership_status(&process->membership) != ACCEPTOR_LEAVING;
 }
 
@@ -259,7 +261,7 @@ static bool is_watched(const struct process *dead)
     {
         const struct failure_detector *detector = &process->membership.detector;
         bool maps = detector->predecessor == dead->page;
-        if (maps && !process->was_killed && !process->membership.latest)
+        if (maps && !process->is_bad && !process->membership.latest)
             return true;
         for (int i = 0; i < detector->count; i++)
             maps |= detector->neighbours[i].page == dead->page;
@@ -279,7 +281,7 @@ static bool has_votes_among(const Verbena__Generation *generation, int ranks)
         const struct process *member = process_find(generation->members[rank]->id);
         struct liveness_page copy = {.vote = member->page->vote};
         struct vote vote = vote_enter(&copy, generation->number);
-        bool can_vote = member->is_alive || (!member->was_killed && vote.ran) ||
+        bool can_vote = member->is_alive || (!member->was_killed && !member->is_bad && vote.ran) ||
                         (is_watched(member) && !vote.accepted && !vote.superseded);
         votes += can_vote;
         with_rank_0 |= can_vote && rank == 0;
@@ -309,7 +311,7 @@ bool promises_job_must_go_on(void)
     const struct process *survivor = find_survivor();
     /* A bad newcomer may have become rank 0, and its firewall is a fault that never ends. */
     const struct process *rank_0 = survivor ? process_find(newest->members[0]->id) : NULL;
-    if (!survivor || (rank_0->is_alive && rank_0->was_killed))
+    if (!survivor || (rank_0->is_alive && rank_0->is_bad))
         return false;
     if (settings_use_etcd(&world.settings))
         return true;

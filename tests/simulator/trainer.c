@@ -6,6 +6,8 @@
  *             vb_reform, and exit if that fails
  *
  * A step ends once all members of the generation have come to it and can reach each other. */
+#include <string.h>
+
 #include "base/message.h"
 #include "tests/simulator/world.h"
 
@@ -26,8 +28,21 @@ static void enter(struct process *process, enum phase phase, int64_t duration)
                    duration == NEVER ? NEVER : loop_now(&process->loop) + duration);
 }
 
+/* Each rank relays the numbers from 1 on to the next. */
+static void on_relayed(void *owner, int from_rank, const void *data, size_t bytes)
+{
+    struct process *process = owner;
+    uint64_t number;
+    memcpy(&number, data, sizeof number);
+    if (number != ++process->relays_taken)
+        fail_run("p%d gets a control message twice, or misses one", process->number);
+}
+
 static void compute(struct process *process)
 {
+    process->relays_sent++;
+    control_relay(&process->control, (process->roster.rank + 1) % process->roster.size,
+                  &process->relays_sent, sizeof process->relays_sent);
     enter(process, COMPUTING, 200 * MILLISECOND + draw_delay(COMPUTE_MAX));
 }
 
@@ -63,7 +78,7 @@ static void gather(void)
 
 void trainer_start(struct process *process)
 {
-    static const struct control_handler handler = {ignore};
+    static const struct control_handler handler = {ignore, .relayed = on_relayed};
     struct membership *membership = &process->membership;
     struct address own = host_address(process->host, 0);
     struct short_text address = address_host(&own), name = {""};
@@ -116,7 +131,7 @@ static void adopt(struct process *process)
     }
     control_join(&process->control);
     membership_open_generation(membership);
-    process->round = 0;
+    process->round = process->relays_sent = process->relays_taken = 0;
     enter(process, PREPARING,
           process->defect == NEVER_READY ? 20 * SECOND : draw_delay(world.prepare_max));
 }

@@ -31,7 +31,8 @@ struct process {
     struct host *host;
     int pid;
     bool is_alive, is_paused;
-    bool was_killed;  /* by a fault, or as a bad newcomer; it did not choose to exit */
+    bool was_killed;  /* by a fault; it did not choose to exit */
+    bool is_bad;      /* it came as a bad newcomer */
     bool may_be_lost; /* a fault has hit it, so that the others may rightly go on without it */
     bool has_run;     /* it was in a generation that ran, and so holds the job's state */
     bool saw_group;   /* run while it waited to join */
@@ -44,9 +45,10 @@ struct process {
     struct list inbox; /* of struct task */
 
     enum phase phase;
-    struct timer phase_timer; /* on its loop */
-    bool is_due;              /* that has expired */
-    uint64_t round;           /* the steps that it has finished in this generation */
+    struct timer phase_timer;           /* on its loop */
+    bool is_due;                        /* that has expired */
+    uint64_t round;                     /* the steps that it has finished in this generation */
+    uint64_t relays_sent, relays_taken; /* in this generation */
 
     struct settings settings;
     struct loop loop;
@@ -99,8 +101,9 @@ struct world {
     struct process *processes[PROCESSES_MAX];
     struct process *running; /* whose code runs now */
 
-    int64_t latency_max; /* of a packet */
-    int64_t prepare_max; /* how long a sound rank may take to get ready in a new generation */
+    int64_t latency_max;  /* of a packet */
+    int64_t prepare_max;  /* how long a sound rank may take to get ready in a new generation */
+    int64_t resets_until; /* messages between hosts may reset their connections until then */
     bool etcd_hangs;
     int failures;            /* real ones, each of which may cost a restart */
     bool is_rough;           /* faults overlap, or hit so hard that any rank may be lost */

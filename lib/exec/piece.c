@@ -1,13 +1,11 @@
 #include "exec/piece.h"
 
-/* So that a thread which starts late leaves its second piece to another. */
-#define PIECES_PER_THREAD 2
 /* A multiple of every element's size, and of the cache line's. */
 #define PIECE_UNIT (4 * KIB)
 
 size_t piece_bytes(size_t task_bytes, int threads)
 {
-    size_t share = round_up(divide_up(task_bytes, (size_t)PIECES_PER_THREAD * threads), PIECE_UNIT);
+    size_t share = round_up(divide_up(task_bytes, threads), PIECE_UNIT);
     return MIN(MAX(share, PIECE_BYTES_MIN), PIECE_BYTES_MAX);
 }
 

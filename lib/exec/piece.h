@@ -4,10 +4,11 @@
 
 #include "exec/executor.h"
 
-/* A smaller piece would cost more to hand over than it saves, and a larger one would hold up the
- * polling thread. */
+/* Handing a piece to a core that shares no cache takes nearly a microsecond, so a task has only one
+ * for each thread. A smaller piece would cost more than it saves, and a larger one would hold up
+ * the polling thread. */
 #define PIECE_BYTES_MIN (32 * KIB)
-#define PIECE_BYTES_MAX (128 * KIB)
+#define PIECE_BYTES_MAX (256 * KIB)
 
 /* How much each piece of such a task writes; the last may write less. */
 size_t piece_bytes(size_t task_bytes, int threads);

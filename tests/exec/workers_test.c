@@ -96,12 +96,12 @@ static void await_workers(const char *state, int count)
         usleep(1000);
 }
 
-Test(workers, pieces_are_bounded_and_give_each_thread_two_where_they_can)
+Test(workers, pieces_are_bounded_and_give_each_thread_one_where_they_can)
 {
     cr_expect_eq(piece_bytes(64 * KIB, 4), 32 * KIB);
-    cr_expect_eq(piece_bytes(512 * KIB, 4), 64 * KIB);
-    cr_expect_eq(piece_bytes(512 * KIB + 1, 3), 88 * KIB);
-    cr_expect_eq(piece_bytes(GIB, 2), 128 * KIB);
+    cr_expect_eq(piece_bytes(512 * KIB, 4), 128 * KIB);
+    cr_expect_eq(piece_bytes(512 * KIB + 1, 3), 172 * KIB);
+    cr_expect_eq(piece_bytes(GIB, 2), 256 * KIB);
 }
 
 Test(workers, any_number_gives_the_same_bits)

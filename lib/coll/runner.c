@@ -14,6 +14,7 @@
 #define NIC_STEPS_AHEAD 64
 #define NIC_WINDOWS_AHEAD 2
 #define NIC_STEPS_BEYOND_WINDOWS 4
+#define NIC_DEPTH_MAX 16
 #define STEPS_RESERVED_MAX 1024
 
 _Static_assert(STEP_BUFFERED_BYTES <= TRANSPORT_EAGER_BYTES, "the transports keep the steps' rule");
@@ -556,6 +557,15 @@ static inline void choose_chunks(struct runner *runner, bool is_large)
     runner->posted_bytes_max = MAX(GPU_CHUNKS_AHEAD * plan->chunk_bytes, BYTES_AHEAD);
 }
 
+/* Steps retire in order, so a receive that has landed in place stays until the tasks before it are
+ * done. A round may have one for each peer, and those must not keep the next tasks from workers. */
+static inline size_t steps_executing_max(const struct plan *plan, const struct executor *executor)
+{
+    if (!plan->window_bytes || executor->depth == 1)
+        return executor->depth;
+    return MAX(executor->depth, MIN((size_t)plan->layout->size, NIC_DEPTH_MAX));
+}
+
 void runner_start(struct runner *runner, const struct operation *operation)
 {
     const struct call *call = &operation->call;
@@ -571,8 +581,8 @@ void runner_start(struct runner *runner, const struct operation *operation)
     runner->holds = operation->holds;
     runner->premultiplies = call->op == VB_PREMUL_SUM;
     runner->memory = uses_gpu ? MEMORY_DEVICE : MEMORY_HOST;
-    runner->depth = (uses_gpu ? executor->gpu : executor)->depth;
     choose_chunks(runner, block_bytes > STEP_BUFFERED_BYTES || call->form == CALL_UNEVEN);
+    runner->depth = steps_executing_max(plan, uses_gpu ? executor->gpu : executor);
     runner->next_round = 0;
     runner->outgrows_cache = plan->private_output = false;
     runner->buffers_to_copy = copies ? operation->in.blocks : 0;

@@ -39,7 +39,7 @@ struct runner {
     struct store_choice copy_stores, reduce_stores; /* for what peers on this host read next */
     bool premultiplies;
     enum memory_kind memory; /* MEMORY_DEVICE if either buffer is */
-    size_t depth;            /* of the executor for that */
+    size_t depth;            /* how many steps may be on its executor */
     struct memory_ref scratch;
     char *small_scratch;
     struct view in, out;

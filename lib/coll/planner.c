@@ -99,6 +99,10 @@ static vb_algo choose(struct planner *planner, const struct operation *operation
     uint8_t *chosen = &planner->chosen[call->kind][wide][size_class];
     if (unlikely(*chosen == VB_ALGO_AUTO))
         *chosen = chooser_pick(&planner->chooser, &planner->base, call->kind, wide, size_class);
+    /* An uneven alltoall counts as empty, since no rank knows the others' blocks. */
+    if (unlikely(call->form == CALL_UNEVEN) && call->kind == COLLECTIVE_ALLTOALL &&
+        *chosen == VB_ALGO_DOUBLING)
+        return sched_all_links_algo(planner->base.layout);
     return *chosen;
 }
 

@@ -42,6 +42,7 @@ struct direct_cut {
 void direct_prepare_cut(struct plan *plan, const struct direct_cut *cut);
 
 void pairwise_prepare(struct plan *plan, size_t longest_bytes);
+void bruck_prepare(struct plan *plan); /* for even blocks that fit a bundle */
 void host_ring_prepare(struct plan *plan);
 
 /* A critical path on which any hop may be between hosts. */

@@ -1,5 +1,6 @@
 /* Chooses an algorithm: the measured best, or else the cheapest by the cost model. A few rules
  * exclude those whose drawbacks the model does not price. */
+#include "sched/bundle.h"
 #include "sched/tuning.h"
 
 /* Up to here, `local` is tuned by measurement, which beats a model. */
@@ -8,6 +9,8 @@
 #define ALL_LINKS_RANKS 64
 /* Doubling in place makes a copy, and a large allreduce must make none. */
 #define DOUBLING_MAX_BYTES (256 * KIB)
+/* Copying a longer block in every round of an alltoall costs more than a message of its own. */
+#define BRUCK_BLOCK_MAX_BYTES 256
 
 /* In order of preference. Prices are rough, so a later algorithm wins only if it is cheaper by a
  * margin: 1 part in MARGIN. */
@@ -50,13 +53,14 @@ bool sched_is_advisable(vb_algo algo, const struct plan *plan)
         return plan->layout->size > 2;
     if (algo == VB_ALGO_DOUBLING && plan->collective == COLLECTIVE_ALLREDUCE)
         return plan_bytes(plan) <= DOUBLING_MAX_BYTES;
+    if (algo == VB_ALGO_DOUBLING && plan->collective == COLLECTIVE_ALLTOALL)
+        return plan_bytes(plan) <= BRUCK_BLOCK_MAX_BYTES && bundle_fits(plan);
     return true;
 }
 
 vb_algo sched_choose(const struct plan *plan, const struct costs *costs)
 {
-    bool is_one_host = plan->layout->hosts == 1;
-    if (is_one_host && plan->layout->size <= ALWAYS_LOCAL_RANKS)
+    if (plan->layout->hosts == 1 && plan->layout->size <= ALWAYS_LOCAL_RANKS)
         return VB_ALGO_LOCAL;
 
     vb_algo usable[COUNT_OF(candidates)];
@@ -64,8 +68,8 @@ vb_algo sched_choose(const struct plan *plan, const struct costs *costs)
     for (size_t i = 0; i < COUNT_OF(candidates); i++)
         if (sched_covers(candidates[i], plan) && sched_is_advisable(candidates[i], plan))
             usable[count++] = candidates[i];
-    if (count == 0) /* an alltoall, or a deterministic reduction */
-        return is_one_host ? VB_ALGO_LOCAL : VB_ALGO_DIRECT;
+    if (count == 0) /* a large alltoall, or a deterministic reduction */
+        return sched_all_links_algo(plan->layout);
 
     vb_algo best = usable[0];
     uint64_t best_ns = UINT64_MAX;

@@ -13,6 +13,8 @@
  * Barrier and allgather need no pairs. Each rank tells the one 1, 2, 4 ... places before it all
  * that it has heard, round the circle: that is dissemination. An allgather too large to bundle
  * would gain nothing by it, and takes the ring.
+ *
+ * An alltoall of small, even blocks is in bruck.c. Any other goes direct.
  */
 #include "sched/algorithms.h"
 #include "sched/bundle.h"
@@ -131,6 +133,8 @@ void doubling_prepare(struct plan *plan)
         plan->scratch_bytes = needs_slots ? DOUBLING_SLOTS * plan->slot_bytes : 0;
         plan->path = path_in_tree(plan, 1, doubling_hops(size));
         plan->yield_round = allreduce_round;
+    } else if (plan->collective == COLLECTIVE_ALLTOALL) {
+        (!plan->counts && bundle_fits(plan) ? bruck_prepare : direct_prepare)(plan);
     } else if (plan->collective == COLLECTIVE_BARRIER || bundle_fits(plan)) {
         bool gathers = plan->collective == COLLECTIVE_ALLGATHER;
         plan->rounds = plan->chunks = 1;

@@ -21,7 +21,7 @@ static const struct {
                                         COLLECTIVE_BIT(BROADCAST) | COLLECTIVE_BIT(GATHER) |
                                         COLLECTIVE_BIT(SCATTER)},
     [VB_ALGO_DOUBLING] = {doubling_prepare, COLLECTIVE_BIT(ALLREDUCE) | COLLECTIVE_BIT(ALLGATHER) |
-                                                COLLECTIVE_BIT(BARRIER)},
+                                                COLLECTIVE_BIT(ALLTOALL) | COLLECTIVE_BIT(BARRIER)},
     [VB_ALGO_DIRECT] = {direct_prepare, ALL_COLLECTIVES & ~COLLECTIVE_BIT(BARRIER), true},
     [VB_ALGO_LOCAL] = {local_prepare, ALL_COLLECTIVES, true},
     [VB_ALGO_HIERARCHICAL] = {hierarchical_prepare,

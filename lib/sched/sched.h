@@ -40,6 +40,11 @@ bool sched_is_advisable(vb_algo algo, const struct plan *plan);
 /* The cheapest algorithm that covers the plan. It is slow next to a small operation, so cache it.
  * Apart from speed, the answer holds for any count, counts and root. */
 vb_algo sched_choose(const struct plan *plan, const struct costs *costs);
+/* The algorithm that links every rank to every other. */
+static inline vb_algo sched_all_links_algo(const struct layout *layout)
+{
+    return layout->hosts == 1 ? VB_ALGO_LOCAL : VB_ALGO_DIRECT;
+}
 /* What the cost model expects of an algorithm that covers the plan, with even counts. */
 uint64_t sched_predict_ns(vb_algo algo, const struct plan *plan, const struct costs *costs);
 

@@ -86,6 +86,9 @@ static size_t traffic_bound(const struct scenario *scenario)
         return (is_bundled ? log2_up((int)size) : 1) *
                (total_count(scenario) - block_count(plan, plan->root));
     case COLLECTIVE_ALLTOALL:
+        if (scenario->algo == VB_ALGO_DOUBLING && !scenario->sent &&
+            size * plan_bytes(plan) <= plan->chunk_bytes)
+            return size * log2_up((int)size) * (size / 2) * plan->count;
         return total_count(scenario);
     default:
         return 0;
@@ -270,6 +273,7 @@ Test(algorithms, work_on_thousands_of_ranks)
         {VB_ALGO_DOUBLING, COLLECTIVE_ALLREDUCE, 3001, 1000},
         {VB_ALGO_DOUBLING, COLLECTIVE_BARRIER, 3001, 0},
         {VB_ALGO_DOUBLING, COLLECTIVE_ALLGATHER, 300, 3},
+        {VB_ALGO_DOUBLING, COLLECTIVE_ALLTOALL, 300, 3},
         {VB_ALGO_RING, COLLECTIVE_ALLREDUCE, 257, 1000000},
         {VB_ALGO_RING, COLLECTIVE_BROADCAST, 4096, 100000},
         {VB_ALGO_DIRECT, COLLECTIVE_ALLREDUCE, 4096, 20000},
@@ -487,6 +491,19 @@ Test(algorithms, a_small_deterministic_allreduce_needs_few_links)
     scenario.plan.deterministic = true;
     cr_assert_eq(require_right(&scenario).links, 2 * 499);
     free(layout);
+}
+
+Test(algorithms, a_small_alltoall_sends_to_log_n_ranks)
+{
+    for (int size = 2; size <= 70; size++) {
+        struct layout *layout = layout_regular(size, 1);
+        struct scenario scenario = scenario_of(VB_ALGO_DOUBLING, COLLECTIVE_ALLTOALL, layout, 5);
+        scenario.in_place = SOME_RANKS;
+        struct outcome outcome = require_right(&scenario);
+        REQUIRE(outcome.links == (size_t)size * log2_up(size), outcome);
+        REQUIRE(outcome.messages == outcome.links, outcome);
+        free(layout);
+    }
 }
 
 Test(algorithms, a_tiny_allreduce_of_two_is_one_round_of_two_steps)

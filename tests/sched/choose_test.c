@@ -43,7 +43,10 @@ Test(choose, follows_size_and_scale)
     cr_expect_eq(choice(COLLECTIVE_BROADCAST, 64, 1, 8), VB_ALGO_TREE);
     cr_expect_eq(choice(COLLECTIVE_BROADCAST, 64, 1, 64 * MIB), VB_ALGO_RING);
     cr_expect_eq(choice(COLLECTIVE_ALLGATHER, 512, 1, 8), VB_ALGO_DOUBLING);
-    cr_expect_eq(choice(COLLECTIVE_ALLTOALL, 512, 1, 8), VB_ALGO_DIRECT);
+    cr_expect_eq(choice(COLLECTIVE_ALLTOALL, 512, 1, 8), VB_ALGO_DOUBLING);
+    cr_expect_eq(choice(COLLECTIVE_ALLTOALL, 16384, 8, 32), VB_ALGO_DOUBLING);
+    cr_expect_eq(choice(COLLECTIVE_ALLTOALL, 512, 1, KIB), VB_ALGO_DIRECT);
+    cr_expect_eq(choice(COLLECTIVE_ALLTOALL, 4, 1, 8), VB_ALGO_DIRECT);
 }
 
 Test(choose, covers_the_plan_and_is_the_same_on_every_rank)
@@ -95,8 +98,7 @@ Test(choose, small_operations_on_hundreds_of_ranks_need_few_links)
             scenario.algo = sched_choose(&scenario.plan, &costs);
             struct outcome outcome = check(&scenario);
             cr_assert_eq(outcome.fault, FAULT_NONE, "%s", outcome.text);
-            cr_assert(collective == COLLECTIVE_ALLTOALL || outcome.links <= 196 * 16, "%s",
-                      outcome.text);
+            cr_assert(outcome.links <= 196 * 16, "%s", outcome.text);
         }
         free(layout);
     }

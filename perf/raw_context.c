@@ -9,7 +9,6 @@
 #include "base/message.h"
 #include "base/thread.h"
 #include "bootstrap/locate.h"
-#include "bootstrap/rendezvous.h"
 #include "transport/shm/shm.h"
 #include "transport/tcp/tcp.h"
 #include "transport/verbs/borrowed_ports.h"

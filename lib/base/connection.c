@@ -13,6 +13,7 @@
 #include "base/message.h"
 
 static const uint8_t magic[4] = {'V', 'B', 'N', 1}, proof_magic[4] = {'V', 'B', 'P', 1};
+#define OUTBOX_KEPT_MAX (64 * KIB)
 #define HEADER_BYTES sizeof(((struct connection *)0)->header)
 
 static size_t tag_bytes(const struct connection *connection)
@@ -95,6 +96,12 @@ static void flush(struct connection *connection)
     bool blocked = !connection_flushed(connection);
     if (!blocked && !may_call_again(connection))
         connection->outbox_used = connection->outbox_tagged = connection->outbox_sent = 0;
+    /* Or a server would keep room for the whole list of members on each member's connection. */
+    if (!connection->outbox_used && connection->outbox_capacity > OUTBOX_KEPT_MAX) {
+        free(connection->outbox);
+        connection->outbox = NULL;
+        connection->outbox_capacity = 0;
+    }
     if (blocked != connection->awaits_room)
         loop_modify(connection->loop, &connection->watch, EPOLLIN | (blocked ? EPOLLOUT : 0));
     connection->awaits_room = blocked;
@@ -337,6 +344,20 @@ vb_status connection_open(struct loop *loop, int fd, const struct connection_han
     return status;
 }
 
+/* While nothing listens, the kernel may give a caller the very port that it calls. The port must be
+ * free again at once, for the server. */
+static vb_status refuse_to_call_itself(const struct address *address, int *socket)
+{
+    struct address own = socket_own_address(*socket);
+    if (address_port(&own) != address_port(address) ||
+        strcmp(address_text(&own).text, address_text(address).text) != 0)
+        return VB_OK;
+    setsockopt(*socket, SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = 1},
+               sizeof(struct linger));
+    fd_close(socket);
+    return FAIL(VB_ERR_PEER, "nothing listens on %s", address_text(address).text);
+}
+
 vb_status connection_call(struct loop *loop, const struct address *address, const char *token,
                           enum service service, const struct connection_handler *handler,
                           void *owner, struct connection **connection)
@@ -345,6 +366,8 @@ vb_status connection_call(struct loop *loop, const struct address *address, cons
     TRY(proof_prepare(&proof, token, service));
     int socket;
     TRY(socket_connect(address, &socket));
+    if (service == SERVICE_ENDPOINT)
+        TRY(refuse_to_call_itself(address, &socket));
     TRY(connection_open(loop, socket, handler, owner, connection));
     (*connection)->proof = proof;
     (*connection)->callee = *address;

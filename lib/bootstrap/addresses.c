@@ -264,8 +264,8 @@ __attribute__((noinline)) static void look_past_loopback(const struct settings *
         !addresses_resolve(&first, found) || address_is_on_this_host(found[0]))
         return;
     if (settings->is_host != HOSTING_YES)
-        log_warn("this rank runs the store, but cannot reach it at %s; if that is not this host's "
-                 "address, the other ranks will not come",
+        log_warn("this rank runs the rendezvous server, but cannot reach it at %s; if that is not "
+                 "this host's address, the other ranks will not come",
                  settings->endpoints);
     addresses_find_route(&found[0], offer);
 }

@@ -40,11 +40,12 @@ struct address addresses_wildcard(void);
 /* Whether this host should try to serve the endpoint that has this address. */
 bool addresses_should_host(const struct settings *settings, struct address address);
 
-/* Where the built-in store listens: at the port of the first endpoint that is on this host, on
+/* Where the rendezvous server listens: at the port of the first endpoint that is on this host, on
  * loopback if the endpoint is spelt so, and otherwise on the wildcard. */
 struct address addresses_for_server(const struct settings *settings);
 
-/* `own` and `store` are the ends of the connection to the built-in store, or NULL without one. */
+/* `own` and `store` are the ends of the connection to the rendezvous server or a store, or NULL
+ * without one. */
 vb_status addresses_choose(const struct settings *settings, const struct address *own,
                            const struct address *store, struct rendezvous_addresses *addresses);
 /* A borrowed VERBENA_SOCKET_IFNAME plays no part in that. It gives a second address, beside the

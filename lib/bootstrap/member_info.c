@@ -155,6 +155,13 @@ bool generation_is_sound(const Verbena__Generation *generation)
     return true;
 }
 
+vb_status generation_unpack(ProtobufCBinaryData packed, Verbena__Generation **generation)
+{
+    TRY(message_unpack(&verbena__generation__descriptor, packed.data, packed.len, generation));
+    return generation_is_sound(*generation) ? VB_OK
+                                            : FAIL(VB_ERR_PEER, "a malformed list of ranks came");
+}
+
 int generation_find(const Verbena__Generation *generation, uint64_t member)
 {
     for (size_t rank = 0; rank < generation->n_members; rank++)

@@ -7,6 +7,7 @@
 #include "proto/control.pb-c.h"
 
 #define MEMBER_CPUS_MAX 8192
+#define MEMBER_INFO_BYTES_MAX (16 * KIB)
 
 /* Adds who and where this process is. The draft has the id, ring key, transports, fabric, ports and
  * the liveness page's descriptor. */
@@ -31,6 +32,8 @@ bool member_info_share_borrowed_network(const Verbena__MemberInfo *one,
 struct address member_info_address(const char *host, int port, const struct address *store_host);
 
 bool generation_is_sound(const Verbena__Generation *generation);
+/* It must be sound. The caller frees it, even after an error. */
+vb_status generation_unpack(ProtobufCBinaryData packed, Verbena__Generation **generation);
 /* The member's rank, or -1. */
 int generation_find(const Verbena__Generation *generation, uint64_t member);
 /* Equal for generations with the same members in the same order. */

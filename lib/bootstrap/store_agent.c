@@ -18,7 +18,6 @@
 #include "base/fd.h"
 #include "base/heap.h"
 #include "base/proof.h"
-#include "bootstrap/store_search.h"
 #include "bootstrap/store_torch.h"
 
 #define NONCE_BYTES crypto_aead_xchacha20poly1305_ietf_NPUBBYTES
@@ -31,7 +30,6 @@ struct agent_store {
     struct store store;
     const struct settings *settings;
     struct torch_client client;
-    struct address peer;
     struct short_text round;
     uint8_t secret[PROOF_BYTES];
     char path[SETTING_TEXT_MAX + 4 * STORE_KEY_MAX]; /* the key in use, in full */
@@ -67,7 +65,7 @@ static vb_status with_context(const struct agent_store *store, vb_status status)
 {
     if (status == VB_PENDING)
         return status;
-    return WITHIN(status, "torchrun's store at %s", address_text(&store->peer).text);
+    return WITHIN(status, "torchrun's store at %s", address_text(&store->client.peer).text);
 }
 
 /* ---- Values ---- */
@@ -190,7 +188,7 @@ static vb_status get_in_live_round(struct agent_store *store, const char *key, i
 
 /* ---- The store ---- */
 
-static vb_status agent_set(struct store *base, const char *key, struct blob value, int64_t deadline)
+static vb_status agent_set(struct store *base, const char *key, struct blob value)
 {
     struct agent_store *store = agent_store_of(base);
     uint8_t *copy = heap_resize(store->own_value.data, value.bytes + 1, 1);
@@ -208,17 +206,10 @@ static vb_status agent_get(struct store *base, const char *key, int64_t deadline
     return with_context(store, get_in_live_round(store, key, deadline, value));
 }
 
-static vb_status agent_survey(struct store *base, const char *prefix, bool *present,
-                              size_t *surveyed)
+static vb_status agent_check(struct store *base, const char *key, bool *is_set)
 {
     struct agent_store *store = agent_store_of(base);
-    size_t ranks = store->settings->world_size, rank = 0;
-    for (int64_t end = clock_now() + STORE_GRACE; rank < ranks && clock_now() < end; rank++) {
-        const char *path = in_round(store, store_rank_key(prefix, rank).text);
-        TRY(with_context(store, torch_check(&store->client, path, &present[rank])));
-    }
-    *surveyed = rank;
-    return VB_OK;
+    return with_context(store, torch_check(&store->client, in_round(store, key), is_set));
 }
 
 static void agent_close(struct store *base)
@@ -229,27 +220,12 @@ static void agent_close(struct store *base)
     free(store);
 }
 
-static vb_status call_agent(struct store *base, const struct address *address, int64_t turn_end)
-{
-    struct agent_store *store = agent_store_of(base);
-    store->peer = *address;
-    store->client.deadline = turn_end;
-    fd_close(&store->client.fd);
-    if (socket_connect(address, &store->client.fd) != VB_OK)
-        return VB_PENDING;
-    TRY(store_await_connect(store->client.fd, address, turn_end));
-    if (torch_handshake(&store->client) != VB_OK || read_latest(store) != VB_OK)
-        return FAIL_WITHIN(VB_PENDING, "what listens on %s does not answer as PyTorch's TCPStore",
-                           address_text(address).text);
-    return VB_OK;
-}
-
 static vb_status enter_round(struct agent_store *store, int64_t deadline)
 {
     const struct settings *settings = store->settings;
     TRY(proof_derive_key(settings->token, "torchrun's store", store->secret));
-    TRY(store_search(settings, deadline, call_agent, &store->store));
-    store->client.deadline = deadline;
+    TRY(torch_connect(&store->client, settings, deadline));
+    TRY(with_context(store, read_latest(store)));
     return with_context(store,
                         settings->rank == 0 ? open_round(store) : find_open_round(store, deadline));
 }
@@ -257,8 +233,7 @@ static vb_status enter_round(struct agent_store *store, int64_t deadline)
 vb_status store_open_agent(const struct settings *settings, int64_t deadline, struct store **store,
                            struct address *own, struct address *peer)
 {
-    static const struct store_ops ops = {
-        .set = agent_set, .get = agent_get, .survey = agent_survey, .close = agent_close};
+    static const struct store_ops ops = {agent_set, agent_get, agent_check, agent_close};
     struct agent_store *made = heap_calloc(1, sizeof *made);
     if (!made)
         return VB_ERR_NOMEM;
@@ -272,6 +247,6 @@ vb_status store_open_agent(const struct settings *settings, int64_t deadline, st
     }
     *store = &made->store;
     *own = socket_own_address(made->client.fd);
-    *peer = made->peer;
+    *peer = made->client.peer;
     return VB_OK;
 }

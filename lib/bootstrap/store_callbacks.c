@@ -22,8 +22,7 @@ static struct callback_store *with_key(struct store *base, const char *key)
     return store;
 }
 
-static vb_status callbacks_set(struct store *base, const char *key, struct blob value,
-                               int64_t deadline)
+static vb_status callbacks_set(struct store *base, const char *key, struct blob value)
 {
     struct callback_store *store = with_key(base, key);
     const struct bootstrap *application = &store->settings->bootstrap;
@@ -70,17 +69,10 @@ static vb_status callbacks_get(struct store *base, const char *key, int64_t dead
     }
 }
 
-static vb_status callbacks_survey(struct store *base, const char *prefix, bool *present,
-                                  size_t *surveyed)
+static vb_status callbacks_check(struct store *base, const char *key, bool *is_set)
 {
-    size_t ranks = container_of(base, struct callback_store, store)->settings->world_size, rank = 0;
-    for (int64_t end = clock_now() + STORE_GRACE; rank < ranks && clock_now() < end; rank++) {
-        uint8_t first_byte;
-        size_t bytes = 0;
-        present[rank] = fetch(with_key(base, store_rank_key(prefix, rank).text), clock_after_ms(10),
-                              (struct blob){&first_byte, 1}, &bytes) == VB_OK;
-    }
-    *surveyed = rank;
+    *is_set = fetch(with_key(base, key), clock_after_ms(10), (struct blob){&(uint8_t){0}, 1},
+                    &(size_t){0}) == VB_OK;
     return VB_OK;
 }
 
@@ -91,10 +83,8 @@ static void callbacks_close(struct store *base)
 
 vb_status store_open_callbacks(const struct settings *settings, struct store **store)
 {
-    static const struct store_ops ops = {.set = callbacks_set,
-                                         .get = callbacks_get,
-                                         .survey = callbacks_survey,
-                                         .close = callbacks_close};
+    static const struct store_ops ops = {callbacks_set, callbacks_get, callbacks_check,
+                                         callbacks_close};
     struct callback_store *made = heap_calloc(1, sizeof *made);
     if (!made)
         return VB_ERR_NOMEM;

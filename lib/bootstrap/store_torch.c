@@ -5,10 +5,12 @@
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/error.h"
 #include "base/fd.h"
 #include "base/heap.h"
+#include "bootstrap/addresses.h"
 
 enum query {
     VALIDATE = 0,
@@ -23,6 +25,10 @@ enum { CHECK_READY = 0, WAIT_CANCELLED = 1 };
 #define VALIDATION UINT32_C(0x3C85F7CE)
 /* The server hangs up on a longer one. */
 #define VALUE_MAX (8 * MIB)
+/* A silent address gets this long, and the time that has been waited already. */
+#define TURN_MIN SECOND
+#define TURN_MAX (20 * SECOND)
+#define CALL_PAUSE_US 50000
 
 /* The rest of a request or an answer would be taken for the start of the next. */
 static vb_status hang_up(struct torch_client *client, vb_status status)
@@ -61,7 +67,7 @@ static vb_status send_bytes(struct torch_client *client, struct blob bytes, bool
     if (length > VALUE_MAX)
         return hang_up(client, FAIL(VB_ERR_INVALID,
                                     "it takes no value over %s; set VERBENA_RDZV_ENDPOINT to use "
-                                    "the built-in store",
+                                    "Verbena's own rendezvous server",
                                     text_bytes(VALUE_MAX).text));
     TRY(transfer(client, POLLOUT, &length, sizeof length, last && !length ? 0 : MSG_MORE));
     return transfer(client, POLLOUT, bytes.data, bytes.bytes, last ? 0 : MSG_MORE);
@@ -94,10 +100,37 @@ static vb_status receive_bytes(struct torch_client *client, struct blob *value)
     return status;
 }
 
-vb_status torch_handshake(struct torch_client *client)
+static vb_status call_peer(struct torch_client *client)
 {
+    TRY(socket_connect(&client->peer, &client->fd));
     TRY(transfer(client, POLLOUT, &(uint8_t){VALIDATE}, 1, MSG_MORE));
-    return transfer(client, POLLOUT, &(uint32_t){VALIDATION}, sizeof(uint32_t), 0);
+    TRY(transfer(client, POLLOUT, &(uint32_t){VALIDATION}, sizeof(uint32_t), MSG_MORE));
+    return torch_check(client, "/verbena", &(bool){false});
+}
+
+vb_status torch_connect(struct torch_client *client, const struct settings *settings,
+                        int64_t deadline)
+{
+    struct endpoint agent = {""};
+    endpoints_parse_first(settings->endpoints, &agent);
+    for (int64_t start = clock_now();; usleep(CALL_PAUSE_US)) {
+        struct address found[RESOLVED_MAX];
+        for (size_t i = 0, count = addresses_resolve(&agent, found); i < count; i++) {
+            int64_t now = clock_now();
+            client->peer = found[i];
+            client->deadline = MIN(now + MIN(TURN_MIN + now - start, TURN_MAX), deadline);
+            if (call_peer(client) == VB_OK) {
+                client->deadline = deadline;
+                return VB_OK;
+            }
+        }
+        if (clock_now() >= deadline)
+            return FAIL(VB_ERR_TIMEOUT,
+                        "torchrun's agent never came: found no store at %.300s within %lld ms "
+                        "(VERBENA_JOIN_TIMEOUT_MS): %s; check that MASTER_ADDR names its host, and "
+                        "that no firewall blocks the port",
+                        settings->endpoints, (long long)settings->join_timeout_ms, vb_last_error());
+    }
 }
 
 vb_status torch_set(struct torch_client *client, const char *key, struct blob value)

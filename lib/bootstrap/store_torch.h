@@ -7,11 +7,13 @@
 
 struct torch_client {
     int fd;
+    struct address peer;
     int64_t deadline; /* for prompt answers, which get at least STORE_GRACE */
 };
 
-/* The first request on a socket. */
-vb_status torch_handshake(struct torch_client *client);
+/* Calls each address of the job's endpoint in turn, until one answers or the deadline has come. */
+vb_status torch_connect(struct torch_client *client, const struct settings *settings,
+                        int64_t deadline);
 vb_status torch_set(struct torch_client *client, const char *key, struct blob value);
 /* Sets a key that is unset, and gives what it holds then. The caller frees the data. */
 vb_status torch_set_default(struct torch_client *client, const char *key, struct blob value,

@@ -15,7 +15,9 @@
  *     spares. They would take the job from members that are only paused.
  *
  * Unless the job is full, and is new or has lost all its members, the server first gives any
- * members RENDEZVOUS_CLAIM_PATIENCE to call. */
+ * members RENDEZVOUS_CLAIM_PATIENCE to call.
+ *
+ * A job of a fixed size starts only once, and given_ranks.c has its rule. */
 #include "membership/first_generation.h"
 
 #include <inttypes.h>
@@ -26,6 +28,7 @@
 #include "base/error.h"
 #include "base/heap.h"
 #include "bootstrap/member_info.h"
+#include "membership/given_ranks.h"
 #include "membership/rendezvous_server.h"
 #include "membership/vote.h"
 
@@ -152,9 +155,11 @@ vb_status first_generation_try(struct first_generation *state, Verbena__Presence
                                size_t count, bool claimed, int64_t now,
                                Verbena__Generation **generation)
 {
-    TRY(check_may_form(state, joiners, count, claimed, now));
+    const struct settings *settings = state->settings;
+    TRY(settings->elastic ? check_may_form(state, joiners, count, claimed, now)
+                          : given_ranks_check(settings, joiners, count));
     Verbena__Generation first = VERBENA__GENERATION__INIT;
-    first.n_members = MIN(count, (size_t)state->settings->max_ranks);
+    first.n_members = MIN(count, (size_t)settings->world_size);
     if (!(first.members = heap_calloc(first.n_members, sizeof(Verbena__MemberInfo *))))
         return VB_ERR_NOMEM;
     first.job = hash_mix(state->seed, now);

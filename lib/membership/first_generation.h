@@ -18,7 +18,7 @@ void first_generation_init(struct first_generation *first_generation,
                            const struct settings *settings, uint64_t seed);
 /* Into the order of their ranks: by RANK, and then host by host. */
 void first_generation_sort(Verbena__Presence **joiners, size_t count);
-/* VB_PENDING, with the last error saying what is missing, or the first generation. */
+/* VB_PENDING, with the last error saying what is missing; or the first generation; or an error. */
 vb_status first_generation_try(struct first_generation *first_generation,
                                Verbena__Presence **joiners, size_t count, bool claimed, int64_t now,
                                Verbena__Generation **generation);

@@ -11,6 +11,8 @@
 
 /* How often a rank in vb_reform looks at its deadlines. */
 #define LOOK_INTERVAL (50 * MILLISECOND)
+/* How long past the deadline a rendezvous server may take to name the absent ranks. */
+#define LAST_ANSWER_PATIENCE (2 * SECOND)
 
 static bool is_adopted(const struct membership *membership)
 {
@@ -188,13 +190,15 @@ static vb_status confirm_first_generation(struct membership *membership)
     }
     if (registry->founding)
         return VB_OK;
+    if (client->met_at.length)
+        membership->roster->store_host = client->met_at;
     membership_learn(membership, client->first_generation);
     return membership->latest ? VB_OK : VB_ERR_NOMEM;
 }
 
 static vb_status await_first_generation(struct membership *membership, int64_t now)
 {
-    const struct rendezvous_client *client = membership->rendezvous;
+    struct rendezvous_client *client = membership->rendezvous;
     const struct registry *registry = &membership->registry;
     if (client->first_generation)
         TRY(confirm_first_generation(membership));
@@ -206,6 +210,11 @@ static vb_status await_first_generation(struct membership *membership, int64_t n
         return FAIL(client->status, "%s", client->problem);
     if (now < membership->change.deadline)
         return VB_OK;
+    if (!membership->settings->elastic)
+        return rendezvous_client_give_up(client) &&
+                       now < membership->change.deadline + LAST_ANSWER_PATIENCE
+                   ? VB_OK
+                   : VB_ERR_TIMEOUT;
     return FAIL(VB_ERR_TIMEOUT,
                 "this rank was not taken into the job within %" PRId64
                 " ms (VERBENA_JOIN_TIMEOUT_MS): %s",
@@ -230,6 +239,9 @@ static bool on_generation_runs(void *owner)
     const struct roster *roster = membership->roster;
     membership->change.deadline = NEVER;
     follow_in_etcd(membership);
+    /* All have met, and the port is free for the program or its next vb_init. */
+    if (membership->rendezvous && !membership->settings->elastic)
+        rendezvous_server_close(&membership->rendezvous->server);
     return vote_note_run(membership->detector.own, roster->generation->number, roster->rank == 0);
 }
 
@@ -260,7 +272,7 @@ void membership_open_generation(struct membership *membership)
         control_report(membership->control,
                        FAIL(VB_ERR_PEER, "generation %" PRIu64 " failed before %s had joined it",
                             roster->generation->number, roster_name(roster, roster->rank).text));
-    if (!roster->generation->number && membership->rendezvous &&
+    if (!roster->generation->number && membership->settings->elastic &&
         !settings_use_etcd(membership->settings))
         warn_of_equal_hosts(membership);
 }
@@ -351,6 +363,14 @@ bool membership_may_retry(const struct membership *membership, vb_status status)
                     roster->rank >= generation_count_voters(roster->generation);
     return (status == VB_ERR_PEER || status == VB_ERR_TIMEOUT || status == VB_ERR_EVICTED) &&
            !has_given_up(membership) && membership->latest->number && !is_tired;
+}
+
+bool membership_expects_latecomers(const struct membership *membership)
+{
+    const struct coordinator *coordinator = &membership->control->coordinator;
+    const struct rendezvous_client *client = membership->rendezvous;
+    return (coordinator->ranks && coordinator->joined < membership->roster->size) ||
+           (client && client->server && rendezvous_server_expects_latecomers(client->server));
 }
 
 Verbena__MemberInfo *membership_next_joiner(const struct membership *membership)
@@ -535,7 +555,7 @@ static void review(struct timer *timer, int64_t now)
     else if (membership->latest)
         next = MIN(next, MIN(now + LOOK_INTERVAL, turn > now ? turn : NEVER));
     else
-        next = MIN(next, change->deadline);
+        next = MIN(next, change->deadline > now ? change->deadline : now + LOOK_INTERVAL);
     if (!timer_is_set(&membership->loop->timers, timer))
         loop_set_timer(membership->loop, timer, next);
 }

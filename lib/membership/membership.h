@@ -1,11 +1,11 @@
 /* This process as a member of a job. Start here to read this folder.
  *
  * Each rank describes itself in a *member info*, and a *generation* is a numbered list of those:
- * the job's members, by rank. A generation comes about in one of three ways:
+ * the job's members, by rank. A generation comes about in one of two ways:
  *
- *   - In a job of a fixed size, the ranks swap member infos through a store (membership_learn).
- *   - In an elastic job, ranks wait at a rendezvous server, which forms the first generation out of
- *     them (membership_join).
+ *   - Ranks wait at a rendezvous server, which forms the first generation out of them
+ *     (membership_join). If they have only a store or an allgather, the owner carries the same
+ *     messages through that, and gives the outcome to membership_learn.
  *   - After a failure, or to take in joiners, the members choose the next generation by one round
  *     of Paxos (membership_reform). Every member is an acceptor, and any may be the proposer.
  *
@@ -71,7 +71,7 @@ struct membership {
     struct control_listener listener;
     struct acceptor acceptor;
     struct status_requests status_requests;
-    struct rendezvous_client *rendezvous; /* in an elastic job */
+    struct rendezvous_client *rendezvous; /* from membership_join on */
     struct registry registry;             /* with etcd */
 
     struct liveness_poll liveness_poll;
@@ -94,7 +94,7 @@ vb_status membership_introduce(struct membership *membership,
 
 /* These two begin a change, unless they can give its outcome at once. */
 
-/* In an elastic job: waits at the rendezvous server until this rank is taken in. */
+/* Waits at the rendezvous server until this rank is taken in. */
 void membership_join(struct membership *membership, struct worker *worker);
 /* With the generation over: takes part in choosing the next. VB_ERR_EVICTED means that it was
  * chosen without this rank, which is what a rank that is leaving wants. */
@@ -110,6 +110,8 @@ vb_status membership_adopt(struct membership *membership);
 /* Right after control_join: lets in the ranks that called early, and watches the new neighbours. */
 void membership_open_generation(struct membership *membership);
 
+/* After a failure in vb_init: whether ranks may yet call this one, and need to hear why. */
+bool membership_expects_latecomers(const struct membership *membership);
 /* The first joiner that waits, if there is room for it; or NULL. */
 Verbena__MemberInfo *membership_next_joiner(const struct membership *membership);
 /* Tells the launcher and the rendezvous server. For FATE_STOPPED, the last error is the reason. */

@@ -4,6 +4,8 @@
  * it tries to host the server there itself. */
 #include "membership/rendezvous_client.h"
 
+#include <errno.h>
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -15,7 +17,9 @@
 #include "control/heartbeat.h"
 #include "membership/vote.h"
 
-#define FIRST_PAUSE (2 * MILLISECOND) /* between calls; it doubles */
+#define FIRST_PAUSE                                                                                \
+    (200 * MICROSECOND) /* between calls; it grows with the square of their count                  \
+                         */
 #define CONNECT_PATIENCE_MS 500
 #define MEMBER_PATIENCE_MS 2000
 
@@ -24,6 +28,12 @@
 static const struct settings *settings_of(const struct rendezvous_client *client)
 {
     return client->context.settings;
+}
+
+/* In a job of a fixed size, a rank has no more business with the server after its answer. */
+static bool is_done(const struct rendezvous_client *client)
+{
+    return !settings_of(client)->elastic && (client->first_generation || client->status != VB_OK);
 }
 
 static void send_to(struct server_contact *contact, Verbena__ToRendezvous message)
@@ -46,7 +56,20 @@ static void send_presence(struct server_contact *contact)
     presence.job_name = (char *)settings_of(client)->job_id;
     presence.min_nodes = (uint32_t)settings_of(client)->min_replicas;
     presence.max_nodes = (uint32_t)settings_of(client)->max_replicas;
-    presence.info = client->context.info;
+    /* Which of a rank's addresses is right depends on which of the server's answers. */
+    const struct rendezvous_addresses *addresses = &contact->lookup.addresses;
+    Verbena__MemberInfo info = *client->context.info;
+    struct short_text offer;
+    if (addresses->offer.length &&
+        strcmp(address_host(&addresses->listen).text,
+               address_host(&client->context.addresses->listen).text) == 0) {
+        offer = address_host(&addresses->offer);
+        info.address = offer.text;
+        info.aliases = (char *)addresses->aliases;
+    }
+    presence.info = &info;
+    presence.world_size = settings_of(client)->elastic ? 0 : settings_of(client)->world_size;
+    presence.gave_up_after_ms = client->has_given_up ? settings_of(client)->join_timeout_ms : 0;
     presence.member = client->member;
     presence.job = client->job;
     presence.order = (int32_t)settings_of(client)->rank;
@@ -94,6 +117,43 @@ const char *rendezvous_client_wait_reason(const struct rendezvous_client *client
     return client->problem;
 }
 
+/* Of a job of a fixed size. */
+static struct short_text name_host(const struct settings *settings)
+{
+    struct short_text host = {""};
+    if (settings->store_rank < 0)
+        return (struct short_text){"the first node's first rank"};
+    text_append(host.text, sizeof host.text, "rank %" PRId64, settings->store_rank);
+    return host;
+}
+
+bool rendezvous_client_give_up(struct rendezvous_client *client)
+{
+    const struct settings *settings = settings_of(client);
+    bool may_answer = client->server, has_answered = false;
+    if (!client->has_given_up) {
+        client->has_given_up = true;
+        send_presence_to_all(client);
+    }
+    for (size_t i = 0; i < client->contact_count; i++) {
+        may_answer |= !client->contacts[i].broke;
+        has_answered |= client->contacts[i].has_answered;
+    }
+    struct short_text host = name_host(settings);
+    if (has_answered)
+        error_set("%s's rendezvous server at %.300s has stopped answering", host.text,
+                  settings->endpoints);
+    else
+        error_set("%s %s at %.300s within %" PRId64 " ms (VERBENA_JOIN_TIMEOUT_MS): %s; check that "
+                  "MASTER_ADDR or VERBENA_RDZV_ENDPOINT names %s's host, and that no firewall "
+                  "blocks the port",
+                  host.text,
+                  client->server ? "did not reach its own rendezvous server"
+                                 : "never came: found no rendezvous server",
+                  settings->endpoints, settings->join_timeout_ms, client->problem, host.text);
+    return may_answer;
+}
+
 /* ---- Listening ---- */
 
 /* Joiners gather at the first server that answers. */
@@ -117,9 +177,9 @@ static void hang_up(struct server_contact *contact)
     message_free(&contact->queue);
     choose_queue(contact->client);
     contact->answers = false;
-    contact->next_call =
-        loop_now(contact->client->context.loop) +
-        MIN(FIRST_PAUSE << MIN(contact->lookup.attempt, 16), RENDEZVOUS_CALL_INTERVAL);
+    int64_t calls = MIN(contact->lookup.attempt + 1, 100);
+    contact->next_call = loop_now(contact->client->context.loop) +
+                         MIN(FIRST_PAUSE * calls * calls, RENDEZVOUS_CALL_INTERVAL);
 }
 
 /* A predecessor's death says nothing of a group that has been made whole without this rank. */
@@ -136,12 +196,24 @@ static void note_group(struct rendezvous_client *client, const Verbena__Queue *q
     send_presence_to_all(client);
 }
 
+static void take_first_generation(struct server_contact *contact, ProtobufCBinaryData packed)
+{
+    struct rendezvous_client *client = contact->client;
+    vb_status status = generation_unpack(packed, &client->first_generation);
+    if (status != VB_OK || generation_find(client->first_generation, client->context.info->id) < 0)
+        message_free(&client->first_generation);
+    if (status == VB_ERR_NOMEM)
+        note_problem(client, status);
+    client->met_at = contact->lookup.addresses.store;
+    client->context.changed(client->context.owner);
+}
+
 static void on_news(struct connection *connection, const void *received)
 {
     const Verbena__FromRendezvous *news = received;
     struct server_contact *contact = connection->owner;
     struct rendezvous_client *client = contact->client;
-    contact->answers = true;
+    contact->answers = contact->has_answered = true;
     contact->broke = false;
     review_soon(client);
     switch (news->kind_case) {
@@ -154,10 +226,11 @@ static void on_news(struct connection *connection, const void *received)
         choose_queue(client);
         break;
     case VERBENA__FROM_RENDEZVOUS__KIND_FIRST_GENERATION:
-        if (!client->first_generation && generation_is_sound(news->first_generation) &&
-            generation_find(news->first_generation, client->context.info->id) >= 0)
-            client->first_generation = message_copy(news->first_generation);
-        client->context.changed(client->context.owner);
+        if (!client->first_generation)
+            take_first_generation(contact, news->first_generation);
+        break;
+    case VERBENA__FROM_RENDEZVOUS__KIND_FAILURE:
+        note_problem(client, failure_to_error(news->failure));
         break;
     case VERBENA__FROM_RENDEZVOUS__KIND_LATER:
         if (!client->later && generation_is_sound(news->later))
@@ -183,10 +256,22 @@ static void on_news(struct connection *connection, const void *received)
 static void on_broken(struct connection *connection)
 {
     struct server_contact *contact = connection->owner;
-    error_set("no rendezvous server answers at %s, port %d: %s; one of the job's ranks must run on "
-              "the host of that endpoint",
-              contact->lookup.endpoint.host, contact->lookup.endpoint.port, vb_last_error());
-    note_problem(contact->client, connection->denied ? VB_ERR_MISMATCH : VB_OK);
+    struct rendezvous_client *client = contact->client;
+    const struct settings *settings = settings_of(client);
+    bool is_turned_away =
+        !contact->answers && (!connection->error || connection->error == ECONNREFUSED);
+    if (!settings->elastic && contact->has_answered && is_turned_away)
+        note_problem(client, FAIL(VB_ERR_PEER,
+                                  "%s, which ran the rendezvous server, left before all ranks had "
+                                  "met; see its output",
+                                  name_host(settings).text));
+    error_set("%s at %s, port %d: %s%s",
+              connection->denied ? "this rank is refused" : "no rendezvous server answers",
+              contact->lookup.endpoint.host, contact->lookup.endpoint.port, vb_last_error(),
+              settings->elastic && !connection->denied
+                  ? "; one of the job's ranks must run on the host of that endpoint"
+                  : "");
+    note_problem(client, connection->denied ? VB_ERR_MISMATCH : VB_OK);
     contact->broke = true;
     hang_up(contact);
     review_soon(contact->client);
@@ -197,11 +282,22 @@ static void on_broken(struct connection *connection)
 static void try_hosting(struct rendezvous_client *client, const struct address *address)
 {
     const struct rendezvous_context *context = &client->context;
-    if (!client->server &&
-        rendezvous_server_open(context->settings, context->loop, context->info->id, context->latest,
-                               address, &client->server) == VB_OK)
+    if (client->server)
+        return;
+    errno = 0;
+    vb_status status = rendezvous_server_open(context->settings, context->loop, context->info->id,
+                                              context->latest, address, &client->server);
+    if (status == VB_OK)
         log_info("hosting the rendezvous server at port %d",
                  rendezvous_server_port(client->server));
+    if (status == VB_OK || context->settings->elastic)
+        return;
+    if (errno == EADDRINUSE || errno == EACCES)
+        error_set("%s; choose a free port with MASTER_PORT or VERBENA_RDZV_ENDPOINT%s",
+                  vb_last_error(),
+                  errno == EADDRINUSE ? ", and check that no other process has this RANK" : "");
+    note_problem(client, FAIL_WITHIN(status, "%s cannot start the rendezvous server",
+                                     name_host(context->settings).text));
 }
 
 static void call(struct server_contact *contact, vb_status lookup_status)
@@ -209,8 +305,10 @@ static void call(struct server_contact *contact, vb_status lookup_status)
     static const struct connection_handler handler = {&verbena__from_rendezvous__descriptor,
                                                       CONNECTION_MESSAGE_MAX, on_news, on_broken};
     struct rendezvous_client *client = contact->client;
-    if (lookup_status == VB_OK && contact->lookup.hosting.length)
+    if (lookup_status == VB_OK && contact->lookup.hosting.length && !is_done(client))
         try_hosting(client, &contact->lookup.hosting);
+    if (is_done(client))
+        return;
     contact->lookup.attempt++;
     if (lookup_status == VB_OK &&
         connection_call(client->context.loop, &contact->lookup.address, settings_of(client)->token,
@@ -218,6 +316,7 @@ static void call(struct server_contact *contact, vb_status lookup_status)
         send_presence(contact);
     } else {
         note_problem(client, VB_OK);
+        contact->broke |= !settings_of(client)->elastic;
         hang_up(contact);
     }
 }
@@ -230,10 +329,12 @@ static void on_looked_up(struct worker_request *lookup, vb_status status)
     review_soon(contact->client);
 }
 
-/* Names are looked up afresh, since a host may come back at another address. */
+/* Names are looked up afresh, since a host may come back at another address. The server of a job
+ * of a fixed size never does. */
 static void start_call(struct server_contact *contact)
 {
-    if (settings_use_etcd(settings_of(contact->client))) {
+    const struct settings *settings = settings_of(contact->client);
+    if (settings_use_etcd(settings) || (!settings->elastic && contact->has_answered)) {
         call(contact, VB_OK);
         return;
     }
@@ -284,7 +385,7 @@ static void review(struct timer *timer, int64_t now)
 {
     struct rendezvous_client *client = container_of(timer, struct rendezvous_client, timer);
     int64_t next = NEVER;
-    bool wanted = true;
+    bool wanted = !is_done(client);
     if (describe_predecessor(client))
         send_presence_to_all(client);
     for (struct server_contact *contact = client->contacts;
@@ -404,7 +505,8 @@ void rendezvous_client_claim(struct rendezvous_client *client, uint64_t job)
         return;
     client->member = true;
     client->job = job;
-    send_presence_to_all(client);
+    if (!is_done(client))
+        send_presence_to_all(client);
     review_soon(client);
 }
 

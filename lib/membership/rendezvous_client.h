@@ -1,5 +1,5 @@
-/* A rank's connections to the rendezvous servers of an elastic job. It first waits there as a
- * joiner. As a member it keeps calling the job's endpoints, so that any server there knows that the
+/* A rank's connections to the rendezvous servers of its job. It first waits there as a joiner. As a
+ * member of an elastic job it keeps calling the endpoints, so that any server there knows that the
  * job is running, and does not start it a second time. */
 #pragma once
 
@@ -27,8 +27,9 @@ struct server_contact {
     struct worker_request lookup; /* with the endpoint, and the calls since it last answered */
     bool is_looking_up;
     struct connection *connection;
-    bool answers; /* on this connection */
-    bool broke;   /* the last call did, or was refused; or a member's was not answered */
+    bool answers;      /* on this connection */
+    bool has_answered; /* on any */
+    bool broke;        /* the last call did, or was refused; or a member's was not answered */
     int64_t next_call;
     Verbena__Queue *queue; /* the last news on this connection */
 };
@@ -37,6 +38,7 @@ struct rendezvous_client {
     /* What the owner reads. */
     const Verbena__Queue *queue;           /* for a member: who waits; or NULL */
     Verbena__Generation *first_generation; /* with this rank in it */
+    struct address met_at;                 /* where that came from */
     Verbena__Generation *later;            /* without this rank; the owner takes it */
     vb_status status;                      /* an error ends a joiner's wait */
     enum member_fate fate;                 /* a joiner's, if the job has ended */
@@ -46,6 +48,7 @@ struct rendezvous_client {
     struct rendezvous_context context;
     bool member, sees_members, saw_group; /* as in its Presence */
     uint64_t job;                         /* the same */
+    bool has_given_up;
     bool is_spare; /* the job has filled its predecessor's place, or was started anew since */
     struct timer timer;
     struct rendezvous_server *server; /* if this process hosts it */
@@ -62,6 +65,10 @@ void rendezvous_client_beat(struct rendezvous_client *client);
 
 /* Why a joiner still waits: what a server says, or else why none answers. */
 const char *rendezvous_client_wait_reason(const struct rendezvous_client *client);
+
+/* In a job of a fixed size, at the deadline: has the server fail all ranks. Gives whether it may
+ * still answer, and words the last error for the case that it does not. */
+bool rendezvous_client_give_up(struct rendezvous_client *client);
 
 /* From now on this rank is a member of that job. */
 void rendezvous_client_claim(struct rendezvous_client *client, uint64_t job);

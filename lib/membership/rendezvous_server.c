@@ -1,6 +1,9 @@
 /* The server's clients are joiners, which wait, and members. A member's connection *claims* the
  * server for a running job. An unclaimed server forms the first generation once first_generation.c
- * allows it. A claimed one only tells the members who waits, and their next vote takes those in. */
+ * allows it. A claimed one only tells the members who waits, and their next vote takes those in.
+ *
+ * In a job of a fixed size, nobody is taken in later. The first thing that dooms such a job fails
+ * all its ranks, also those that call afterwards. */
 #include "membership/rendezvous_server.h"
 
 #include <stdlib.h>
@@ -13,9 +16,14 @@
 #include "bootstrap/member_info.h"
 #include "control/heartbeat.h"
 #include "membership/first_generation.h"
+#include "membership/given_ranks.h"
 
 /* Changes that come together reach the members as one. */
 #define NEWS_INTERVAL (5 * MILLISECOND)
+/* How many copies of a first generation may wait for room in their sockets. */
+#define UNFLUSHED_MAX 16
+/* A rank that has only lost its connection calls again within this time. */
+#define RETURN_PATIENCE (500 * MILLISECOND)
 
 /* A joiner or a member. */
 struct client {
@@ -23,7 +31,9 @@ struct client {
     struct list node;
     struct connection *connection;
     Verbena__Presence *presence;
-    bool informed; /* of the present queue */
+    bool informed;    /* of the present queue */
+    bool is_owed;     /* the first generation */
+    int64_t due_back; /* once it has departed */
 };
 
 struct rendezvous_server {
@@ -33,11 +43,21 @@ struct rendezvous_server {
     struct listener listener;
     struct list members, joiners;
     struct first_generation first_generation;
+    Verbena__Generation *first; /* that was formed here, while any member is connected */
+    ProtobufCBinaryData packed_first;
+    int64_t missing; /* how many more joiners would make the job's maximum */
     bool finished;
     bool changed; /* a client has come, changed or gone since the last news */
     int64_t last_news;
     uint64_t told_job; /* that the joiners know to be running */
     struct timer news_timer, beat_timer;
+
+    /* In a job of a fixed size. */
+    struct list departed; /* joiners that have lost their connections */
+    vb_status failure;
+    struct kept_error reason;
+    int64_t told_count;
+    bool told[]; /* of the failure, by rank */
 };
 
 static void send_to(struct client *client, Verbena__FromRendezvous__KindCase kind, const void *body)
@@ -45,7 +65,10 @@ static void send_to(struct client *client, Verbena__FromRendezvous__KindCase kin
     Verbena__FromRendezvous message = VERBENA__FROM_RENDEZVOUS__INIT;
     message.kind_case = kind;
     message.queue = (void *)body; /* every case is a pointer in one union */
-    connection_send(client->connection, &message.base);
+    if (kind == VERBENA__FROM_RENDEZVOUS__KIND_FIRST_GENERATION)
+        message.first_generation = client->server->packed_first;
+    if (client->connection)
+        connection_send(client->connection, &message.base);
 }
 
 static void schedule_news(struct rendezvous_server *server)
@@ -100,14 +123,58 @@ static void send_away(struct client *client)
     drop(client);
 }
 
+/* ---- The failure of a job of a fixed size ---- */
+
+/* A rank that calls again after it was told wants the next server at this port, and goes on calling
+ * if it gets no answer. After a mismatch, though, the caller may be one more with that rank. */
+static void tell_failure(struct client *client, uint32_t rank)
+{
+    struct rendezvous_server *server = client->server;
+    bool is_known = rank < server->settings->world_size, is_news = is_known && !server->told[rank];
+    Verbena__Failure failure = failure_of(server->failure, server->reason.text);
+    if (is_news || !is_known || server->failure == VB_ERR_MISMATCH)
+        send_to(client, VERBENA__FROM_RENDEZVOUS__KIND_FAILURE, &failure);
+    if (is_news)
+        server->told[rank] = true;
+    server->told_count += is_news;
+    drop(client);
+}
+
+/* With the last error. */
+static void fail_all(struct rendezvous_server *server, vb_status status)
+{
+    server->failure = status == VB_ERR_NOMEM ? VB_ERR_PEER : status;
+    server->reason = keep_error();
+    list_for_each (joiner, &server->joiners, struct client, node)
+        tell_failure(joiner, joiner->presence->order);
+    list_for_each (joiner, &server->departed, struct client, node)
+        tell_failure(joiner, joiner->presence->order);
+}
+
+static void check_departures(struct rendezvous_server *server, int64_t now)
+{
+    list_for_each (joiner, &server->departed, struct client, node) {
+        if (now <= joiner->due_back)
+            continue;
+        fail_all(server,
+                 FAIL(VB_ERR_PEER, "rank %d (%s) left before all ranks had met; see its output",
+                      joiner->presence->order, given_ranks_process(joiner->presence->info).text));
+        return;
+    }
+}
+
+bool rendezvous_server_expects_latecomers(const struct rendezvous_server *server)
+{
+    return server->failure == VB_ERR_MISMATCH ||
+           (server->failure == VB_ERR_PEER && server->told_count < server->settings->world_size);
+}
+
 /* ---- Clients ---- */
 
 static vb_status check_fit(const Verbena__MemberInfo *joiner, const struct client *other)
 {
     const Verbena__MemberInfo *info = other->presence->info;
-    struct short_text name = {""};
-    text_append(name.text, sizeof name.text, "pid %lld on %s", (long long)info->pid,
-                info->host_name);
+    struct short_text name = given_ranks_process(info);
     TRY(member_info_check_settings(joiner, "this rank", info, name.text));
     if (member_info_transport(joiner, info) == TRANSPORT_COUNT)
         return FAIL(VB_ERR_MISMATCH, "no transport joins this rank and %s; check VERBENA_TRANSPORT",
@@ -154,24 +221,67 @@ static void drop_namesake(struct list *clients, uint64_t id)
             drop(client);
 }
 
+static void make_first_member(struct rendezvous_server *server, struct client *client)
+{
+    client->is_owed = true;
+    client->presence->member = true;
+    client->presence->job = server->first->job;
+    list_remove(&client->node);
+    list_append(&server->members, &client->node);
+}
+
+static vb_status check_job(const struct settings *settings, const Verbena__Presence *presence)
+{
+    if (strcmp(presence->job_name, settings->job_id) != 0)
+        return FAIL(VB_ERR_MISMATCH,
+                    "it serves the job \"%.200s\", and this rank's VERBENA_JOB_ID is \"%.200s\"; "
+                    "give each job a port of its own, and all its ranks the same id",
+                    settings->job_id, presence->job_name);
+    if (settings->elastic == (presence->world_size > 0) || (presence->member && !settings->elastic))
+        return FAIL(VB_ERR_MISMATCH, "only one of the two has VERBENA_MIN_REPLICAS or "
+                                     "VERBENA_MAX_REPLICAS; set them alike on all ranks");
+    return VB_OK;
+}
+
+static void add_joiner(struct rendezvous_server *server, struct client *client)
+{
+    list_enlist(&server->joiners, &client->node);
+    list_for_each (old, &server->departed, struct client, node)
+        if (old->presence->order == client->presence->order)
+            drop(old);
+    if (--server->missing == 0) /* the job may start at once */
+        server->last_news = 0;
+    note_new_queue(server);
+    vb_status status = server->settings->elastic ? check_joiner(server, client) : VB_OK;
+    if (status != VB_OK)
+        refuse(client, status);
+}
+
 static void on_presence(struct client *client, const Verbena__Presence *presence)
 {
     struct rendezvous_server *server = client->server;
-    bool was_member = client->presence && client->presence->member;
-    if (strcmp(presence->job_name, server->settings->job_id) != 0) {
-        refuse(client, FAIL(VB_ERR_MISMATCH,
-                            "it serves the job \"%.200s\", and this rank's VERBENA_JOB_ID is "
-                            "\"%.200s\"; give each job a port of its own",
-                            server->settings->job_id, presence->job_name));
+    /* A rank of the first generation may say once more that it waits, before it has read that it is
+     * a member. Or it has lost that message with its connection. */
+    if (client->presence && client->presence->member)
+        return;
+    bool is_sound = member_info_is_sound(presence->info);
+    bool has_missed_it = is_sound && !presence->member && server->first &&
+                         generation_find(server->first, presence->info->id) >= 0;
+    /* After the finish, a joiner is for the next job here, and calls again. */
+    if (server->finished && !has_missed_it) {
+        drop(client);
         return;
     }
-    /* A rank of the first generation may say once more that it waits, before it has read that it is
-     * a member. */
-    if (was_member)
+    vb_status status = check_job(server->settings, presence);
+    if (status != VB_OK) {
+        refuse(client, status);
         return;
-    /* After the finish, a joiner is for the next job here, and calls again. */
-    Verbena__Presence *copy =
-        member_info_is_sound(presence->info) && !server->finished ? message_copy(presence) : NULL;
+    }
+    if (server->failure != VB_OK) {
+        tell_failure(client, presence->order);
+        return;
+    }
+    Verbena__Presence *copy = is_sound ? message_copy(presence) : NULL;
     if (!copy) {
         drop(client);
         return;
@@ -181,19 +291,17 @@ static void on_presence(struct client *client, const Verbena__Presence *presence
         drop_namesake(&server->members, presence->info->id);
         drop_namesake(&server->joiners, presence->info->id);
     }
-    if (client->presence || !presence->member)
+    if (client->presence)
         note_new_queue(server);
     note_change(server);
     message_free(&client->presence);
     client->presence = copy;
-    if (presence->member) {
+    if (presence->member)
         note_new_member(server, client);
-        return;
-    }
-    list_enlist(&server->joiners, &client->node);
-    vb_status status = check_joiner(server, client);
-    if (status != VB_OK)
-        refuse(client, status);
+    else if (has_missed_it)
+        make_first_member(server, client);
+    else
+        add_joiner(server, client);
 }
 
 static void on_dismiss(struct rendezvous_server *server, const Verbena__MemberInfo *proposer,
@@ -234,7 +342,18 @@ static void on_message(struct connection *connection, const void *received)
 
 static void on_broken(struct connection *connection)
 {
-    drop(connection->owner);
+    struct client *client = connection->owner;
+    struct rendezvous_server *server = client->server;
+    if (server->settings->elastic || server->finished) {
+        drop(client);
+        return;
+    }
+    /* The joiner may notice a reset only with its next heartbeat. */
+    client->due_back = loop_now(server->loop) + RETURN_PATIENCE +
+                       (connection->error ? heartbeat_interval(server->settings) : 0);
+    connection_close(&client->connection);
+    list_remove(&client->node);
+    list_append(&server->departed, &client->node);
 }
 
 static void on_hello(void *owner, struct connection *connection, const void *message)
@@ -255,35 +374,52 @@ static void on_hello(void *owner, struct connection *connection, const void *mes
 
 /* ---- News ---- */
 
-static void announce_first_generation(struct rendezvous_server *server,
-                                      Verbena__Generation *generation)
+static void forget_first_generation(struct rendezvous_server *server)
 {
-    list_for_each (joiner, &server->joiners, struct client, node) {
-        if (generation_find(generation, joiner->presence->info->id) < 0)
-            continue;
-        send_to(joiner, VERBENA__FROM_RENDEZVOUS__KIND_FIRST_GENERATION, generation);
-        joiner->presence->member = true;
-        joiner->presence->job = generation->job;
-        list_remove(&joiner->node);
-        list_append(&server->members, &joiner->node);
-    }
-    server->first_generation.knew_group = true;
-    note_new_queue(server);
-    message_free(&generation);
+    message_free(&server->first);
+    free(server->packed_first.data);
+    server->packed_first.data = NULL;
 }
 
-/* Forms the first generation if it may. Otherwise it tells the joiners why not, and the members who
- * waits. `infos` is room for the latter. */
-static void form_or_report(struct rendezvous_server *server, Verbena__Presence **queue,
-                           size_t length, Verbena__MemberInfo **infos, bool beats)
+static void send_first_generation(struct rendezvous_server *server)
 {
-    Verbena__Generation *generation = NULL;
-    if (first_generation_try(&server->first_generation, queue, length,
-                             !list_empty(&server->members), server->last_news,
-                             &generation) == VB_OK) {
-        announce_first_generation(server, generation);
-        return;
+    int unflushed = 0;
+    list_for_each (member, &server->members, struct client, node) {
+        if (member->is_owed && unflushed < UNFLUSHED_MAX) {
+            send_to(member, VERBENA__FROM_RENDEZVOUS__KIND_FIRST_GENERATION, NULL);
+            member->is_owed = false;
+        }
+        unflushed += !connection_flushed(member->connection);
+        server->changed |= member->is_owed; /* to go on soon */
     }
+}
+
+static vb_status form(struct rendezvous_server *server, Verbena__Presence **queue, size_t length)
+{
+    bool claimed = !list_empty(&server->members);
+    if (!claimed)
+        forget_first_generation(server);
+    TRY(first_generation_try(&server->first_generation, queue, length, claimed, server->last_news,
+                             &server->first));
+    if (!(server->packed_first.data = message_pack(server->first, &server->packed_first.len))) {
+        message_free(&server->first);
+        return VB_ERR_NOMEM;
+    }
+    bool takes_all = server->first->n_members == length;
+    list_for_each (joiner, &server->joiners, struct client, node)
+        if (takes_all || generation_find(server->first, joiner->presence->info->id) >= 0)
+            make_first_member(server, joiner);
+    server->first_generation.knew_group = true;
+    server->finished = !server->settings->elastic;
+    note_new_queue(server);
+    return VB_OK;
+}
+
+/* Tells the joiners why they wait, which is the last error, and the members who waits. `infos` is
+ * room for the latter. */
+static void report(struct rendezvous_server *server, Verbena__Presence **queue, size_t length,
+                   Verbena__MemberInfo **infos, bool beats)
+{
     Verbena__Queue news = VERBENA__QUEUE__INIT;
     news.wait_reason = (char *)vb_last_error();
     int64_t members = 0;
@@ -308,6 +444,8 @@ static void form_or_report(struct rendezvous_server *server, Verbena__Presence *
         if ((int64_t)i < server->settings->max_ranks || queue[i]->predecessor)
             infos[news.n_joiners++] = queue[i]->info;
     list_for_each (member, &server->members, struct client, node) {
+        if (member->is_owed)
+            continue;
         if (!member->informed)
             send_to(member, VERBENA__FROM_RENDEZVOUS__KIND_QUEUE, &news);
         else if (beats)
@@ -326,12 +464,19 @@ static void review_queue(struct rendezvous_server *server, bool beats)
     Verbena__MemberInfo **infos = calloc(length + 1, sizeof(Verbena__MemberInfo *));
     server->last_news = loop_now(server->loop);
     server->changed = !queue || !infos; /* to try again */
-    if (queue && infos) {
+    server->missing = server->settings->world_size - (int64_t)length;
+    bool is_open = server->settings->elastic || (!server->finished && server->failure == VB_OK);
+    if (queue && infos && is_open) {
         list_for_each (joiner, &server->joiners, struct client, node)
             *next++ = joiner->presence;
         first_generation_sort(queue, length);
-        form_or_report(server, queue, length, infos, beats);
+        vb_status status = form(server, queue, length);
+        if (status == VB_PENDING || (status != VB_OK && server->settings->elastic))
+            report(server, queue, length, infos, beats);
+        else if (status != VB_OK)
+            fail_all(server, status);
     }
+    send_first_generation(server);
     free(infos);
     free(queue);
     schedule_news(server);
@@ -352,8 +497,12 @@ static void drop_silent(struct rendezvous_server *server, struct list *clients)
 static void on_beat_timer(struct timer *timer, int64_t now)
 {
     struct rendezvous_server *server = container_of(timer, struct rendezvous_server, beat_timer);
-    drop_silent(server, &server->members);
-    drop_silent(server, &server->joiners);
+    /* A job of a fixed size has no other rank to take, so it waits for one that is stopped. */
+    if (server->settings->elastic) {
+        drop_silent(server, &server->members);
+        drop_silent(server, &server->joiners);
+    }
+    check_departures(server, now);
     review_queue(server, true);
     loop_set_timer(server->loop, timer, now + heartbeat_interval(server->settings));
 }
@@ -362,7 +511,8 @@ vb_status rendezvous_server_open(const struct settings *settings, struct loop *l
                                  Verbena__Generation *const *latest, const struct address *address,
                                  struct rendezvous_server **server)
 {
-    struct rendezvous_server *made = heap_calloc(1, sizeof *made);
+    struct rendezvous_server *made =
+        heap_calloc(1, sizeof *made + settings->world_size * sizeof *made->told);
     if (!made)
         return VB_ERR_NOMEM;
     made->settings = settings;
@@ -372,6 +522,7 @@ vb_status rendezvous_server_open(const struct settings *settings, struct loop *l
     made->latest = latest;
     list_init(&made->members);
     list_init(&made->joiners);
+    list_init(&made->departed);
     first_generation_init(&made->first_generation, settings, host);
     vb_status status =
         listener_open(&made->listener, loop, address, settings->token, SERVICE_ENDPOINT,
@@ -399,6 +550,9 @@ void rendezvous_server_close(struct rendezvous_server **server)
         drop(client);
     list_for_each (client, &(*server)->members, struct client, node)
         drop(client);
+    list_for_each (client, &(*server)->departed, struct client, node)
+        drop(client);
+    forget_first_generation(*server);
     loop_set_timer((*server)->loop, &(*server)->news_timer, NEVER);
     loop_set_timer((*server)->loop, &(*server)->beat_timer, NEVER);
     free(*server);

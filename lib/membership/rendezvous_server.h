@@ -1,6 +1,7 @@
-/* The rendezvous server of an elastic job, at which new ranks wait to be taken in. It holds nothing
- * that its clients would not tell it again, so whichever rank can bind the endpoint's port may host
- * it, at any time. */
+/* The rendezvous server, at which ranks wait to start a job or to be taken in. It holds nothing
+ * that its clients would not tell it again. So in an elastic job, whichever rank can bind the
+ * endpoint's port may host it, at any time. In a job of a fixed size one given rank does, until all
+ * have met. */
 #pragma once
 
 #include "base/listener.h"
@@ -23,5 +24,7 @@ vb_status rendezvous_server_open(const struct settings *settings, struct loop *l
 void rendezvous_server_close(struct rendezvous_server **server);
 int rendezvous_server_port(const struct rendezvous_server *server);
 
+/* Whether a job of a fixed size has failed here, and more ranks may yet call to hear of that. */
+bool rendezvous_server_expects_latecomers(const struct rendezvous_server *server);
 /* Tells the joiners that the job is over, and takes no more. */
 void rendezvous_server_finish(struct rendezvous_server *server, const Verbena__Failure *failure);

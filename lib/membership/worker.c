@@ -30,10 +30,16 @@ static vb_status serve(struct worker *worker, struct worker_request *request)
     if (!count)
         return VB_ERR_PEER;
     request->address = found[request->attempt % count];
-    request->hosting = !worker->etcd && addresses_should_host(worker->settings, request->address)
-                           ? addresses_for_server(worker->settings)
-                           : (struct address){0};
-    return VB_OK;
+    const struct settings *settings = worker->settings;
+    bool hosts = settings->elastic
+                     ? !worker->etcd && addresses_should_host(settings, request->address)
+                     : settings->rank == settings->store_rank;
+    request->hosting = hosts ? addresses_for_server(settings) : (struct address){0};
+    if (settings->elastic)
+        return VB_OK;
+    struct address own;
+    TRY(addresses_find_route(&request->address, &own));
+    return addresses_choose(settings, &own, &request->address, &request->addresses);
 }
 
 static void *run(void *argument)

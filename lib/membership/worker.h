@@ -18,7 +18,9 @@ struct worker_request {
     void (*done)(struct worker_request *request, vb_status status); /* with the last error */
 
     struct address address;
-    struct address hosting; /* where to listen, if the endpoint is on this host; else of length 0 */
+    struct address
+        hosting; /* where to listen, if this rank may host the server; else of length 0 */
+    struct rendezvous_addresses addresses; /* in a job of a fixed size: for a call to `address` */
     struct list node;
 };
 

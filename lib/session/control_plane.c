@@ -209,7 +209,8 @@ vb_status control_plane_open(struct control_plane *plane)
 
 vb_status control_plane_start(struct control_plane *plane)
 {
-    TRY(thread_start(&plane->thread, "vb-control", run, plane));
+    if (!plane->started)
+        TRY(thread_start(&plane->thread, "vb-control", run, plane));
     plane->started = true;
     return VB_OK;
 }

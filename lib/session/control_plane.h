@@ -27,7 +27,7 @@ struct control_plane {
 
     struct control control;
     struct membership membership;
-    struct worker *worker; /* in an elastic job */
+    struct worker *worker; /* while it calls a rendezvous server */
     int aborting;          /* threads in control_plane_abort */
 
     struct engine *engine;
@@ -42,7 +42,7 @@ extern const struct engine_hooks control_plane_hooks;
 
 void control_plane_init(struct control_plane *plane, struct engine *engine, struct roster *roster,
                         struct loop *link_loop);
-/* With the settings loaded. The second starts the thread. */
+/* With the settings loaded. The second starts the thread, unless that runs. */
 vb_status control_plane_open(struct control_plane *plane);
 vb_status control_plane_start(struct control_plane *plane);
 /* Safe if it has not started. */

@@ -2,12 +2,10 @@
 
 #include "base/cgroup.h"
 #include "base/log.h"
-#include "base/message.h"
-#include "bootstrap/gather.h"
-#include "bootstrap/locate.h"
 #include "sched/tuning_file.h"
 #include "session/generation.h"
 #include "session/placement.h"
+#include "session/rendezvous.h"
 #include "transport/verbs/borrowed_ports.h"
 
 #define CACHE_BYTES_UNKNOWN (16 * MIB)
@@ -113,57 +111,17 @@ static vb_status open_link_ports(struct session *session, const struct address *
     return status;
 }
 
-static vb_status introduce(struct session *session, const struct rendezvous_addresses *addresses,
-                           Verbena__MemberInfo draft)
+static vb_status meet_ranks(struct session *session, Verbena__MemberInfo info)
 {
-    struct control_plane *plane = &session->control_plane;
-    Verbena__MemberInfo *info;
-    draft.aliases = (char *)addresses->aliases;
-    if (session->settings.world_size > 1)
-        TRY(open_link_ports(session, &addresses->listen, &draft));
-    TRY(member_info_complete(draft, &session->settings, &addresses->offer, &info));
-    lock_acquire(&plane->lock);
-    vb_status status = membership_introduce(&plane->membership, addresses, info);
-    lock_release(&plane->lock);
-    return status;
-}
-
-static vb_status gather(struct session *session, struct rendezvous *rendezvous,
-                        Verbena__MemberInfo draft)
-{
-    struct control_plane *plane = &session->control_plane;
-    Verbena__Generation *first;
-    TRY(introduce(session, rendezvous_addresses(rendezvous), draft));
-    TRY(gather_first_generation(rendezvous, plane->membership.info,
-                                (int)session->settings.world_size, &first));
-    lock_acquire(&plane->lock);
-    membership_learn(&plane->membership, first);
-    vb_status status = plane->membership.latest ? VB_OK : VB_ERR_NOMEM;
-    lock_release(&plane->lock);
-    message_free(&first);
-    return status;
-}
-
-static vb_status meet_fixed_ranks(struct session *session, Verbena__MemberInfo info)
-{
-    struct rendezvous *rendezvous;
-    TRY(rendezvous_open(&session->settings, &rendezvous));
-    vb_status status = gather(session, rendezvous, info);
-    rendezvous_close(rendezvous);
-    return status;
-}
-
-static vb_status meet_elastic_ranks(struct session *session, Verbena__MemberInfo info)
-{
-    struct control_plane *plane = &session->control_plane;
-    struct rendezvous_addresses addresses;
-    TRY(locate_rank(&session->settings, &addresses));
-    TRY(introduce(session, &addresses, info));
-    TRY(worker_open(&session->settings, &plane->lock, &plane->worker));
-    lock_acquire(&plane->lock);
-    membership_join(&plane->membership, plane->worker);
-    vb_status status = control_plane_await_change(plane);
-    lock_release(&plane->lock);
+    struct rendezvous rendezvous;
+    vb_status status = rendezvous_open(&rendezvous, &session->control_plane);
+    if (status == VB_OK && session->settings.world_size > 1)
+        status = open_link_ports(session, &rendezvous.addresses.listen, &info);
+    if (status == VB_OK)
+        status = rendezvous_attend(&rendezvous, info);
+    if (status == VB_OK && !info.problem[0])
+        status = generation_enter(session);
+    rendezvous_close(&rendezvous, status);
     return status;
 }
 
@@ -175,24 +133,10 @@ tell_of_problem(struct session *session, Verbena__MemberInfo info, vb_status sta
     info.problem = problem.text;
     if (session->settings.world_size > 1 && !session->settings.elastic) {
         log_warn("cannot start, and is waiting to tell the other ranks: %s", problem.text);
-        meet_fixed_ranks(session, info);
+        meet_ranks(session, info);
     }
     restore_error(&problem);
     return status;
-}
-
-/* If the coordinator closed at once, ranks that are about to join would learn only that it is gone,
- * and not why. */
-static void wait_for_latecomers(struct session *session)
-{
-    struct control_plane *plane = &session->control_plane;
-    const struct coordinator *coordinator = &plane->control.coordinator;
-    int64_t deadline = clock_now() + SECOND;
-    lock_acquire(&plane->lock);
-    while (coordinator->ranks && coordinator->joined < session->roster.size &&
-           clock_now() < deadline)
-        signal_wait(&plane->changed, &plane->lock, clock_after_ms(5));
-    lock_release(&plane->lock);
 }
 
 static vb_status fail_all_ranks(struct session *session, vb_status status)
@@ -217,12 +161,7 @@ vb_status startup_run(struct session *session, const vb_config *config)
     vb_status status = open_local_parts(session, &info);
     if (status != VB_OK)
         return tell_of_problem(session, info, status);
-    TRY((session->settings.elastic ? meet_elastic_ranks : meet_fixed_ranks)(session, info));
-    status = generation_enter(session);
-    if (status != VB_OK) {
-        wait_for_latecomers(session);
-        return status;
-    }
+    TRY(meet_ranks(session, info));
     roster_check_borrowed_interface(&session->roster, &session->settings);
     status = memory_preallocate(&session->memory);
     return status == VB_OK ? VB_OK : fail_all_ranks(session, status);

@@ -9,7 +9,7 @@
 #include "base/error.h"
 #include "base/fd.h"
 #include "base/listener.h"
-#include "proto/store.pb-c.h"
+#include "proto/rendezvous.pb-c.h"
 
 TestSuite(access, .timeout = 120);
 
@@ -35,7 +35,7 @@ static void on_message(struct connection *connection, const void *message)
 {
     struct end *end = connection->owner;
     end->messages++;
-    text_copy(end->text, sizeof end->text, ((const Verbena__Store__Hello *)message)->job_id);
+    text_copy(end->text, sizeof end->text, ((const Verbena__Presence *)message)->job_name);
 }
 
 static void on_broken(struct connection *connection)
@@ -47,8 +47,8 @@ static void on_broken(struct connection *connection)
     connection_close(&end->connection);
 }
 
-static const struct connection_handler handler = {&verbena__store__hello__descriptor, KIB,
-                                                  on_message, on_broken};
+static const struct connection_handler handler = {&verbena__presence__descriptor, KIB, on_message,
+                                                  on_broken};
 
 static void on_hello(void *owner, struct connection *connection, const void *message)
 {
@@ -75,8 +75,8 @@ static void listen_on_loopback(const char *token)
 
 static void say(struct end *end, const char *text)
 {
-    Verbena__Store__Hello hello = VERBENA__STORE__HELLO__INIT;
-    hello.job_id = (char *)text;
+    Verbena__Presence hello = VERBENA__PRESENCE__INIT;
+    hello.job_name = (char *)text;
     connection_send(end->connection, &hello.base);
 }
 

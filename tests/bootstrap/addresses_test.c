@@ -71,7 +71,7 @@ static void become_second_host(const char *script)
     run_script(script);
 }
 
-static bool try_on_host(const char *script, struct participant *ranks, size_t count)
+static bool try_on_host(const char *script, struct attendee *ranks, size_t count)
 {
     first_host = gettid();
     if (!become_host())
@@ -82,7 +82,7 @@ static bool try_on_host(const char *script, struct participant *ranks, size_t co
 }
 
 /* Without privileges it takes a user namespace, which only a process with one thread may make. */
-static void run_on_host(const char *script, struct participant *ranks, size_t count)
+static void run_on_host(const char *script, struct attendee *ranks, size_t count)
 {
     if (try_on_host(script, ranks, count))
         return;
@@ -119,7 +119,7 @@ static void join_by_ipv4(void)
 
 Test(addresses, a_name_that_resolves_to_127_0_1_1_on_its_own_host)
 {
-    struct participant *ranks = meeting_plan(3, 3, "head:29500");
+    struct attendee *ranks = meeting_plan(3, 3, "head:29500");
     ranks[2].prepare = join_by_ipv4;
     run_on_host("echo 127.0.1.1 head >/etc/hosts", ranks, 3);
     meeting_expect_success(ranks, 3);
@@ -138,7 +138,7 @@ static void join_by_ipv6(void)
 
 Test(addresses, ipv6_only)
 {
-    struct participant *ranks = meeting_plan(2, 2, "[fd09::1]:29500");
+    struct attendee *ranks = meeting_plan(2, 2, "[fd09::1]:29500");
     ranks[1].prepare = join_by_ipv6;
     run_on_host("ip addr del 127.0.0.1/8 dev lo", ranks, 2);
     meeting_expect_success(ranks, 2);
@@ -149,7 +149,7 @@ Test(addresses, ipv6_only)
 
 Test(addresses, localhost_with_ipv6_only)
 {
-    struct participant *ranks = meeting_plan(2, 2, "localhost:29500");
+    struct attendee *ranks = meeting_plan(2, 2, "localhost:29500");
     run_on_host("ip addr del 127.0.0.1/8 dev lo", ranks, 2);
     meeting_expect_success(ranks, 2);
     expect_host(&ranks[1].addresses.listen, "::1");
@@ -162,7 +162,7 @@ static void publish_name(void)
 
 Test(addresses, a_name_that_resolves_only_later)
 {
-    struct participant *ranks = meeting_plan(3, 3, "head:29500");
+    struct attendee *ranks = meeting_plan(3, 3, "head:29500");
     ranks[2].delay_ms = 200;
     ranks[2].prepare = publish_name;
     run_on_host("true", ranks, 3);
@@ -171,7 +171,7 @@ Test(addresses, a_name_that_resolves_only_later)
 
 Test(addresses, a_name_that_never_resolves)
 {
-    struct participant *ranks = meeting_plan(2, 2, "head:29500");
+    struct attendee *ranks = meeting_plan(2, 2, "head:29500");
     ranks[0].settings.join_timeout_ms = ranks[1].settings.join_timeout_ms = 100;
     run_on_host("true", ranks, 2);
     meeting_expect_failure(ranks, 2, VB_ERR_TIMEOUT, "cannot resolve head");
@@ -179,7 +179,7 @@ Test(addresses, a_name_that_never_resolves)
 
 Test(addresses, rank_0_takes_the_endpoint_on_its_own_host)
 {
-    struct participant *ranks = meeting_plan(2, 2, "10.9.0.7:29400,head:29500");
+    struct attendee *ranks = meeting_plan(2, 2, "10.9.0.7:29400,head:29500");
     run_on_host("echo 127.0.1.1 head >/etc/hosts", ranks, 2);
     meeting_expect_success(ranks, 2);
     cr_expect_eq(address_port(&ranks[1].addresses.store), 29500);
@@ -187,7 +187,7 @@ Test(addresses, rank_0_takes_the_endpoint_on_its_own_host)
 
 Test(addresses, an_interfaces_second_address_is_on_this_host)
 {
-    struct participant *ranks = meeting_plan(2, 2, "10.9.1.7:29400,10.9.0.2:29500");
+    struct attendee *ranks = meeting_plan(2, 2, "10.9.1.7:29400,10.9.0.2:29500");
     run_on_host("ip link add eth0 type veth peer name eth1; ip link set eth0 up; "
                 "ip addr add 10.9.0.1/24 dev eth0; ip addr add 10.9.0.2/24 dev eth0",
                 ranks, 2);
@@ -197,7 +197,7 @@ Test(addresses, an_interfaces_second_address_is_on_this_host)
 
 Test(addresses, a_rank_does_not_take_itself_for_the_store)
 {
-    struct participant *ranks = meeting_plan(2, 2, "127.0.0.1:40000");
+    struct attendee *ranks = meeting_plan(2, 2, "127.0.0.1:40000");
     ranks[0].delay_ms = 300;
     run_on_host("echo 40000 40007 >/proc/sys/net/ipv4/ip_local_port_range", ranks, 2);
     meeting_expect_success(ranks, 2);
@@ -215,7 +215,7 @@ Test(addresses, the_interface_filter_chooses_the_offer)
     const char *filters[] = {"", "eth", "=eth1", "^eth", "^eth,ib", "lo", "wlan"};
     const char *offers[] = {"10.9.2.1", "10.9.2.1", "10.9.4.1",
                             "10.9.3.1", "10.9.1.1", "127.0.0.1"};
-    struct participant *ranks = meeting_plan(7, 6, "10.9.2.1:29500");
+    struct attendee *ranks = meeting_plan(7, 6, "10.9.2.1:29500");
     for (size_t i = 0; i < COUNT_OF(filters); i++)
         text_copy(ranks[i].settings.socket_ifname, SETTING_TEXT_MAX, filters[i]);
     ranks[6].settings.rank = 1;

@@ -59,10 +59,11 @@ static int table_get(void *context, const char *key, void *data, size_t capacity
     }
 }
 
-static struct participant *plan_store(size_t count, int size, const char *job_id)
+static struct attendee *plan_store(size_t count, int size, const char *job_id)
 {
-    struct participant *ranks = meeting_plan(count, size, "");
+    struct attendee *ranks = meeting_plan(count, size, "");
     for (size_t i = 0; i < count; i++) {
+        text_copy(ranks[i].settings.socket_ifname, SETTING_TEXT_MAX, "lo");
         ranks[i].settings.bootstrap = (struct bootstrap){.set = table_set, .get = table_get};
         text_copy(ranks[i].settings.job_id, SETTING_TEXT_MAX, job_id);
     }
@@ -71,9 +72,9 @@ static struct participant *plan_store(size_t count, int size, const char *job_id
 
 Test(bootstrap, a_store_gets_a_few_requests_for_each_rank)
 {
-    struct participant *ranks = plan_store(RANKS, RANKS, "job");
+    struct attendee *ranks = plan_store(RANKS, RANKS, "job");
     for (int i = 0; i < RANKS; i++)
-        ranks[i].info_unit = MEMBER_INFO_BYTES_MAX / 4;
+        ranks[i].info_unit = MEMBER_INFO_BYTES_MAX / 5;
     meeting_run(ranks, RANKS);
     meeting_expect_success(ranks, RANKS);
     cr_expect_leq(table.requests, 4 * RANKS);
@@ -85,18 +86,18 @@ Test(bootstrap, a_store_serves_each_job_id_once)
 {
     const char *jobs[] = {"one", "two"};
     for (size_t i = 0; i < COUNT_OF(jobs); i++) {
-        struct participant *ranks = plan_store(2, 2, jobs[i]);
+        struct attendee *ranks = plan_store(2, 2, jobs[i]);
         meeting_run(ranks, 2);
         meeting_expect_success(ranks, 2);
     }
-    struct participant *again = plan_store(2, 2, "one");
+    struct attendee *again = plan_store(2, 2, "one");
     meeting_run(&again[1], 1);
     meeting_expect_failure(&again[1], 1, VB_ERR_MISMATCH, "a VERBENA_JOB_ID of its own");
 }
 
 Test(bootstrap, a_store_names_the_absent_on_every_rank)
 {
-    struct participant *ranks = plan_store(3, 6, "job");
+    struct attendee *ranks = plan_store(3, 6, "job");
     ranks[0].settings.join_timeout_ms = 1000;
     ranks[1].settings.join_timeout_ms = 700;
     meeting_run(ranks, 3);
@@ -105,10 +106,18 @@ Test(bootstrap, a_store_names_the_absent_on_every_rank)
 
 Test(bootstrap, a_store_shows_differing_sizes)
 {
-    struct participant *ranks = plan_store(3, 3, "job");
+    struct attendee *ranks = plan_store(3, 3, "job");
     ranks[1].settings.world_size = 2;
     meeting_run(ranks, 3);
     meeting_expect_failure(ranks, 3, VB_ERR_MISMATCH, "rank 1 has WORLD_SIZE 2, but rank 0 has 3");
+}
+
+Test(bootstrap, a_member_info_over_the_limit_is_refused)
+{
+    struct attendee *second = plan_store(2, 2, "job") + 1;
+    second->info_unit = MEMBER_INFO_BYTES_MAX + 1;
+    meeting_run(second, 1);
+    meeting_expect_failure(second, 1, VB_ERR_INVALID, "over the limit of 16384");
 }
 
 static int failing_get(void *context, const char *key, void *data, size_t capacity, size_t *bytes,
@@ -119,7 +128,7 @@ static int failing_get(void *context, const char *key, void *data, size_t capaci
 
 Test(bootstrap, a_failing_store_is_not_a_timeout)
 {
-    struct participant *ranks = plan_store(2, 2, "job");
+    struct attendee *ranks = plan_store(2, 2, "job");
     ranks[0].settings.bootstrap.get = failing_get;
     meeting_run(ranks, 2);
     meeting_expect_failure(&ranks[0], 1, VB_ERR_SYSTEM,
@@ -141,25 +150,27 @@ static int allgather(void *context, const void *mine, void *all, size_t bytes)
     return 0;
 }
 
-static struct participant *plan_allgather(void)
+static struct attendee *plan_allgather(void)
 {
     pthread_barrier_init(&barrier, NULL, RANKS);
-    struct participant *ranks = meeting_plan(RANKS, RANKS, "");
-    for (size_t i = 0; i < RANKS; i++)
+    struct attendee *ranks = meeting_plan(RANKS, RANKS, "");
+    for (size_t i = 0; i < RANKS; i++) {
+        text_copy(ranks[i].settings.socket_ifname, SETTING_TEXT_MAX, "lo");
         ranks[i].settings.bootstrap = (struct bootstrap){allgather, .context = &blocks[i]};
+    }
     return ranks;
 }
 
 Test(bootstrap, an_allgather_carries_member_infos_of_unequal_sizes)
 {
-    struct participant *ranks = plan_allgather();
+    struct attendee *ranks = plan_allgather();
     meeting_run(ranks, RANKS);
     meeting_expect_success(ranks, RANKS);
 }
 
 Test(bootstrap, an_allgather_in_another_order_is_refused)
 {
-    struct participant *ranks = plan_allgather();
+    struct attendee *ranks = plan_allgather();
     ranks[2].settings.rank = 3;
     meeting_run(ranks, RANKS);
     meeting_expect_failure(ranks, RANKS, VB_ERR_MISMATCH, "block 2 of 12");
@@ -172,7 +183,7 @@ static int failing_allgather(void *context, const void *mine, void *all, size_t 
 
 Test(bootstrap, a_failing_allgather_is_reported)
 {
-    struct participant *first = meeting_plan(1, 2, "");
+    struct attendee *first = meeting_plan(1, 2, "");
     first->settings.bootstrap.allgather = failing_allgather;
     meeting_run(first, 1);
     meeting_expect_failure(first, 1, VB_ERR_SYSTEM, "allgather returned -3");

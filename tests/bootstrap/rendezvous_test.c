@@ -1,16 +1,15 @@
-/* The built-in store, on loopback. */
+/* The rendezvous server of a job of a fixed size, on loopback. */
 #include <dirent.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "bootstrap/store.h"
 #include "tests/bootstrap/meeting.h"
 
 TestSuite(rendezvous, .timeout = 120);
 
-static struct participant *plan(size_t count, int size)
+static struct attendee *plan(size_t count, int size)
 {
     struct address address = port_reserve();
     return meeting_plan(count, size, address_text(&address).text);
@@ -28,14 +27,10 @@ static int count_entries(const char *path)
     return count;
 }
 
-Test(rendezvous, a_group_of_one_needs_no_descriptor)
+Test(rendezvous, a_group_of_one_needs_no_endpoint)
 {
-    struct participant *alone = meeting_plan(1, 1, "");
-    struct rlimit usual;
-    getrlimit(RLIMIT_NOFILE, &usual);
-    setrlimit(RLIMIT_NOFILE, &(struct rlimit){0, usual.rlim_max});
+    struct attendee *alone = meeting_plan(1, 1, "");
     meeting_run(alone, 1);
-    setrlimit(RLIMIT_NOFILE, &usual);
     meeting_expect_success(alone, 1);
 }
 
@@ -44,7 +39,7 @@ Test(rendezvous, a_job_on_loopback_listens_only_there)
     struct address address = port_reserve();
     char endpoint[32];
     snprintf(endpoint, sizeof endpoint, "LocalHost:%d", address_port(&address));
-    struct participant *ranks = meeting_plan(3, 3, endpoint);
+    struct attendee *ranks = meeting_plan(3, 3, endpoint);
     meeting_run(ranks, 3);
     meeting_expect_success(ranks, 3);
     for (int i = 0; i < 3; i++) {
@@ -56,25 +51,16 @@ Test(rendezvous, a_job_on_loopback_listens_only_there)
 
 Test(rendezvous, many_ranks_with_the_largest_member_infos)
 {
-    struct participant *ranks = plan(40, 40);
+    struct attendee *ranks = plan(40, 40);
     for (int i = 0; i < 40; i++)
         ranks[i].info_unit = MEMBER_INFO_BYTES_MAX / 4;
     meeting_run(ranks, 40);
     meeting_expect_success(ranks, 40);
 }
 
-Test(rendezvous, a_member_info_over_the_limit_is_refused)
-{
-    struct participant *ranks = plan(2, 2);
-    ranks[1].info_unit = MEMBER_INFO_BYTES_MAX + 1;
-    meeting_run(ranks, 2);
-    meeting_expect_failure(&ranks[1], 1, VB_ERR_INVALID, "over the limit of 16384");
-    meeting_expect_failure(&ranks[0], 1, VB_ERR_PEER, "rank 1 (pid ");
-}
-
 Test(rendezvous, rounds_reuse_the_port_and_leave_nothing_behind)
 {
-    struct participant *ranks = plan(4, 4);
+    struct attendee *ranks = plan(4, 4);
     meeting_run(ranks, 4); /* a sanitizer starts a thread of its own with the first */
     int descriptors = count_entries("/proc/self/fd"), threads = count_entries("/proc/self/task");
     for (int round = 0; round < 50; round++) {
@@ -90,15 +76,15 @@ Test(rendezvous, rounds_reuse_the_port_and_leave_nothing_behind)
 
 Test(rendezvous, rank_0_may_start_last)
 {
-    struct participant *ranks = plan(3, 3);
+    struct attendee *ranks = plan(3, 3);
     ranks[0].delay_ms = 200;
     meeting_run(ranks, 3);
     meeting_expect_success(ranks, 3);
 }
 
-Test(rendezvous, any_rank_may_host_the_store)
+Test(rendezvous, any_rank_may_host_the_server)
 {
-    struct participant *ranks = plan(3, 3);
+    struct attendee *ranks = plan(3, 3);
     for (int i = 0; i < 3; i++)
         ranks[i].settings.store_rank = 2;
     meeting_run(ranks, 3);
@@ -111,7 +97,7 @@ Test(rendezvous, any_rank_may_host_the_store)
 Test(rendezvous, passes_over_dead_and_silent_endpoints)
 {
     struct address dead = port_reserve(), silent = port_reserve();
-    struct participant *ranks = plan(2, 2);
+    struct attendee *ranks = plan(2, 2);
     int fd;
     cr_assert_eq(socket_listen(&silent, &fd), VB_OK);
     ranks[1].settings.endpoints[0] = '\0';
@@ -131,14 +117,14 @@ static int call_and_send(const struct address *address, const void *data, size_t
         }
         close(fd);
     }
-    cr_assert_fail("the store never listened");
+    cr_assert_fail("the server never listened");
     return -1;
 }
 
 Test(rendezvous, junk_and_silence_do_not_affect_the_job)
 {
     struct address address = port_reserve();
-    struct participant *ranks = meeting_plan(2, 2, address_text(&address).text);
+    struct attendee *ranks = meeting_plan(2, 2, address_text(&address).text);
     meeting_start(&ranks[0], 1);
 #define SEND(text) call_and_send(&address, text, sizeof(text) - 1)
     SEND("");
@@ -146,9 +132,9 @@ Test(rendezvous, junk_and_silence_do_not_affect_the_job)
     SEND("VBN\1\377\377\377\377");     /* too long */
     SEND("VBN\1\0\0\0\3\377\377\377"); /* malformed */
     SEND("VBN\1\0\0\1\0half");
-    SEND("VBN\1\0\0\0\2\x1a\0");                    /* a claim with no hello */
-    SEND("VBN\1\0\0\0\2\x12\0VBN\1\0\0\0\2\x3a\0"); /* hello, and abandon with no claim */
-    close(SEND("VBN\1\0\0\0\2\x12\0"));             /* hello, and gone */
+    SEND("VBN\1\0\0\0\2\x1a\0");        /* the end of the job, from no member */
+    SEND("VBN\1\0\0\0\4\x0a\2\x50\2");  /* a rank with no member info */
+    close(SEND("VBN\1\0\0\0\2\x0a\0")); /* an empty presence, and gone */
     meeting_run(&ranks[1], 1);
     meeting_finish(&ranks[0], 1);
     meeting_expect_success(ranks, 2);
@@ -156,7 +142,7 @@ Test(rendezvous, junk_and_silence_do_not_affect_the_job)
 
 Test(rendezvous, a_rank_of_another_job_fails_alone)
 {
-    struct participant *ranks = plan(3, 2), *outsider = &ranks[2];
+    struct attendee *ranks = plan(3, 2), *outsider = &ranks[2];
     outsider->settings.rank = 1;
     outsider->settings.world_size = 5;
     text_copy(outsider->settings.job_id, SETTING_TEXT_MAX, "other");
@@ -170,7 +156,7 @@ Test(rendezvous, a_rank_of_another_job_fails_alone)
 
 Test(rendezvous, a_rank_with_a_wrong_token_or_none_fails_alone)
 {
-    struct participant *ranks = plan(4, 2), *outsiders = &ranks[2];
+    struct attendee *ranks = plan(4, 2), *outsiders = &ranks[2];
     for (int i = 0; i < 3; i++)
         text_copy(ranks[i].settings.token, SETTING_TEXT_MAX, i < 2 ? "right" : "wrong");
     outsiders[0].settings.rank = outsiders[1].settings.rank = 1;
@@ -184,7 +170,7 @@ Test(rendezvous, a_rank_with_a_wrong_token_or_none_fails_alone)
 
 Test(rendezvous, two_processes_with_one_rank_fail_all)
 {
-    struct participant *ranks = plan(3, 3);
+    struct attendee *ranks = plan(3, 3);
     ranks[2].settings.rank = 1;
     meeting_run(ranks, 3);
     meeting_expect_failure(ranks, 3, VB_ERR_MISMATCH, "two processes have RANK 1: pid ");
@@ -192,7 +178,7 @@ Test(rendezvous, two_processes_with_one_rank_fail_all)
 
 Test(rendezvous, differing_sizes_fail_all_even_a_latecomer)
 {
-    struct participant *ranks = plan(3, 3);
+    struct attendee *ranks = plan(3, 3);
     ranks[1].settings.world_size = 4;
     meeting_start(&ranks[0], 1);
     meeting_run(&ranks[1], 1);
@@ -201,30 +187,71 @@ Test(rendezvous, differing_sizes_fail_all_even_a_latecomer)
     meeting_expect_failure(ranks, 3, VB_ERR_MISMATCH, "has WORLD_SIZE 4, but rank 0 has 3");
 }
 
+Test(rendezvous, a_rank_with_bounds_fails_alone)
+{
+    struct attendee *ranks = plan(3, 2), *outsider = &ranks[2];
+    outsider->settings.elastic = true;
+    outsider->settings.is_host = HOSTING_NO;
+    meeting_start(&ranks[0], 1);
+    meeting_run(outsider, 1);
+    meeting_run(&ranks[1], 1);
+    meeting_finish(&ranks[0], 1);
+    meeting_expect_success(ranks, 2);
+    meeting_expect_failure(outsider, 1, VB_ERR_MISMATCH, "VERBENA_MAX_REPLICAS");
+}
+
 Test(rendezvous, a_rank_that_leaves_is_named)
 {
-    struct participant *ranks = plan(3, 3);
+    struct attendee *ranks = plan(3, 4);
     ranks[2].leaves_early = true;
     meeting_run(ranks, 3);
     meeting_expect_failure(ranks, 2, VB_ERR_PEER, "rank 2 (pid ");
 }
 
+static _Atomic bool waiting;
+
+static void await_rank_0s_end(struct control_plane *plane)
+{
+    waiting = true;
+    while (plane->membership.change.outcome == VB_PENDING)
+        signal_wait(&plane->changed, &plane->lock, NEVER);
+    cr_expect_eq(plane->membership.change.outcome, VB_ERR_PEER);
+    cr_expect(
+        strstr(plane->membership.change.problem, "rank 0, which ran the rendezvous server, left"));
+}
+
+static void await_rank_1(struct control_plane *plane)
+{
+    while (!waiting)
+        signal_wait(&plane->changed, &plane->lock, clock_after_ms(1));
+}
+
+Test(rendezvous, the_servers_rank_is_named_if_it_leaves)
+{
+    struct attendee *ranks = plan(2, 3);
+    ranks[0].leaves_early = ranks[1].leaves_early = true;
+    ranks[0].before_leaving = await_rank_1;
+    ranks[1].before_leaving = await_rank_0s_end;
+    meeting_run(ranks, 2);
+    cr_expect(waiting);
+}
+
 Test(rendezvous, a_rank_that_retries_waits_for_the_next_round)
 {
-    struct participant *ranks = plan(3, 3);
-    ranks[1].leaves_early = true;
+    struct attendee *ranks = plan(4, 4);
+    ranks[2].leaves_early = true;
     meeting_start(&ranks[0], 1);
-    meeting_run(&ranks[1], 1);
-    ranks[1].leaves_early = false;
-    ranks[1].delay_ms = 100;
-    meeting_start(&ranks[1], 1);
+    meeting_run(&ranks[1], 2);
+    meeting_expect_failure(&ranks[1], 1, VB_ERR_PEER, "rank 2 (pid ");
+    ranks[2].leaves_early = false;
+    meeting_start(&ranks[1], 2);
     meeting_finish(&ranks[0], 1);
-    meeting_expect_failure(ranks, 1, VB_ERR_PEER, "rank 1 (pid ");
+    meeting_expect_failure(ranks, 1, VB_ERR_PEER, "rank 2 (pid ");
 
     meeting_start(&ranks[0], 1);
-    meeting_start(&ranks[2], 1);
-    meeting_finish(ranks, 3);
-    meeting_expect_success(ranks, 3);
+    meeting_start(&ranks[3], 1);
+    meeting_finish(ranks, 4);
+    meeting_expect_success(ranks, 4);
 }
 
 Test(rendezvous, a_port_in_use_is_named_with_the_fix)
@@ -232,17 +259,17 @@ Test(rendezvous, a_port_in_use_is_named_with_the_fix)
     struct address address = port_reserve();
     int fd;
     cr_assert_eq(socket_listen(&address, &fd), VB_OK);
-    struct participant *ranks = meeting_plan(2, 2, address_text(&address).text);
+    struct attendee *ranks = meeting_plan(2, 2, address_text(&address).text);
     ranks[1].settings.join_timeout_ms = 200;
     meeting_run(ranks, 2);
     meeting_expect_failure(&ranks[0], 1, VB_ERR_SYSTEM,
                            "in use; choose a free port with MASTER_PORT");
-    meeting_expect_failure(&ranks[1], 1, VB_ERR_TIMEOUT, "does not answer as Verbena's store");
+    meeting_expect_failure(&ranks[1], 1, VB_ERR_TIMEOUT, "nothing answers at 127.0.0.1:");
 }
 
 Test(rendezvous, too_few_descriptors_show_at_once)
 {
-    struct participant *first = plan(1, 1000);
+    struct attendee *first = plan(1, 1000);
     struct rlimit limit;
     getrlimit(RLIMIT_NOFILE, &limit);
     limit.rlim_cur = 256;
@@ -253,7 +280,7 @@ Test(rendezvous, too_few_descriptors_show_at_once)
 
 static void expect_absent_ranks_named(int first_to_give_up)
 {
-    struct participant *ranks = plan(4, 10);
+    struct attendee *ranks = plan(4, 10);
     ranks[2].settings.rank = 4;
     ranks[first_to_give_up].settings.join_timeout_ms = 1000;
     meeting_run(ranks, 4);
@@ -272,30 +299,9 @@ Test(rendezvous, all_name_the_absent_at_another_ranks_deadline)
 
 Test(rendezvous, an_absent_rank_0_is_named)
 {
-    struct participant *ranks = plan(2, 2);
+    struct attendee *ranks = plan(2, 2);
     ranks[1].settings.join_timeout_ms = 100;
     meeting_run(&ranks[1], 1);
     meeting_expect_failure(&ranks[1], 1, VB_ERR_TIMEOUT, "rank 0 never came");
     meeting_expect_failure(&ranks[1], 1, VB_ERR_TIMEOUT, "Connection refused");
-}
-
-Test(rendezvous, the_store_bounds_what_it_holds)
-{
-    struct participant *ranks = plan(2, 2);
-    meeting_start(&ranks[0], 1);
-    struct store *store;
-    struct address own, peer;
-    int64_t deadline = clock_after_ms(30000);
-    cr_assert_eq(store_open_tcp(&ranks[1].settings, deadline, &store, &own, &peer), VB_OK);
-    static uint8_t data[MEMBER_INFO_BYTES_MAX];
-    size_t sizes[] = {sizeof data, 0}, key = 0;
-    for (size_t i = 0; i < COUNT_OF(sizes); i++) {
-        vb_status status = VB_OK;
-        while (status == VB_OK && key < 100)
-            status = store->ops->set(store, store_rank_key("extra", key++).text,
-                                     (struct blob){data, sizes[i]}, deadline);
-        cr_expect(status == VB_ERR_NOMEM && strstr(vb_last_error(), "the store is full"));
-    }
-    store->ops->close(store);
-    meeting_finish(&ranks[0], 1);
 }

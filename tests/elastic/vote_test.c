@@ -94,7 +94,8 @@ Test(page, tell_a_stopped_process_from_a_dead_one)
  * one of an older generation. */
 static bool forms(const char *letters, bool knew_group, bool claimed)
 {
-    static struct settings settings = {.min_ranks = 2, .max_ranks = 6};
+    static struct settings settings = {
+        .elastic = true, .min_ranks = 2, .max_ranks = 6, .world_size = 6};
     Verbena__MemberInfo info = VERBENA__MEMBER_INFO__INIT;
     Verbena__Predecessor predecessors[6];
     Verbena__Presence presences[6], *queue[6];

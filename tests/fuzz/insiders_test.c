@@ -2,7 +2,7 @@
  * have no token, so that the nonsense needs no tags to reach the code that reads it. */
 #include <stdio.h>
 
-#include "bootstrap/store_server.h"
+#include "base/fd.h"
 #include "membership/rendezvous_client.h"
 #include "session/session.h"
 #include "tests/fuzz/target.h"
@@ -164,29 +164,44 @@ JOB(insiders, crash_no_rank, .ranks = 3, .joins_itself = true, .deadline_s = 600
     }
 }
 
-JOB(insiders, do_not_crash_the_store, .ranks = 1, .joins_itself = true, .deadline_s = 600)
+static void serve_for_a_moment(struct loop *loop)
 {
-    /* Hello, and a claim to be rank 1 of 3. */
-    static const char peer[] = "VBN\1\0\0\0\2\x12\0"
-                               "VBN\1\0\0\0\6\x1a\4\x08\1\x10\3";
-    static struct settings settings = {.world_size = 3};
-    snprintf(settings.endpoints, sizeof settings.endpoints, "127.0.0.1:%d", job_port());
+    for (int i = 0; i < 4 * MESSAGES; i++)
+        loop_run(loop, 0, NULL);
+}
+
+JOB(insiders, do_not_crash_the_server_of_a_fixed_job, .ranks = 1, .joins_itself = true,
+    .deadline_s = 600)
+{
+    static struct settings settings = {.world_size = 3, .heartbeat_timeout_ms = 4};
+    struct target target = {.kind = TARGET_RENDEZVOUS};
+    struct loop loop;
+    MUST(address_parse("127.0.0.1", job_port(), &target.address));
+    MUST(loop_open(&loop));
     garble_seed(rank);
+    garble_learn("presence", 0);
+    garble_learn("world_size", 3);
+    garble_learn("member", false);
+    garble_learn("pid", 1);
+    garble_learn_text("job_name", "");
+    garble_learn_text("address", "127.0.0.1");
     for (int round = 0; round < 100 * garble_scale(); round++) {
-        struct store_server *server;
-        MUST(store_server_start(&settings, &server));
-        struct target store = target_at_endpoint(TARGET_STORE);
-        struct garble input = {.bytes = sizeof peer - 1};
-        memcpy(input.data, peer, input.bytes);
-        for (int i = 0; i < MESSAGES; i++)
-            garble_message(&input, &verbena__store__request__descriptor);
-        target_send(&store, &input);
-        /* It would wait for the other ranks to hear its failure. */
-        for (uint8_t other = 0; other < 3; other += 2) {
-            input.bytes = sizeof peer - 1;
-            input.data[input.bytes - 3] = other;
-            target_send(&store, &input);
+        struct rendezvous_server *server;
+        int callers[8];
+        MUST(rendezvous_server_open(&settings, &loop, 1, &(Verbena__Generation *){NULL},
+                                    &target.address, &server));
+        for (size_t i = 0; i < COUNT_OF(callers); i++) {
+            struct garble input = {.bytes = 0};
+            for (size_t left = 1 + garble_below(2); left--;)
+                garble_message(&input, &verbena__to_rendezvous__descriptor);
+            send(callers[i] = target_call(&target), input.data, input.bytes, MSG_NOSIGNAL);
+            if (!garble_below(4))
+                shutdown(callers[i], SHUT_WR);
+            serve_for_a_moment(&loop);
         }
-        store_server_stop(server);
+        rendezvous_server_close(&server);
+        for (size_t i = 0; i < COUNT_OF(callers); i++)
+            fd_close(&callers[i]);
     }
+    loop_close(&loop);
 }

@@ -31,16 +31,14 @@ static void check_sum(vb_comm *comm)
 
 static void withstand(vb_comm *comm, int rank, int size)
 {
-    bool has_token = getenv("VERBENA_TOKEN"), is_elastic = getenv("VERBENA_MAX_REPLICAS");
+    bool has_token = getenv("VERBENA_TOKEN");
     garble_seed(rank);
     if (rank < size - 1) {
         CHECK(setrlimit(RLIMIT_NOFILE, &(struct rlimit){DESCRIPTORS, DESCRIPTORS}) == 0);
     } else {
-        if (has_token) {
-            garble_learn_text("job_id", getenv("VERBENA_JOB_ID"));
+        if (has_token)
             garble_learn_text("job_name", getenv("VERBENA_JOB_ID"));
-        }
-        struct target endpoint = target_at_endpoint(is_elastic ? TARGET_RENDEZVOUS : TARGET_STORE);
+        struct target endpoint = target_at_endpoint();
         besiege(&endpoint);
     }
 

@@ -8,7 +8,6 @@
 #include "proto/link.pb-c.h"
 #include "proto/membership.pb-c.h"
 #include "proto/rendezvous.pb-c.h"
-#include "proto/store.pb-c.h"
 #include "tests/support/job.h"
 
 static struct target identify(int fd, const Verbena__MemberInfo *info)
@@ -99,9 +98,9 @@ static int try_to_connect(const struct address *address)
     return fd;
 }
 
-struct target target_at_endpoint(enum target_kind kind)
+struct target target_at_endpoint(void)
 {
-    struct target target = {.kind = kind};
+    struct target target = {.kind = TARGET_RENDEZVOUS};
     MUST(address_parse("127.0.0.1", job_port(), &target.address));
     int fd;
     while ((fd = try_to_connect(&target.address)) < 0)
@@ -133,7 +132,6 @@ void target_send(const struct target *target, const struct garble *input)
 void target_pester(const struct target *target, bool is_insider)
 {
     static const ProtobufCMessageDescriptor *const hellos[] = {
-        [TARGET_STORE] = &verbena__store__request__descriptor,
         [TARGET_RENDEZVOUS] = &verbena__to_rendezvous__descriptor,
         [TARGET_CONTROL] = &verbena__control_hello__descriptor,
         [TARGET_LINKS] = &verbena__handshake__descriptor,

@@ -6,7 +6,7 @@
 
 #define TARGETS_MAX 4
 
-enum target_kind { TARGET_STORE, TARGET_RENDEZVOUS, TARGET_CONTROL, TARGET_LINKS };
+enum target_kind { TARGET_RENDEZVOUS, TARGET_CONTROL, TARGET_LINKS };
 
 struct target {
     struct address address;
@@ -22,8 +22,8 @@ struct target_list {
 const struct target_list *targets_share(vb_comm *comm);
 /* Teaches garble what only a member knows. */
 void targets_learn_secrets(vb_comm *comm);
-/* The store or the rendezvous server. Waits until it listens. */
-struct target target_at_endpoint(enum target_kind kind);
+/* The rendezvous server. Waits until it listens. */
+struct target target_at_endpoint(void);
 
 /* Gives a connected socket. */
 int target_call(const struct target *target);

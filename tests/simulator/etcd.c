@@ -179,9 +179,9 @@ static void on_arrived(struct timer *timer, int64_t now)
     } else {
         struct address own = host_address(process->host, request->endpoint.port);
         address_parse(request->endpoint.host, request->endpoint.port, &request->address);
-        request->hosting = own.v4.sin_addr.s_addr == request->address.v4.sin_addr.s_addr
-                               ? own
-                               : (struct address){0};
+        bool hosts = own.v4.sin_addr.s_addr == request->address.v4.sin_addr.s_addr &&
+                     (world.settings.elastic || process->settings.rank == 0);
+        request->hosting = hosts ? own : (struct address){0};
     }
     timer->expired = on_answered;
     after(request->exchange && !reaches_etcd(process) ? draw(ATTEMPT_PATIENCE)

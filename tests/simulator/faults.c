@@ -551,6 +551,8 @@ void faults_start(void)
         for (size_t kind = 0; kind < COUNT_OF(kinds); kind++)
             plan.kinds |= (unsigned)(is_possible(kind) && one_in(3)) << kind;
     tell(NULL, "%d %s faults", plan.left, world.is_rough ? "rough" : "gentle");
+    if (one_in(8))
+        world.resets_until = 3 * SECOND; /* while the ranks meet */
     if (world.is_rough)
         after(1 + draw(8 * SECOND), &plan.next);
     else

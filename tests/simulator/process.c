@@ -217,6 +217,8 @@ static void launch(struct timer *timer, int64_t now)
     process->page->restarts = slot->predecessor ? slot->predecessor->page->restarts + 1 : 0;
     process->predecessor = slot->predecessor;
     process->settings = world.settings;
+    if (!world.settings.elastic)
+        process->settings.rank = slot - world.slots;
     process->is_alive = true;
     list_init(&process->inbox);
     slot->process = world.processes[world.process_count++] = process;

@@ -57,25 +57,6 @@ static void exit_with(struct process *process, vb_status status, const char *pro
     process_exit(process);
 }
 
-/* The ranks of a job of a fixed size meet through a store, which is not simulated. */
-static void gather(void)
-{
-    Verbena__MemberInfo *infos[SLOTS_MAX];
-    Verbena__Generation draft = VERBENA__GENERATION__INIT, *first;
-    draft.job = 1;
-    draft.members = infos;
-    for_each_living(process) infos[draft.n_members++] = process->membership.info;
-    if ((int64_t)draft.n_members < world.settings.world_size ||
-        generation_copy(draft, NULL, &first) != VB_OK)
-        return;
-    for_each_living(process)
-    {
-        membership_learn(&process->membership, first);
-        process_wake(process);
-    }
-    message_free(&first);
-}
-
 void trainer_start(struct process *process)
 {
     static const struct control_handler handler = {ignore, .relayed = on_relayed};
@@ -103,10 +84,8 @@ void trainer_start(struct process *process)
         membership_introduce(membership, &(struct rendezvous_addresses){own, own},
                              message_copy(&info)) != VB_OK)
         fail_run("p%d cannot start: %s", process->number, vb_last_error());
-    else if (world.settings.elastic)
-        membership_join(membership, worker_of(process));
     else
-        gather();
+        membership_join(membership, worker_of(process));
 }
 
 /* ---- Changing generations ---- */

@@ -145,7 +145,7 @@ static void choose_job(void)
          (int)settings->max_restarts, (int)(world.prepare_max / MILLISECOND));
     for (int i = 0; i < ranks; i++)
         slot_add(&world.hosts[i < world.host_count ? i : draw(world.host_count)], SOUND,
-                 settings->elastic, settings->elastic ? draw_delay(SECOND) : 0);
+                 settings->elastic, draw_delay(SECOND));
 }
 
 void world_run(uint64_t seed, bool shows_history, bool shows_messages)

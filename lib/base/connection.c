@@ -60,7 +60,7 @@ static bool may_call_again(const struct connection *connection)
 /* Shutting the socket makes it readable, so the owner hears of it from the loop, not from here. */
 static void fail_sending(struct connection *connection, int error)
 {
-    connection->send_error = error;
+    connection->send_error = connection->send_error ?: error; /* a second is only EPIPE */
     connection->outbox_tagged = connection->outbox_sent = connection->outbox_used;
     shutdown(connection->watch.fd, SHUT_RDWR);
 }

@@ -76,7 +76,7 @@ static void die_with_a_reset(vb_comm *comm, int rank, int victim)
 }
 
 #define APART                                                                                      \
-    .ranks = 2, .networks = ON_TCP, .ends_in_failure = true,                                       \
+    .ranks = 2, .networks = ON_TCP, .ends_in_failure = true, .deadline_s = 60,                     \
     .settings = "VERBENA_HEARTBEAT_TIMEOUT_MS=600000 0:VERBENA_HOST_ID=a 1:VERBENA_HOST_ID=b"
 
 JOB(reset, does_not_hide_the_death_of_a_rank, APART)

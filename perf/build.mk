@@ -8,7 +8,7 @@ $(BUILD)/compare/%: perf/compare/%.c perf/compare/program.h $(BUILD)/lib/libverb
 	@mkdir -p $(@D)
 	$(CC) -D_GNU_SOURCE -I. -Ilib $(EXAMPLE_BUILD)
 
-$(BUILD)/compare/recovery: $(call objects,perf/compare/recovery.c $(call sources,tools/cuda)) $(INTERNAL)
+$(BUILD)/compare/recovery: $(call objects,perf/compare/recovery.c tools/command.c $(call sources,tools/cuda)) $(INTERNAL)
 	@mkdir -p $(@D)
 	$(LINK) -o $@ $^ $(LIBS)
 

@@ -64,3 +64,11 @@ vb_status flag_choice(const char *text, const char *const *names, int *index)
     }
     return FAIL(VB_ERR_INVALID, "\"%.200s\" is not one of %s", text, list);
 }
+
+vb_status flag_refuse(const char *program, const struct flag_row *row, const char *text)
+{
+    if (row->value && span_equals(span_of(text), row->value))
+        return VB_OK;
+    return FAIL(VB_ERR_INVALID, "this flag of %s is not supported: %s%s%s", program,
+                row->why_refused, row->value ? "; it may only be " : "", row->value ?: "");
+}

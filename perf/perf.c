@@ -7,10 +7,13 @@
 #include <string.h>
 
 #include "base/error.h"
+#include "config/span.h"
 #include "perf/collectives/operations.h"
 #include "perf/p2p/kind.h"
 #include "tools/command.h"
 #include "tools/run/launch.h"
+
+#define AS_ONE_RANK "--np=0"
 
 static const struct perf_test tests[] = {
     {"allreduce", sweep_main, &swept_operations[COLLECTIVE_ALLREDUCE],
@@ -28,6 +31,10 @@ static const struct perf_test tests[] = {
      "each rank gets one of the root's blocks"},
     {"alltoall", sweep_main, &swept_operations[COLLECTIVE_ALLTOALL],
      "each rank gets one block from every rank"},
+    {"alltoallv", sweep_main, &swept_operations[SWEPT_ALLTOALLV],
+     "the same, with blocks of different sizes"},
+    {"hypercube", sweep_main, &swept_operations[SWEPT_HYPERCUBE],
+     "an allgather made of sends and receives"},
     {"barrier", sweep_main, &swept_operations[COLLECTIVE_BARRIER], "every rank waits for all"},
     {"sendrecv", sweep_main, &swept_operations[SWEPT_SENDRECV],
      "each rank sends to the next, in a ring"},
@@ -62,16 +69,71 @@ static const char *skip_separators(const char *text)
     return text + strspn(text, "_- \t\r\n");
 }
 
-/* "allreduce" is also spelled all_reduce, AllReduce and all_reduce_perf. */
+/* "allreduce" is also spelled all_reduce, AllReduce, all_reduce_perf and all_reduce_perf_mpi, and
+ * "write_bw" ib_write_bw. */
 static bool is_spelling_of(const char *name, const char *word)
 {
+    if (strncasecmp(word, "ib_", strlen("ib_")) == 0)
+        word += strlen("ib_");
     for (; *name; name = skip_separators(name + 1), word++) {
         word = skip_separators(word);
         if (tolower((unsigned char)*word) != *name)
             return false;
     }
-    word = skip_separators(word);
-    return !*word || strcasecmp(word, "perf") == 0;
+    struct span rest = span_of(skip_separators(word));
+    return !rest.length || span_equals(rest, "perf") || span_equals(rest, "perf_mpi");
+}
+
+static const struct perf_test *find_test(const char *word)
+{
+    for (const struct perf_test *test = tests; test < tests + COUNT_OF(tests); test++)
+        if (is_spelling_of(test->name, word))
+            return test;
+    return NULL;
+}
+
+/* For a program of nccl-tests or perftest that has no counterpart: why not. Otherwise NULL. */
+static const char *find_refusal(const char *word)
+{
+    static const char *const refusals[][2] = {
+        {"atomic_bw", "Verbena uses no atomics"},
+        {"atomic_lat", "Verbena uses no atomics"},
+        {"raw_ethernet_bw", "Verbena sends no raw Ethernet"},
+        {"raw_ethernet_lat", "Verbena sends no raw Ethernet"},
+        {"raw_ethernet_burst_lat", "Verbena sends no raw Ethernet"},
+        {"raw_ethernet_fs_rate", "Verbena sends no raw Ethernet"},
+        {"comm_ops", "it times NCCL's own communicators"},
+    };
+    for (size_t i = 0; i < COUNT_OF(refusals); i++)
+        if (is_spelling_of(refusals[i][0], word))
+            return refusals[i][1];
+    return NULL;
+}
+
+/* argv[0] is the test's name. */
+static int run_test(int argc, char **argv)
+{
+    const struct perf_test *test = find_test(argv[0]);
+    if (!test && find_refusal(argv[0]))
+        return command_misuse("perf", "%s is not supported: %s", argv[0], find_refusal(argv[0]));
+    if (!test)
+        return command_misuse("perf", "\"%s\" is not a test", argv[0]);
+    static char title[64];
+    snprintf(title, sizeof title, "perf %s", test->name);
+    argv[0] = title;
+    return test->main(test, argc, argv);
+}
+
+bool perf_run_as_link(int argc, char **argv, int *exit_status)
+{
+    char *name = argc ? basename(argv[0]) : "";
+    /* perf_launch starts its ranks by the file's own name, which a copy or a hard link changes. */
+    bool is_own_rank = argc > 3 && !strcmp(argv[1], "perf") && !strcmp(argv[argc - 1], AS_ONE_RANK);
+    if (is_own_rank || (!find_test(name) && !find_refusal(name)))
+        return false;
+    argv[0] = name;
+    *exit_status = run_test(argc, argv);
+    return true;
 }
 
 int perf_main(int argc, char **argv)
@@ -84,15 +146,7 @@ int perf_main(int argc, char **argv)
         print_usage(stdout);
         return EXIT_SUCCESS;
     }
-    for (const struct perf_test *test = tests; test < tests + COUNT_OF(tests); test++) {
-        if (!is_spelling_of(test->name, argv[1]))
-            continue;
-        static char title[64];
-        snprintf(title, sizeof title, "perf %s", test->name);
-        argv[1] = title;
-        return test->main(test, argc - 1, argv + 1);
-    }
-    return command_misuse("perf", "\"%s\" is not a test", argv[1]);
+    return run_test(argc - 1, argv + 1);
 }
 
 int perf_launch(const struct perf_test *test, int ranks, int argc, char **argv)
@@ -108,7 +162,7 @@ int perf_launch(const struct perf_test *test, int ranks, int argc, char **argv)
     words[1] = "perf";
     words[2] = (char *)test->name;
     memcpy(words + 3, argv + 1, (argc - 1) * sizeof *words);
-    words[argc + 2] = "--np=0";
+    words[argc + 2] = AS_ONE_RANK;
     int status = launch_ranks(ranks, words, NULL);
     free(words);
     return status;

@@ -26,6 +26,8 @@ struct perf_test {
 };
 
 int perf_main(int argc, char **argv);
+/* If the program's own name is a test's, such as all_reduce_perf or ib_write_bw: runs that. */
+bool perf_run_as_link(int argc, char **argv, int *exit_status);
 
 /* The subject of the first is a struct swept_operation, and of the second a struct p2p_kind. */
 int sweep_main(const struct perf_test *test, int argc, char **argv);

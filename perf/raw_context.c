@@ -11,7 +11,7 @@
 #include "bootstrap/locate.h"
 #include "transport/shm/shm.h"
 #include "transport/tcp/tcp.h"
-#include "transport/verbs/borrowed_ports.h"
+#include "transport/verbs/verbs.h"
 
 #define PROBE_TAG 0x70726f62
 #define ROOT_CAUSE_PATIENCE SECOND

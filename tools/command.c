@@ -1,5 +1,6 @@
 #include "tools/command.h"
 
+#include <limits.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -77,4 +78,18 @@ void command_raise_descriptor_limit(void)
     getrlimit(RLIMIT_NOFILE, &limit);
     limit.rlim_cur = limit.rlim_max;
     setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+/* Where a launcher gives only the rank, that serves as well if each
+ * host has a run of ranks. */
+int64_t command_local_rank(void)
+{
+    static const char *const variables[] = {"LOCAL_RANK",      "OMPI_COMM_WORLD_LOCAL_RANK",
+                                            "MPI_LOCALRANKID", "RANK",
+                                            "SLURM_LOCALID",   "PMI_RANK"};
+    int64_t rank;
+    for (size_t i = 0; i < COUNT_OF(variables); i++)
+        if (span_to_integer(span_of(getenv(variables[i]) ?: ""), 0, INT_MAX, &rank))
+            return rank;
+    return 0;
 }

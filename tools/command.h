@@ -30,3 +30,6 @@ vb_status command_parse_seconds(const char *text, int64_t *milliseconds);
 
 /* As far as it goes, for a subcommand that holds a descriptor for each rank of a job. */
 void command_raise_descriptor_limit(void);
+
+/* As the launcher gives it, for what must come before vb_init; 0 without one. */
+int64_t command_local_rank(void);

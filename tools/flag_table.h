@@ -16,6 +16,7 @@ struct flag_row {
     const char *name;
     const char *value; /* as help shows it; NULL: it takes none */
     const char *help;
+    const char *why_refused; /* of another program's flag; `value` is then the one that is taken */
 };
 
 struct flag_table {

@@ -66,7 +66,9 @@ static void occupy_closed_streams(void)
 int main(int argc, char **argv)
 {
     occupy_closed_streams();
-    int status = dispatch(argc - 1, argv + 1);
+    int status;
+    if (!perf_run_as_link(argc, argv, &status))
+        status = dispatch(argc - 1, argv + 1);
     if (fflush(stdout) == 0 && !ferror(stdout))
         return status;
     command_complain("cannot write the output: %m");

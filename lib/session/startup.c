@@ -6,7 +6,7 @@
 #include "session/generation.h"
 #include "session/placement.h"
 #include "session/rendezvous.h"
-#include "transport/verbs/borrowed_ports.h"
+#include "transport/verbs/verbs.h"
 
 #define CACHE_BYTES_UNKNOWN (16 * MIB)
 

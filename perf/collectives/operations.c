@@ -2,9 +2,6 @@
 
 #include "base/error.h"
 
-/* nccl-tests rounds a rank's block down to this many bytes. */
-#define BLOCK_ALIGNMENT 16
-
 /* The arguments that every operation ends in. */
 #define OPTS_AND_WORK call->opts, call->blocks ? NULL : works
 
@@ -67,6 +64,35 @@ static vb_status start_sendrecv(const struct call *call, vb_work **works)
                 call->opts, &works[1]));
     return vb_send(call->comm, call->in, call->count, call->dtype, (rank + 1) % ranks, 0,
                    OPTS_AND_WORK);
+}
+
+static vb_status start_alltoallv(const struct call *call, vb_work **works)
+{
+    return vb_alltoallv(call->comm, call->in, call->in_counts, call->out, call->out_counts,
+                        call->dtype, OPTS_AND_WORK);
+}
+
+static vb_status swap(const struct call *call, int peer, const void *in, void *out, size_t count)
+{
+    return vb_sendrecv(call->comm, in, count, call->dtype, peer, 0, out, count, call->dtype, peer,
+                       0, call->opts);
+}
+
+/* In each round, a rank swaps all that it has with its neighbour along one more dimension. A round
+ * needs the last one's data, so this always blocks. */
+static vb_status start_hypercube(const struct call *call, vb_work **works)
+{
+    int rank = vb_rank(call->comm);
+    size_t block = call->count * vb_dtype_size(call->dtype);
+    char *out = call->out;
+    if (call->in != out + rank * block)
+        TRY(swap(call, rank, call->in, out + rank * block, call->count));
+    for (int held = 1; held < vb_size(call->comm); held *= 2) {
+        int first = rank / held * held;
+        TRY(swap(call, rank ^ held, out + first * block, out + (first ^ held) * block,
+                 call->count * held));
+    }
+    return VB_OK;
 }
 
 static double whole(int ranks)
@@ -137,6 +163,18 @@ const struct swept_operation swept_operations[] = {
                         .in = ONE_BLOCK,
                         .out = ONE_BLOCK,
                         .bus_factor = whole},
+    [SWEPT_ALLTOALLV] = {.start = start_alltoallv,
+                         .in = BLOCK_PER_RANK,
+                         .out = BLOCK_PER_RANK,
+                         .is_uneven = true,
+                         .bus_factor = others_blocks},
+    [SWEPT_HYPERCUBE] = {.start = start_hypercube,
+                         .in = ONE_BLOCK,
+                         .out = BLOCK_PER_RANK,
+                         .has_in_place = true,
+                         .needs_power_of_two = true,
+                         .omits_own_block = true,
+                         .bus_factor = whole},
 };
 
 static int blocks_of(enum extent extent, int ranks)

@@ -4,11 +4,14 @@
 #include "sched/sched.h"
 
 #define CALL_WORKS_MAX 2
+/* nccl-tests rounds a rank's block down to this many bytes. */
+#define BLOCK_ALIGNMENT 16
 
 struct call {
     vb_comm *comm;
-    void *in, *out; /* NULL on a rank that has none */
-    size_t count;   /* of one block */
+    void *in, *out;                       /* NULL on a rank that has none */
+    size_t count;                         /* of one block */
+    const size_t *in_counts, *out_counts; /* by rank, in its place, if the operation is uneven */
     vb_dtype dtype;
     vb_op op;
     int root;
@@ -25,14 +28,17 @@ struct swept_operation {
     enum extent in, out;
     enum role root;
     bool reduces;
-    bool has_in_place;
+    bool has_in_place; /* or else the in-place columns time the other form again */
+    bool is_uneven;
+    bool needs_power_of_two; /* of ranks */
+    bool omits_own_block;    /* from its algbw */
     /* busbw over algbw: the share of the size that one rank's link carries. */
     double (*bus_factor)(int ranks);
 };
 
-/* By enum collective; sendrecv, which is no collective, comes last. */
-#define SWEPT_SENDRECV COLLECTIVE_COUNT
-extern const struct swept_operation swept_operations[SWEPT_SENDRECV + 1];
+/* By enum collective, and then these. */
+enum { SWEPT_SENDRECV = COLLECTIVE_COUNT, SWEPT_ALLTOALLV, SWEPT_HYPERCUBE, SWEPT_COUNT };
+extern const struct swept_operation swept_operations[SWEPT_COUNT];
 
 /* The blocks in the larger buffer, whose bytes are a row's size. */
 int swept_blocks(const struct swept_operation *operation, int ranks);

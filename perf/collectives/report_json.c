@@ -23,9 +23,9 @@ static json_t *describe_rank(int rank, const struct member *member)
     for (int kind = 0; kind < TRANSPORT_COUNT; kind++)
         if (member->transports & 1U << kind)
             json_array_append_new(transports, json_string(transport_names[kind]));
-    return json_pack("{si ss sI so so}", "rank", rank, "host", member->host, "pid",
+    return json_pack("{si ss sI so so si}", "rank", rank, "host", member->host, "pid",
                      (json_int_t)member->pid, "transports", transports, "gpu",
-                     integer_if(member->gpu >= 0, member->gpu));
+                     integer_if(member->gpu >= 0, member->gpu), "group", member->group);
 }
 
 static vb_status begin(struct report *report, const struct member *members, int ranks)
@@ -66,7 +66,7 @@ static vb_status add_row(struct report *report, const struct row *row)
 {
     const struct swept_operation *operation = report->operation;
     json_t *out_of_place = describe_result(report->options, &row->results[OUT_OF_PLACE]);
-    json_t *in_place = operation->has_in_place
+    json_t *in_place = bench_placements(operation) > IN_PLACE
                            ? describe_result(report->options, &row->results[IN_PLACE])
                            : json_null();
     const char *type = operation->in == NO_BLOCK ? NULL : sweep_dtype_name(row->dtype);

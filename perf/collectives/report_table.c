@@ -24,22 +24,25 @@ static void print_settings(const struct report *report, int ranks)
            options->checks);
 }
 
-static void print_rank(int rank, const struct member *member)
+static void print_rank(int rank, const struct member *member, bool with_group)
 {
     char transports[32] = "";
     for (int kind = 0; kind < TRANSPORT_COUNT; kind++)
         if (member->transports & 1U << kind)
             text_append(transports, sizeof transports, "%s%s", *transports ? "," : "",
                         transport_names[kind]);
-    printf("#  Rank %2d Pid %7" PRId64 " on %s", rank, member->pid, member->host);
+    printf("#  Rank %2d", rank);
+    if (with_group)
+        printf(" Group %2d", member->group);
+    printf(" Pid %7" PRId64 " on %s", member->pid, member->host);
     if (member->gpu >= 0)
         printf(" device %d", member->gpu);
     printf(" via %s\n", *transports ? transports : "self");
 }
 
-static void print_titles(bool with_percentiles)
+static void print_titles(const struct sweep_options *options)
 {
-    int extra = with_percentiles ? PLACEMENT_COUNT : 0;
+    int extra = options->percentiles ? PLACEMENT_COUNT : 0;
     printf("#%51s%23s%10s%21s", "", placement_titles[OUT_OF_PLACE], "", placement_titles[IN_PLACE]);
     for (int i = 0; i < extra; i++)
         printf("%*s", i ? 34 : 38, placement_titles[i]);
@@ -49,6 +52,8 @@ static void print_titles(bool with_percentiles)
         printf("  %7s  %6s  %6s  %6s", "time", "algbw", "busbw", "#wrong");
     for (int i = 0; i < extra * PERCENTILE_COUNT; i++)
         printf("  %7s", percentiles[i % PERCENTILE_COUNT].name);
+    if (options->timestamps)
+        printf("  %19s", "timestamp");
 
     printf("\n# %10s  %12s%26s", "(B)", "(elements)", "");
     for (int i = 0; i < PLACEMENT_COUNT; i++)
@@ -63,9 +68,9 @@ static vb_status print_header(struct report *report, const struct member *member
     print_settings(report, ranks);
     puts("#");
     for (int rank = 0; rank < ranks; rank++)
-        print_rank(rank, &members[rank]);
+        print_rank(rank, &members[rank], report->options->split.operation);
     puts("#");
-    print_titles(report->options->percentiles);
+    print_titles(report->options);
     return table_flush();
 }
 
@@ -84,10 +89,23 @@ static void print_result(const struct result *result, bool checked)
         printf("  %6s", "N/A");
 }
 
+static void print_loads(const struct report *report, const struct row *row)
+{
+    int ranks = report->group_ranks;
+    for (int rank = 0; rank < ranks; rank++) {
+        struct traffic_load load =
+            traffic_matrix_load(report->matrix, rank, ranks, row->shared_out);
+        double algbw =
+            (double)MAX(load.sent, load.received) / row->results[OUT_OF_PLACE].microseconds / 1000;
+        printf("#   rank=%d send_bytes=%zu recv_bytes=%zu alg_bw=%.2f bus_bw=%.2f\n", rank,
+               load.sent, load.received, algbw, algbw * report->operation->bus_factor(ranks));
+    }
+}
+
 static vb_status print_row(struct report *report, const struct row *row)
 {
     const struct swept_operation *operation = report->operation;
-    int measured = operation->has_in_place ? PLACEMENT_COUNT : 1;
+    int measured = bench_placements(operation);
     printf("%12zu  %12zu  %8s  %6s  %6d", row->bytes, row->count,
            operation->in == NO_BLOCK ? "none" : sweep_dtype_name(row->dtype),
            operation->reduces ? sweep_op_name(row->op) : "none", row->root);
@@ -103,7 +121,11 @@ static vb_status print_row(struct report *report, const struct row *row)
         else
             printf("  %7s", "N/A");
     }
+    if (report->options->timestamps)
+        printf("  %s", report_timestamp().text);
     putchar('\n');
+    if (operation->is_uneven && report->matrix->prints_summary)
+        print_loads(report, row);
     return table_flush();
 }
 
@@ -129,6 +151,11 @@ static vb_status print_footer(struct report *report, const struct summary *summa
     printf("# Avg bus bandwidth    : %g", summary->busbw);
     if (report->options->min_busbw > 0)
         printf(" %s", summary->too_slow ? "FAILED" : "OK");
+    const uint64_t *bytes = summary->memory_bytes;
+    if (report->options->reports_memory)
+        printf("\n# Memory usage         : pool %s | scratch %s | GPU pool %s | GPU scratch %s",
+               text_bytes(bytes[USE_POOL]).text, text_bytes(bytes[USE_SCRATCH]).text,
+               text_bytes(bytes[USE_DEVICE_POOL]).text, text_bytes(bytes[USE_DEVICE_SCRATCH]).text);
     puts("\n#");
     return table_flush();
 }

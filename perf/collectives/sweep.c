@@ -3,9 +3,13 @@
 #include <string.h>
 
 #include "base/error.h"
+#include "base/heap.h"
 #include "base/names.h"
+#include "config/resolved.h"
 #include "perf/collectives/buffer.h"
+#include "perf/collectives/expand.h"
 #include "perf/collectives/report.h"
+#include "perf/collectives/variables.h"
 #include "perf/perf.h"
 #include "reduce/reduce.h"
 #include "tools/command.h"
@@ -13,8 +17,11 @@
 
 struct sweep {
     struct bench bench;
-    struct report report;
-    const struct report_format *format; /* NULL except on rank 0 */
+    int group, roots; /* this rank's colour, and the size of the smallest group */
+    /* Only rank 0 has any: one on stdout, and perhaps one in a file. */
+    const struct report_format *formats[2];
+    struct report reports[2];
+    int output_count;
     uint64_t results, wrong, path_bytes[PATH_COUNT];
     double busbw_sum;
 };
@@ -31,8 +38,12 @@ static vb_status run_row(struct sweep *sweep, struct row row, size_t bytes)
     int ranks = vb_size(sweep->bench.comm);
     row.count = swept_count(operation, bytes, row.dtype, ranks);
     row.bytes = row.count * vb_dtype_size(row.dtype) * swept_blocks(operation, ranks);
-    for (int placement = 0; placement < (operation->has_in_place ? PLACEMENT_COUNT : 1);
-         placement++) {
+    if (operation->is_uneven) {
+        row.shared_out = row.bytes;
+        row.bytes = traffic_matrix_most(sweep->bench.matrix, ranks, row.shared_out);
+        row.count = sweep->bench.matrix->cells ? 0 : row.count;
+    }
+    for (int placement = 0; placement < bench_placements(operation); placement++) {
         TRY(bench_measure(&sweep->bench, &row, placement));
         sweep->results++;
         sweep->wrong += row.results[placement].wrong;
@@ -40,7 +51,9 @@ static vb_status run_row(struct sweep *sweep, struct row row, size_t bytes)
         for (int path = 0; path < PATH_COUNT; path++)
             sweep->path_bytes[path] += row.results[placement].path_bytes[path];
     }
-    return sweep->format ? sweep->format->row(&sweep->report, &row) : VB_OK;
+    for (int i = 0; i < sweep->output_count; i++)
+        TRY(sweep->formats[i]->row(&sweep->reports[i], &row));
+    return VB_OK;
 }
 
 static size_t next_size(const struct sweep_options *options, size_t bytes)
@@ -53,7 +66,7 @@ static vb_status run_roots_and_sizes(struct sweep *sweep, vb_dtype dtype, vb_op 
 {
     const struct sweep_options *options = sweep->bench.options;
     bool rooted = sweep->bench.operation->root != NO_ROOT;
-    for (int root = 0; root < vb_size(sweep->bench.comm); root++) {
+    for (int root = 0; root < sweep->roots; root++) {
         if (!selects(options->root, root))
             continue;
         struct row row = {.dtype = dtype, .op = op, .root = rooted ? root : -1};
@@ -75,22 +88,40 @@ static vb_status run_cycle(struct sweep *sweep)
     return VB_OK;
 }
 
-static vb_status begin_report(struct sweep *sweep)
+static void add_output(struct sweep *sweep, const struct report_format *format,
+                       struct report report)
+{
+    sweep->formats[sweep->output_count] = format;
+    sweep->reports[sweep->output_count++] = report;
+}
+
+static vb_status begin_reports(struct sweep *sweep)
 {
     struct member *members;
-    TRY(members_gather(sweep->bench.comm, &members));
-    vb_status status =
-        sweep->format ? sweep->format->begin(&sweep->report, members, vb_size(sweep->bench.comm))
-                      : VB_OK;
+    TRY(members_gather(sweep->bench.world, sweep->group, &members));
+    vb_status status = VB_OK;
+    for (int i = 0; i < sweep->output_count && status == VB_OK; i++)
+        status = sweep->formats[i]->begin(&sweep->reports[i], members, vb_size(sweep->bench.world));
     free(members);
     return status;
+}
+
+static vb_status measure_memory(vb_comm *world, uint64_t *bytes)
+{
+    vb_counters counters = {.size = sizeof counters};
+    TRY(vb_get_counters(world, &counters));
+    bytes[USE_POOL] = counters.pool_bytes;
+    bytes[USE_SCRATCH] = counters.scratch_bytes;
+    bytes[USE_DEVICE_POOL] = counters.device_pool_bytes;
+    bytes[USE_DEVICE_SCRATCH] = counters.device_scratch_bytes;
+    return vb_allreduce(world, bytes, bytes, USE_COUNT, VB_U64, VB_MAX, NULL, NULL);
 }
 
 static vb_status run(struct sweep *sweep, struct summary *summary)
 {
     const struct sweep_options *options = sweep->bench.options;
     TRY(bench_open(&sweep->bench));
-    TRY(begin_report(sweep));
+    TRY(begin_reports(sweep));
     for (int64_t cycle = 0; cycle < options->cycles || options->cycles == 0; cycle++)
         TRY(run_cycle(sweep));
 
@@ -98,58 +129,152 @@ static vb_status run(struct sweep *sweep, struct summary *summary)
     memcpy(summary->path_bytes, sweep->path_bytes, sizeof summary->path_bytes);
     summary->failed = sweep->wrong || sweep->bench.saw_wrong;
     summary->busbw = sweep->busbw_sum / (double)sweep->results;
+    /* Groups of other sizes have other figures, and all go by the one that is printed. */
+    if (options->split.operation)
+        TRY(vb_broadcast(sweep->bench.world, &summary->busbw, 1, VB_F64, 0, NULL, NULL));
     summary->too_slow = summary->busbw < options->min_busbw;
-    return sweep->format ? sweep->format->end(&sweep->report, summary) : VB_OK;
+    if (options->reports_memory)
+        TRY(measure_memory(sweep->bench.world, summary->memory_bytes));
+    for (int i = 0; i < sweep->output_count; i++)
+        TRY(sweep->formats[i]->end(&sweep->reports[i], summary));
+    return VB_OK;
 }
 
 static int judge(const struct sweep *sweep, const struct summary *summary)
 {
+    const struct sweep_options *options = sweep->bench.options;
     if (sweep->bench.saw_wrong)
-        command_complain("rank %d got wrong results", vb_rank(sweep->bench.comm));
-    if (summary->too_slow && sweep->format)
-        command_complain("the average bus bandwidth, %g GB/s, is below %g GB/s", summary->busbw,
-                         sweep->bench.options->min_busbw);
+        command_complain("rank %d got wrong results", vb_rank(sweep->bench.world));
+    if (summary->too_slow && sweep->output_count)
+        command_complain("the average bus bandwidth, %g GB/s, is below %g GB/s%s", summary->busbw,
+                         options->min_busbw,
+                         options->site_busbw ? ", which is 90% of NCCL_TESTS_MIN_BW" : "");
     return perf_outcome(summary->failed, summary->too_slow);
 }
 
-static int run_in_group(const struct perf_test *test, const struct sweep_options *options,
-                        vb_comm *comm)
+static int run_in_group(struct sweep *sweep, const struct perf_test *test, char **argv)
 {
-    struct summary summary;
-    struct sweep sweep = {
-        .bench = {comm, test->subject, options},
-        .report = {test->name, test->subject, options},
-        .format = vb_rank(comm) != 0 ? NULL
-                  : options->json    ? &report_json
-                                     : &report_table,
-    };
-    int status = run(&sweep, &summary) == VB_OK ? judge(&sweep, &summary) : perf_fail(comm);
-    json_decref(sweep.report.document);
-    if (bench_close(&sweep.bench) != VB_OK && status == EXIT_SUCCESS)
-        status = perf_fail(comm);
+    struct bench *bench = &sweep->bench;
+    struct report report = {test->name,    test->subject,        bench->options,
+                            bench->matrix, vb_size(bench->comm), argv};
+    if (vb_rank(bench->world) == 0 && bench->options->output_file)
+        add_output(sweep, &report_nccl_json, report);
+    if (vb_rank(bench->world) == 0)
+        add_output(sweep, bench->options->json ? &report_json : &report_table, report);
+
+    struct summary summary = {0};
+    int status = run(sweep, &summary) == VB_OK ? judge(sweep, &summary) : perf_fail(bench->world);
+    for (int i = 0; i < sweep->output_count; i++) {
+        json_decref(sweep->reports[i].document);
+        if (sweep->reports[i].file)
+            fclose(sweep->reports[i].file);
+    }
+    if (bench_close(bench) != VB_OK && status == EXIT_SUCCESS)
+        status = perf_fail(bench->world);
     return status;
 }
 
-static int complain_of_root(const char *title, int root, int ranks)
+/* ---- Groups ---- */
+
+/* Whether the test can run on a group of that size. */
+static vb_status check_group(const struct bench *bench, int ranks)
 {
-    return command_misuse(title, "-r %d is not a rank: they go from 0 to %d", root, ranks - 1);
+    const struct traffic_matrix *matrix = bench->matrix;
+    if (bench->options->root >= ranks)
+        return FAIL(VB_ERR_INVALID, "-r %d is not a rank: they go from 0 to %d",
+                    bench->options->root, ranks - 1);
+    if (bench->operation->needs_power_of_two && ranks & (ranks - 1))
+        return FAIL(VB_ERR_INVALID, "the number of ranks, %d, is not a power of two", ranks);
+    if (!matrix->cells)
+        return VB_OK;
+    if (ranks > matrix->dimension)
+        return FAIL(VB_ERR_INVALID, "NCCL_TESTS_ALLTOALLV_MATRIX_FILE has %d rows, for %d ranks",
+                    matrix->dimension, ranks);
+    size_t needed = traffic_matrix_most(matrix, ranks, 0);
+    if (bench->options->min_bytes != bench->options->max_bytes ||
+        bench->options->max_bytes < needed)
+        return FAIL(
+            VB_ERR_INVALID,
+            "with this NCCL_TESTS_ALLTOALLV_MATRIX_FILE, -b and -e must be the same, and at "
+            "least %zu",
+            needed);
+    return VB_OK;
 }
 
-static int run_as_rank(const struct perf_test *test, const struct sweep_options *options,
-                       const char *title)
+static int color_of(const struct sweep_options *options, int rank)
 {
-    vb_comm *comm;
+    return split_color(options->split, rank / sweep_ranks_per_process(options));
+}
+
+/* Every rank checks every group, so that all come to the same end. */
+static vb_status check_groups(struct sweep *sweep, int ranks)
+{
+    const struct sweep_options *options = sweep->bench.options;
+    struct split split = options->split;
+    int *sizes = heap_calloc(ranks, sizeof *sizes);
+    if (!sizes)
+        return VB_ERR_NOMEM;
+    /* Without the bits that OR sets in all of them, no colour is above its rank. */
+    for (int rank = 0; rank < ranks; rank++)
+        sizes[color_of(options, rank) & ~(split.operation == '|' ? split.operand : 0)]++;
+    vb_status status = VB_OK;
+    sweep->roots = ranks;
+    for (int color = 0; color < ranks && status == VB_OK; color++) {
+        if (sizes[color]) {
+            sweep->roots = MIN(sweep->roots, sizes[color]);
+            status = check_group(&sweep->bench, sizes[color]);
+        }
+    }
+    free(sizes);
+    return status;
+}
+
+static int run_in_world(struct sweep *sweep, const struct perf_test *test, char **argv)
+{
+    struct bench *bench = &sweep->bench;
+    if (check_groups(sweep, vb_size(bench->world)) != VB_OK)
+        return command_misuse(argv[0], "%s", vb_last_error());
+    bench->comm = bench->world;
+    if (!bench->options->split.operation)
+        return run_in_group(sweep, test, argv);
+    sweep->group = color_of(bench->options, vb_rank(bench->world));
+    if (vb_split(bench->world, sweep->group, 0, &bench->comm) != VB_OK)
+        return perf_fail(bench->world);
+    return perf_leave(bench->comm, run_in_group(sweep, test, argv));
+}
+
+static vb_status join(const struct sweep_options *options, int64_t gpu, vb_comm **world)
+{
     /* A job whose ranks join with a CUDA context uses larger chunks. */
-    if (buffer_is_on_device(options->memory) && cuda_start_for_rank() != VB_OK)
-        return command_conclude(
-            FAIL_WITHIN(VB_ERR_INVALID, "--memory %s", memory_names[options->memory]));
-    vb_status joined = vb_init(NULL, &comm);
+    if (buffer_is_on_device(options->memory))
+        TRY(WITHIN(cuda_start_for_rank(gpu), "--memory %s", memory_names[options->memory]));
+    struct short_text timeout_ms = {""};
+    text_append(timeout_ms.text, sizeof timeout_ms.text, "%d000", options->timeout_s);
+    vb_config *config;
+    TRY(vb_config_create(&config));
+    vb_status status =
+        options->timeout_s ? vb_config_set(config, "VERBENA_TIMEOUT_MS", timeout_ms.text) : VB_OK;
+    if (status == VB_OK)
+        status = vb_init(config, world);
+    vb_config_destroy(config);
+    return status;
+}
+
+static int start(struct sweep *sweep, const struct perf_test *test, int argc, char **argv)
+{
+    const struct sweep_options *options = sweep->bench.options;
+    int64_t gpu, ranks = (int64_t)options->processes * sweep_ranks_per_process(options);
+    if (ranks > WORLD_SIZE_MAX)
+        return command_misuse(argv[0], "--np times -g is over %d", WORLD_SIZE_MAX);
+    if (ranks && check_groups(sweep, (int)ranks) != VB_OK)
+        return command_misuse(argv[0], "%s", vb_last_error());
+    int exit_status;
+    if (!expand_into_ranks(test, options, argc, argv, &gpu, &exit_status))
+        return exit_status;
+    vb_status joined = join(options, gpu, &sweep->bench.world);
     if (joined != VB_OK)
         return command_conclude(joined);
-    int status = options->root < vb_size(comm)
-                     ? run_in_group(test, options, comm)
-                     : complain_of_root(title, options->root, vb_size(comm));
-    return perf_leave(comm, status);
+    return perf_leave(sweep->bench.world, run_in_world(sweep, test, argv));
 }
 
 /* As in nccl-tests, one command line serves every test: a flag that does not apply is ignored. */
@@ -164,6 +289,9 @@ static void drop_unused(const struct swept_operation *operation, struct sweep_op
         options->dtype = VB_U8;
         options->checks = 0;
     }
+    if (operation->in == NO_BLOCK || options->min_busbw > 0)
+        options->site_busbw = 0;
+    options->min_busbw = MAX(options->min_busbw, options->site_busbw);
 }
 
 int sweep_main(const struct perf_test *test, int argc, char **argv)
@@ -179,9 +307,13 @@ int sweep_main(const struct perf_test *test, int argc, char **argv)
     if (options.dtype != OPTION_ALL && options.op != OPTION_ALL &&
         reduce_check(options.dtype, options.op) != VB_OK)
         return command_misuse(argv[0], "%s", vb_last_error());
-    if (options.ranks == 0)
-        return run_as_rank(test, &options, argv[0]);
-    if (options.root >= options.ranks)
-        return complain_of_root(argv[0], options.root, options.ranks);
-    return perf_launch(test, options.ranks, argc, argv);
+
+    struct traffic_matrix matrix = {0};
+    struct sweep sweep = {
+        .bench = {.operation = operation, .options = &options, .matrix = &matrix}};
+    exit_status = !operation->is_uneven || traffic_matrix_read(&matrix) == VB_OK
+                      ? start(&sweep, test, argc, argv)
+                      : command_misuse(argv[0], "%s", vb_last_error());
+    free(matrix.cells);
+    return exit_status;
 }

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "perf/compare/program.h"
+#include "tools/command.h"
 #include "tools/cuda/application.h"
 
 enum { COUNT = 1024, FUSE_MS = 100, CHILD_SECONDS = 2 };
@@ -102,7 +103,7 @@ int main(int argc, char **argv)
     bool uses_gpu = strcmp(argv[4], "device") == 0;
     setvbuf(stdout, NULL, _IOLBF, 0);
     if (uses_gpu)
-        must(cuda_start_for_rank());
+        must(cuda_start_for_rank(command_local_rank()));
     must(vb_init(NULL, &comm));
     if (uses_gpu)
         must(vb_alloc_device(comm, COUNT * sizeof(float), &on_device));

@@ -6,9 +6,11 @@
 #include <string.h>
 
 #include "config/endpoint.h"
+#include "perf/p2p/cpu_time.h"
 #include "perf/p2p/report.h"
 #include "perf/perf.h"
 #include "tools/command.h"
+#include "transport/verbs/verbs.h"
 
 struct p2p {
     const char *test;
@@ -30,17 +32,23 @@ static vb_status set_number(vb_config *config, const char *name, int value)
     return value == P2P_UNSET ? VB_OK : vb_config_set(config, name, text);
 }
 
-/* The setting has no way to say "this port of any device". */
-static vb_status name_devices_with_port(const struct settings *settings, int number, char *filter,
-                                        size_t capacity)
+static vb_status list_ports(struct settings *settings, struct verbs_port **ports, size_t *count)
 {
     struct topo *topo;
+    TRY(topo_load(settings->topology_file, &topo));
+    vb_status status =
+        verbs_check_borrowed(settings, topo) ?: verbs_list_ports(settings, topo, ports, count);
+    topo_destroy(topo);
+    return status;
+}
+
+/* The setting has no way to say "this port of any device". */
+static vb_status name_devices_with_port(struct settings *settings, int number, char *filter,
+                                        size_t capacity)
+{
     struct verbs_port *ports;
     size_t count;
-    TRY(topo_load(settings->topology_file, &topo));
-    vb_status status = verbs_list_ports(settings, topo, &ports, &count);
-    topo_destroy(topo);
-    TRY(status);
+    TRY(list_ports(settings, &ports, &count));
     for (size_t i = 0; i < count; i++)
         if (ports[i].number == number && !ports[i].excluded)
             text_append(filter, capacity, "%s,", verbs_port_name(&ports[i]).text);
@@ -49,7 +57,25 @@ static vb_status name_devices_with_port(const struct settings *settings, int num
                                : FAIL(VB_ERR_INVALID, "-i: no RDMA device has a port %d", number);
 }
 
-static vb_status choose_device(const struct p2p_options *options, const struct settings *settings,
+/* It changes nothing on InfiniBand, or without RDMA. */
+static vb_status choose_ipv6_gid(vb_config *config)
+{
+    struct settings settings;
+    struct verbs_port *ports;
+    size_t count;
+    int index = P2P_UNSET;
+    TRY(settings_load(config, &settings));
+    if (settings.transports && !(settings.transports & 1 << TRANSPORT_VERBS))
+        return VB_OK;
+    TRY(list_ports(&settings, &ports, &count));
+    const struct verbs_port *port = verbs_best_port(ports, count, settings.rank);
+    vb_status status = port && port->ethernet ? verbs_find_ipv6_gid(port, &index) : VB_OK;
+    free(ports);
+    TRY(WITHIN(status, "--ipv6"));
+    return set_number(config, "VERBENA_IB_GID_INDEX", index);
+}
+
+static vb_status choose_device(const struct p2p_options *options, struct settings *settings,
                                vb_config *config)
 {
     char filter[SETTING_TEXT_MAX] = "=";
@@ -61,6 +87,9 @@ static vb_status choose_device(const struct p2p_options *options, const struct s
     if (filter[1])
         TRY(vb_config_set(config, "VERBENA_IB_HCA", filter));
     TRY(set_number(config, "VERBENA_IB_GID_INDEX", options->gid_index));
+    TRY(set_number(config, "VERBENA_IB_TIMEOUT", options->qp_timeout));
+    TRY(set_number(config, "VERBENA_IB_RETRY_CNT", options->retry_count));
+    TRY(set_number(config, "VERBENA_IB_PKEY", options->pkey_index));
     TRY(set_number(config, "VERBENA_IB_SL", options->service_level));
     return set_number(config, "VERBENA_IB_TC", options->traffic_class);
 }
@@ -98,7 +127,9 @@ static vb_status join_with(struct p2p *p2p, vb_config *config)
                        (options->verbs_flag || options->kind->verb == VERB_WRITE);
     if (needs_verbs)
         TRY(vb_config_set(config, "VERBENA_TRANSPORT", transport_names[TRANSPORT_VERBS]));
-    if (!p2p->launched && !options->server && !options->json) {
+    if (options->ipv6 && options->gid_index == P2P_UNSET)
+        TRY(choose_ipv6_gid(config));
+    if (!p2p->launched && !options->server && p2p_prints_table(options)) {
         printf("\n* Waiting for client to connect... *\n");
         fflush(stdout);
     }
@@ -122,20 +153,21 @@ static vb_status join(struct p2p *p2p)
 /* What both ends must be given alike, as its flags; and what either may ask for. */
 struct terms {
     char flags[128];
-    bool percentiles;
+    bool percentiles, samples;
 };
 
 static vb_status agree(const struct p2p *p2p, struct terms *terms)
 {
     const struct p2p_options *options = p2p->options;
-    struct terms own = {"", options->percentiles};
+    struct terms own = {"", options->percentiles, options->histogram || options->unsorted};
     if (options->all_sizes)
         text_append(own.flags, sizeof own.flags, "%s -a", p2p->test);
     else
         text_append(own.flags, sizeof own.flags, "%s -s %zu", p2p->test, options->first_bytes);
-    text_append(own.flags, sizeof own.flags, " -%c %d -q %d%s", options->seconds ? 'D' : 'n',
+    text_append(own.flags, sizeof own.flags, " -%c %d -q %d%s%s%s", options->seconds ? 'D' : 'n',
                 options->seconds ? options->seconds : options->iterations, options->lanes,
-                options->bidirectional ? " -b" : "");
+                options->bidirectional ? " -b" : "", options->reversed ? " --reversed" : "",
+                options->endless ? " --run_infinitely" : "");
 
     TRY(peer_swap(p2p->comm, !vb_rank(p2p->comm), &own, terms, sizeof own));
     if (strncmp(own.flags, terms->flags, sizeof own.flags) != 0)
@@ -143,6 +175,7 @@ static vb_status agree(const struct p2p *p2p, struct terms *terms)
                     "this end runs `%s`, and the other `%.127s`; give both the same", own.flags,
                     terms->flags);
     terms->percentiles |= own.percentiles;
+    terms->samples |= own.samples;
     return VB_OK;
 }
 
@@ -185,8 +218,9 @@ static void judge(struct p2p *p2p, size_t bytes, const struct outcome *outcome)
     double bandwidth = p2p_bandwidth(options, bytes, outcome->rate);
     bool narrow = bandwidth < options->min_bw;
     bool late = options->max_latency > 0 && outcome->times.mean > options->max_latency;
+    bool sparse = outcome->rate / 1e6 < options->min_rate;
     p2p->wrong |= outcome->wrong > 0;
-    p2p->too_slow |= narrow || late;
+    p2p->too_slow |= narrow || sparse || late;
     if (!reports(p2p))
         return;
     if (outcome->wrong)
@@ -194,6 +228,9 @@ static void judge(struct p2p *p2p, size_t bytes, const struct outcome *outcome)
     if (narrow)
         command_complain("at %zu bytes, the average bandwidth, %g %s, is below %g", bytes,
                          bandwidth, p2p_bandwidth_unit(options), options->min_bw);
+    if (sparse)
+        command_complain("at %zu bytes, the message rate, %g Mpps, is below %g", bytes,
+                         outcome->rate / 1e6, options->min_rate);
     if (late)
         command_complain("at %zu bytes, the average latency, %g usec, is above %g", bytes,
                          outcome->times.mean, options->max_latency);
@@ -216,10 +253,32 @@ static void warn_of_limits(const struct p2p *p2p)
     warn_of_limit("-t", options->depth, (int)p2p->raw.spec.depth);
 }
 
+static vb_status run_row(struct p2p *p2p, struct traffic traffic, bool with_samples)
+{
+    struct p2p_row row = {traffic.bytes};
+    struct cpu_time before = {0}, after = {0};
+    bool measures_cpu = p2p->options->cpu_util;
+    traffic.samples = with_samples ? &row.samples : NULL;
+    vb_status status = measures_cpu ? cpu_time_read(&before) : VB_OK;
+    if (status == VB_OK)
+        status = traffic_measure(&p2p->raw, &traffic, &row.outcome);
+    if (status == VB_OK && measures_cpu)
+        status = cpu_time_read(&after);
+    row.cpu_busy = cpu_time_busy(before, after);
+    if (p2p->options->no_peak)
+        row.outcome.peak_rate = 0;
+    if (status == VB_OK && reports(p2p))
+        status = p2p_report_row(&p2p->report, &row);
+    free(row.samples.values);
+    TRY(status);
+    judge(p2p, row.bytes, &row.outcome);
+    return VB_OK;
+}
+
 static vb_status run_sizes(struct p2p *p2p, const struct terms *terms)
 {
     const struct p2p_options *options = p2p->options;
-    bool client = vb_rank(p2p->comm) == 1;
+    bool client = vb_rank(p2p->comm) == !options->reversed;
     struct traffic traffic = {
         .iterations = options->iterations,
         .seconds = options->seconds,
@@ -233,13 +292,8 @@ static vb_status run_sizes(struct p2p *p2p, const struct terms *terms)
         TRY(p2p_report_begin(&p2p->report));
     }
     for (traffic.bytes = options->first_bytes; traffic.bytes <= options->last_bytes;
-         traffic.bytes *= 2) {
-        struct outcome outcome;
-        TRY(traffic_measure(&p2p->raw, &traffic, &outcome));
-        if (reports(p2p))
-            TRY(p2p_report_row(&p2p->report, traffic.bytes, &outcome));
-        judge(p2p, traffic.bytes, &outcome);
-    }
+         traffic.bytes *= options->endless ? 1 : 2)
+        TRY(run_row(p2p, traffic, terms->samples));
     return reports(p2p) ? p2p_report_end(&p2p->report, !p2p->wrong && !p2p->too_slow) : VB_OK;
 }
 
@@ -272,6 +326,10 @@ int p2p_main(const struct perf_test *test, int argc, char **argv)
     int exit_status;
     if (!p2p_parse(test->subject, argc, argv, &options, &exit_status))
         return exit_status;
+    if (options.prints_version) {
+        puts("Version: " VB_VERSION);
+        return EXIT_SUCCESS;
+    }
     if (options.ranks)
         return perf_launch(test, options.ranks, argc, argv);
 

@@ -17,8 +17,8 @@ vb_status peer_swap(vb_comm *comm, int peer, const void *mine, void *theirs, siz
 {
     vb_opts opts = VB_OPTS_INIT;
     opts.timeout_ms = SWAP_TIMEOUT_MS;
-    TRY(vb_send(comm, mine, bytes, VB_U8, peer, SWAP_TAG, NULL, NULL));
-    return vb_recv(comm, theirs, bytes, VB_U8, peer, SWAP_TAG, &opts, NULL);
+    return vb_sendrecv(comm, mine, bytes, VB_U8, peer, SWAP_TAG, theirs, bytes, VB_U8, peer,
+                       SWAP_TAG, &opts);
 }
 
 vb_status raw_link_check(struct raw_link *raw)

@@ -57,7 +57,7 @@ vb_status raw_link_open(struct raw_link *raw, struct raw_context *context, int p
 void raw_link_close(struct raw_link *raw, vb_status status);
 
 /* Through the public API, so without the context's lock. It sleeps for as long as the peer takes.
- * Up to 1 KiB. */
+ */
 vb_status peer_swap(vb_comm *comm, int peer, const void *mine, void *theirs, size_t bytes);
 
 /* With the lock, for each pass of a waiting loop. Lets other threads in, and fails if a

@@ -504,12 +504,29 @@ static void summarize(struct tally *tally, struct outcome *outcome)
         sqrt(MAX(tally->squares / (double)tally->sampled - times->mean * times->mean, 0));
 }
 
+/* Only the client has any. Past SAMPLES_MAX, they lie in a ring. */
+static vb_status share_samples(struct raw_link *raw, const struct tally *tally,
+                               struct samples *samples)
+{
+    size_t own = MIN(tally->sampled, SAMPLES_MAX), theirs;
+    TRY(peer_swap(raw->comm, raw->peer, &own, &theirs, sizeof own));
+    samples->count = MAX(own, theirs);
+    if (!(samples->values = heap_calloc(samples->count + 1, sizeof(double))))
+        return VB_ERR_NOMEM;
+    for (size_t i = 0; i < own; i++)
+        samples->values[i] = tally->samples[(tally->sampled - own + i) % SAMPLES_MAX];
+    return own ? vb_send(raw->comm, samples->values, own, VB_F64, raw->peer, 0, NULL, NULL)
+               : vb_recv(raw->comm, samples->values, theirs, VB_F64, raw->peer, 0, NULL, NULL);
+}
+
 vb_status traffic_measure(struct raw_link *raw, const struct traffic *traffic,
                           struct outcome *outcome)
 {
     struct tally tally = {0};
     struct outcome own = {0}, theirs;
     vb_status status = run_rounds(raw, traffic, &tally, &own.wrong);
+    if (status == VB_OK && traffic->samples)
+        status = share_samples(raw, &tally, traffic->samples);
     summarize(&tally, &own);
     free(tally.samples);
     TRY(status);

@@ -11,6 +11,14 @@ struct traffic {
     /* A client writes, reads or sends, and in a ping-pong goes first. A stream may have two. */
     bool client, peer_is_client;
     bool samples_stream; /* time each message of a stream too */
+    /* If not NULL, gets a ping-pong's samples, on both ranks. */
+    struct samples *samples;
+};
+
+/* In microseconds, and in the order of their messages. The caller frees them. */
+struct samples {
+    double *values;
+    size_t count;
 };
 
 /* In microseconds. */

@@ -1,12 +1,42 @@
 #include "perf/p2p/verbs_details.h"
 
+#include <netinet/in.h>
 #include <string.h>
 
+#include "base/error.h"
 #include "transport/verbs/device.h"
+#include "transport/verbs/gid.h"
 
 static int mtu_bytes(enum ibv_mtu mtu)
 {
     return 256 << (mtu - IBV_MTU_256);
+}
+
+static int best_ipv6_gid(struct ibv_context *context, int port)
+{
+    int best = -1, best_grade = -1;
+    for (int index = 0; index <= UINT8_MAX; index++) {
+        struct ibv_gid_entry entry;
+        struct in6_addr address;
+        if (ibv_query_gid_ex(context, port, index, &entry, 0) || !entry.gid.global.interface_id)
+            continue;
+        memcpy(&address, entry.gid.raw, sizeof address);
+        if (!IN6_IS_ADDR_V4MAPPED(&address) && gid_grade(&entry, true) > best_grade) {
+            best = index;
+            best_grade = gid_grade(&entry, true);
+        }
+    }
+    return best;
+}
+
+vb_status verbs_find_ipv6_gid(const struct verbs_port *port, int *index)
+{
+    struct ibv_context *context = verbs_open_by_name(port->device);
+    *index = context ? best_ipv6_gid(context, port->number) : -1;
+    if (context)
+        ibv_close_device(context);
+    return *index >= 0 ? VB_OK
+                       : FAIL(VB_ERR_INVALID, "%s has no IPv6 GID", verbs_port_name(port).text);
 }
 
 void verbs_tune(struct transport *transport, const struct verbs_tuning *tuning)

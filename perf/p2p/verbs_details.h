@@ -20,6 +20,9 @@ struct verbs_path {
     int mtu, inline_bytes, reads;
 };
 
+/* The index of the port's best GID with an IPv6 address. */
+vb_status verbs_find_ipv6_gid(const struct verbs_port *port, int *index);
+
 /* For the links and windows that are made from now on. */
 void verbs_tune(struct transport *transport, const struct verbs_tuning *tuning);
 /* A device may grant more inline data than it was asked for. This makes the link use no more. */

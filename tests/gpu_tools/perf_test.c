@@ -10,9 +10,9 @@ static double sent_by(const json_t *report, const char *path)
 
 Test(perf, every_operation_is_exact_in_both_kinds_of_memory)
 {
-    static const char *const tests[] = {"allreduce", "reduce",    "reduce_scatter",
-                                        "broadcast", "allgather", "gather",
-                                        "scatter",   "alltoall",  "sendrecv"};
+    static const char *const tests[] = {"allreduce", "reduce",   "reduce_scatter", "broadcast",
+                                        "allgather", "gather",   "scatter",        "alltoall",
+                                        "sendrecv",  "alltoallv"};
     for (size_t i = 0; i < COUNT_OF(tests); i++) {
         const char *memory = i % 2 ? "' Device-Malloc'" : "device";
         json_t *report = output_as_json(
@@ -26,6 +26,19 @@ Test(perf, every_operation_is_exact_in_both_kinds_of_memory)
                          rank % 2);
         json_decref(report);
     }
+}
+
+Test(perf, takes_what_nccl_tests_says_of_gpus)
+{
+    /* The hypercube's messages are eager in the first round, and not in the second. */
+    struct shell *shell =
+        run_script(0, SIMULATED "NCCL_TESTS_DEVICE=1 VERBENA_EAGER_BYTES=32K verbena run -n 4 "
+                                "verbena perf hypercube --memory device-malloc -R 1 -u 1 " SHORT);
+    expect_output(shell, " device 1 via shm\n", 4);
+    expect_output(shell, "values : 0 OK", 1);
+    shell = run_script(0, SIMULATED "verbena run -n 2 verbena perf barrier -g 3 --memory device | "
+                                    "grep -o 'device [01]' | tr -cd 01");
+    cr_expect_str_eq(shell->output, "010101");
 }
 
 Test(perf, reports_the_path)

@@ -6,7 +6,7 @@
 struct shell *run_script(int status, const char *format, ...)
 {
     static struct shell shell;
-    char script[512];
+    char script[1024];
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(script, sizeof script, format, arguments);

@@ -15,7 +15,7 @@ Test(sweep, sizes_and_bus_factors_are_those_of_nccl_tests)
         {"broadcast", 10000, 2500, 1},       {"sendrecv", 10000, 2500, 1},
         {"allgather", 9984, 832, 2 / 3.0},   {"reduce_scatter", 9984, 832, 2 / 3.0},
         {"gather", 9984, 832, 2 / 3.0},      {"scatter", 9984, 832, 2 / 3.0},
-        {"alltoall", 9984, 832, 2 / 3.0},
+        {"alltoall", 9984, 832, 2 / 3.0},    {"alltoallv", 9984, 832, 2 / 3.0},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         struct shell *shell = run_script(
@@ -41,7 +41,7 @@ static void expect_clean_rows(const char *arguments, int rows)
     struct shell *shell =
         run_script(0,
                    "table=$(verbena perf %s -n 2 -w 1) && echo \"$table\" |"
-                   " awk '!/^#/ && NF == 13 && $9 == 0 && ($13 == 0 || $13 == \"N/A\") {rows++}"
+                   " awk '!/^#/ && NF == 13 && $9 == 0 && $10 > 0 && $13 == 0 {rows++}"
                    " END {print \"rows\", rows + 0}'",
                    arguments);
     char expected[32];

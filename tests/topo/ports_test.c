@@ -7,8 +7,8 @@
 
 #include "base/names.h"
 #include "tests/topo/machine.h"
-#include "transport/verbs/borrowed_ports.h"
 #include "transport/verbs/ports.h"
+#include "transport/verbs/verbs.h"
 
 #define GIDS 8
 

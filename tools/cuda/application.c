@@ -1,10 +1,8 @@
 #include "tools/cuda/application.h"
 
 #include <dlfcn.h>
-#include <limits.h>
 #include <stdlib.h>
 
-#include "config/span.h"
 #include "gpu/cuda/driver.h"
 
 static int gpu_of_rank = -1;
@@ -39,25 +37,11 @@ vb_status cuda_start(int *gpus)
     return *gpus ? VB_OK : FAIL(VB_ERR_INVALID, "the NVIDIA driver finds no GPU");
 }
 
-/* vb_local_rank comes too late. Where a launcher gives only the rank, that serves as well if each
- * host has a run of ranks. */
-static int64_t local_rank(void)
-{
-    static const char *const variables[] = {"LOCAL_RANK",      "OMPI_COMM_WORLD_LOCAL_RANK",
-                                            "MPI_LOCALRANKID", "RANK",
-                                            "SLURM_LOCALID",   "PMI_RANK"};
-    int64_t rank;
-    for (size_t i = 0; i < COUNT_OF(variables); i++)
-        if (span_to_integer(span_of(getenv(variables[i]) ?: ""), 0, INT_MAX, &rank))
-            return rank;
-    return 0;
-}
-
-vb_status cuda_start_for_rank(void)
+vb_status cuda_start_for_rank(int64_t gpu)
 {
     int gpus;
     TRY(cuda_start(&gpus));
-    int ordinal = (int)(local_rank() % gpus);
+    int ordinal = (int)(gpu % gpus);
     CUdevice device;
     CUcontext context;
     TRY(WITHIN(CUDA(cuDeviceGet, &device, ordinal)

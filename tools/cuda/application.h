@@ -9,8 +9,8 @@
 /* VB_ERR_INVALID if the host has no driver or no GPU, and otherwise a count of at least 1. */
 vb_status cuda_start(int *gpus);
 /* Starts the driver, and gives this thread the primary context of one GPU for the rest of the
- * process: that of the launcher's local rank, modulo the count. It comes before vb_init. */
-vb_status cuda_start_for_rank(void);
+ * process: that of this number, modulo the count. It comes before vb_init. */
+vb_status cuda_start_for_rank(int64_t gpu);
 /* That GPU, or -1. */
 int cuda_gpu_of_rank(void);
 

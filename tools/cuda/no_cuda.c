@@ -13,7 +13,7 @@ vb_status cuda_start(int *gpus)
     return refuse();
 }
 
-vb_status cuda_start_for_rank(void)
+vb_status cuda_start_for_rank(int64_t gpu)
 {
     return refuse();
 }

@@ -9,7 +9,7 @@
 #include "base/heap.h"
 #include "mem/region.h"
 #include "reduce/reduce.h"
-#include "transport/verbs/borrowed_ports.h"
+#include "transport/verbs/verbs.h"
 
 #define SCRATCH_ALLOWANCE (64 * MIB) /* for the library's own regions and queues */
 #define MEMLOCK_WITHOUT_POOL_LIMIT GIB

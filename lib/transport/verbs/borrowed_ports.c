@@ -1,30 +1,22 @@
-#include "transport/verbs/borrowed_ports.h"
-
+/* Tries what the settings have borrowed from NCCL on this host's ports. */
 #include <endian.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/error.h"
 #include "base/names.h"
 #include "config/borrowed.h"
 #include "config/name_filter.h"
 #include "transport/verbs/device.h"
+#include "transport/verbs/verbs.h"
 
 static bool has_partition_key(const struct verbs_port *port, int index)
 {
     __be16 key = 0;
-    struct ibv_device **devices = ibv_get_device_list(NULL);
-    if (!devices)
+    struct ibv_context *context = verbs_open_by_name(port->device);
+    if (!context)
         return false;
-    for (struct ibv_device **device = devices; *device; device++) {
-        struct ibv_context *context =
-            strcmp(ibv_get_device_name(*device), port->device) ? NULL : ibv_open_device(*device);
-        if (context) {
-            ibv_query_pkey(context, port->number, index, &key);
-            ibv_close_device(context);
-        }
-    }
-    ibv_free_device_list(devices);
+    ibv_query_pkey(context, port->number, index, &key);
+    ibv_close_device(context);
     return be16toh(key) & PKEY_PARTITION;
 }
 

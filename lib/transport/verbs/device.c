@@ -110,19 +110,26 @@ void verbs_free_completion_queues(struct verbs *verbs)
 
 /* ---- Opening and closing ---- */
 
-static vb_status open_context(struct verbs_device *device, const char *name)
+struct ibv_context *verbs_open_by_name(const char *name)
 {
+    struct ibv_context *context = NULL;
     struct ibv_device **list = ibv_get_device_list(NULL);
     if (!list)
-        return verbs_refused(device, "ibv_get_device_list", errno);
+        return NULL;
     errno = ENODEV;
-    for (int i = 0; list[i] && !device->context; i++)
+    for (int i = 0; list[i] && !context; i++)
         if (strcmp(ibv_get_device_name(list[i]), name) == 0)
-            device->context = ibv_open_device(list[i]);
+            context = ibv_open_device(list[i]);
     int error = errno;
     ibv_free_device_list(list);
-    if (!device->context)
-        return verbs_refused(device, "ibv_open_device", error);
+    errno = error;
+    return context;
+}
+
+static vb_status open_context(struct verbs_device *device, const char *name)
+{
+    if (!(device->context = verbs_open_by_name(name)))
+        return verbs_refused(device, "ibv_get_device_list or ibv_open_device", errno);
     fd_own(device->context->cmd_fd);
     fcntl(fd_own(device->context->async_fd), F_SETFL, O_NONBLOCK);
     return VB_OK;

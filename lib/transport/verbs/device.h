@@ -260,6 +260,8 @@ vb_status verbs_refused(const struct verbs_device *device, const char *call, int
 /* Warns if a call that releases an object gave an error. Closing the device releases it. */
 void verbs_released(const struct verbs_device *device, const char *call, int error);
 /* Lowers the transport's limits to the device's. It needs closing after a failure too. */
+/* NULL, with errno, if it cannot. */
+struct ibv_context *verbs_open_by_name(const char *name);
 vb_status verbs_open_device(struct verbs_device *device, const struct verbs_port *port);
 void verbs_close_device(struct verbs_device *device);
 vb_status verbs_check_port(const struct verbs_device *device, const struct verbs_port *port);

@@ -15,6 +15,10 @@ struct verbs_nic {
     int rails;          /* how many the rank has */
 };
 
+/* Unsets, with a warning, a borrowed filter, GID or partition key that would leave the rank with no
+ * usable port. See config/borrowed.h. */
+vb_status verbs_check_borrowed(struct settings *settings, const struct topo *topo);
+
 /* Chooses the rank's rails, and opens those that work. It fails if none does. */
 vb_status verbs_transport_open(struct transport_context *context, const struct topo *topo,
                                struct verbs_nic *nic, struct transport **transport);

@@ -105,6 +105,14 @@ vb_status vb_config_create(vb_config **config);
 void vb_config_destroy(vb_config *config);
 /* Sets what the environment variable of that name would, such as "VERBENA_TIMEOUT_MS" or "RANK". */
 vb_status vb_config_set(vb_config *config, const char *name, const char *value);
+/* The same, but it only replaces the default: the environment and the config files still win. */
+vb_status vb_config_set_default(vb_config *config, const char *name, const char *value);
+
+/* Keeps another library going while this one waits. A thread that blocks in an operation, or for
+ * Work, calls `poll` every few microseconds, and once it sleeps at least every 0.5 ms. Only one
+ * thread of the vb_init does so at a time. `poll` must not block. */
+typedef void (*vb_poll_fn)(void *context);
+vb_status vb_config_on_wait(vb_config *config, vb_poll_fn poll, void *context);
 
 typedef enum vb_config_message {
     VB_CONFIG_JOB = 0,             /* Flyte's ElasticConfig, or either of its PyTorch tasks */
@@ -177,6 +185,9 @@ int vb_local_rank(const vb_comm *comm); /* among the group's ranks on this host 
 int vb_local_size(const vb_comm *comm);
 /* The job's present generation, from 0, also on a subgroup of an earlier one. */
 int64_t vb_generation(const vb_comm *comm);
+/* The value that vb_init took for that variable, as `verbena config` spells it. VB_ERR_INVALID if
+ * it does not fit in `capacity` with its final 0. */
+vb_status vb_get_setting(const vb_comm *comm, const char *name, char *value, size_t capacity);
 
 /* Structs that start with `size` can grow: set it to the struct's sizeof before the call. */
 typedef struct vb_member {

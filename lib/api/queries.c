@@ -29,6 +29,13 @@ int64_t vb_generation(const vb_comm *comm)
     return comm ? comm->session->generation : -1;
 }
 
+vb_status vb_get_setting(const vb_comm *comm, const char *name, char *value, size_t capacity)
+{
+    TRY(WITHIN(handle_check(comm), "vb_get_setting"));
+    return WITHIN(settings_spell(&comm->session->settings, name, value, capacity),
+                  "vb_get_setting");
+}
+
 /* `sized` is one of the structs that start with their size. */
 static vb_status check_query(const vb_comm *comm, const size_t *sized, const char *function)
 {

@@ -30,6 +30,7 @@ void vb_config_destroy(vb_config *config)
         return;
     for (size_t row = 0; row < setting_count; row++)
         replace(&config->values[row], (struct given){0});
+    vb_config_destroy(config->defaults);
     free(config->cluster);
     free(config->ignored.fields);
     free(config);
@@ -69,8 +70,10 @@ const char *config_lookup(const vb_config *config, const struct setting *setting
     return text ?: getenv(setting->variable) ?: "";
 }
 
-static vb_status refuse_name(const char *name)
+vb_status config_find_setting(const char *name, const struct setting **setting)
 {
+    if ((*setting = setting_find(name)))
+        return VB_OK;
     const struct setting *close = setting_suggest(name);
     struct line_text shown = span_show(span_of(name));
     if (close)
@@ -79,20 +82,36 @@ static vb_status refuse_name(const char *name)
     return FAIL(VB_ERR_INVALID, "%s is not a setting", shown.text);
 }
 
-static vb_status override(vb_config *config, const char *name, const char *value)
+static vb_status override(vb_config *config, const char *name, const char *value,
+                          const char *origin)
 {
     if (!config || !name || !value)
         return FAIL(VB_ERR_INVALID, "%s is NULL", !config ? "config" : !name ? "name" : "value");
-    const struct setting *setting = setting_find(name);
-    if (!setting)
-        return refuse_name(name);
+    const struct setting *setting;
+    TRY(config_find_setting(name, &setting));
     TRY(setting_check(setting, value));
-    return config_give(config, setting, span_of(value), "vb_config_set");
+    return config_give(config, setting, span_of(value), origin);
 }
 
 vb_status vb_config_set(vb_config *config, const char *name, const char *value)
 {
-    return WITHIN(override(config, name, value), "vb_config_set");
+    return WITHIN(override(config, name, value, __func__), "vb_config_set");
+}
+
+vb_status vb_config_set_default(vb_config *config, const char *name, const char *value)
+{
+    if (config && !config->defaults)
+        TRY(vb_config_create(&config->defaults));
+    return WITHIN(override(config ? config->defaults : NULL, name, value, __func__),
+                  "vb_config_set_default");
+}
+
+vb_status vb_config_on_wait(vb_config *config, vb_poll_fn poll, void *context)
+{
+    if (!config || !poll)
+        return FAIL(VB_ERR_INVALID, "vb_config_on_wait: %s is NULL", config ? "poll" : "config");
+    config->wait_hook = (struct wait_hook){poll, context};
+    return VB_OK;
 }
 
 static vb_status use_bootstrap(const char *call, vb_config *config, int rank, int size,

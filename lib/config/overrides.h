@@ -14,6 +14,8 @@ struct given {
 struct vb_config {
     struct bootstrap bootstrap;
     int bootstrap_rank, bootstrap_size; /* the size is 0 without a bootstrap */
+    struct wait_hook wait_hook;
+    vb_config *defaults; /* from vb_config_set_default, or NULL */
     struct cluster *cluster;
     struct ignored_list ignored;
     struct given values[]; /* by row of the table */
@@ -25,5 +27,7 @@ vb_status config_give(vb_config *config, const struct setting *setting, struct s
 /* Moves the upper layer's values and cluster, and adds its ignored fields. On an error, no value
  * moves. */
 vb_status config_merge(vb_config *config, vb_config *upper);
+/* As setting_find, with an error that suggests a name. */
+vb_status config_find_setting(const char *name, const struct setting **setting);
 /* What the config or else the environment says, or "". The config may be NULL. */
 const char *config_lookup(const vb_config *config, const struct setting *setting);

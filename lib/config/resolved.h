@@ -20,6 +20,12 @@ struct bootstrap {
     void *context;
 };
 
+/* What a waiting caller polls besides, if `poll` is set. */
+struct wait_hook {
+    vb_poll_fn poll;
+    void *context;
+};
+
 enum rdzv_backend { BACKEND_STATIC, BACKEND_C10D, BACKEND_ETCD, BACKEND_ETCD_V2 };
 enum hosting { HOSTING_NO, HOSTING_YES, HOSTING_AUTO };
 enum job_type { JOB_AUTO, JOB_ELASTIC, JOB_TASK, JOB_KUBEFLOW_TASK };
@@ -120,7 +126,10 @@ struct settings {
         const char *transports, *socket_ifname, *ib_hca, *ib_gid_index, *ib_pkey_index;
     } borrowed;
 
+    int64_t mpi_summary, mpi_carry_all; /* for the MPI layer */
+
     struct bootstrap bootstrap;
+    struct wait_hook wait_hook;
 };
 
 static inline bool settings_use_etcd(const struct settings *settings)

@@ -57,6 +57,16 @@ static void warn_of_unknown_variables(void)
     }
 }
 
+static vb_status apply_defaults(vb_config *layers, const vb_config *config)
+{
+    for (size_t row = 0; config && config->defaults && row < setting_count; row++) {
+        const struct given *given = &config->defaults->values[row];
+        if (given->text)
+            TRY(config_give(layers, &setting_table[row], span_of(given->text), given->origin));
+    }
+    return VB_OK;
+}
+
 static vb_status apply_files(vb_config *layers, const vb_config *config, struct settings *settings)
 {
     const struct setting *type = setting_find("VERBENA_JOB_TYPE");
@@ -132,6 +142,8 @@ static vb_status fill(const vb_config *layers, const vb_config *config, bool for
         TRY(setting_parse(&setting_table[row], layers->values[row].text ?: "", settings));
     TRY(check_combinations(settings));
     settings->etcd_tls |= settings->etcd_cacert[0] || settings->etcd_cert[0];
+    if (config)
+        settings->wait_hook = config->wait_hook;
     if (for_launcher)
         return bounds_derive(settings);
     if (!config || !config->bootstrap_size)
@@ -149,6 +161,7 @@ static vb_status apply_layers(vb_config *layers, const vb_config *config,
                               count_units_fn *count_units, struct settings *settings)
 {
     bool for_launcher = count_units != NULL;
+    TRY(apply_defaults(layers, config));
     TRY(apply_files(layers, config, settings));
     if (for_launcher)
         TRY(pod_load(layers, config, count_units, &settings->node_rank));
@@ -212,6 +225,22 @@ vb_status settings_load_with_pod(const vb_config *config, count_units_fn *count_
                                  struct settings *settings, vb_config **layers)
 {
     return load(config, count_units, settings, layers);
+}
+
+vb_status settings_spell(const struct settings *settings, const char *name, char *value,
+                         size_t capacity)
+{
+    if (!name || !value)
+        return FAIL(VB_ERR_INVALID, "%s is NULL", name ? "value" : "name");
+    const struct setting *setting;
+    TRY(config_find_setting(name, &setting));
+    char text[SETTING_TEXT_MAX];
+    setting_format(setting, settings, text, sizeof text);
+    if (strlen(text) >= capacity)
+        return FAIL(VB_ERR_INVALID, "%s takes %zu bytes, and there is room for %zu",
+                    setting->variable, strlen(text) + 1, capacity);
+    text_copy(value, capacity, text);
+    return VB_OK;
 }
 
 void settings_describe_shared(const struct settings *settings, char *text, size_t capacity)

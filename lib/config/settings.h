@@ -18,3 +18,6 @@ vb_status settings_load_with_pod(const vb_config *config, count_units_fn *count_
 /* Writes "NAME=value\n" for each setting that all ranks must share, in the table's order, and
  * then the job's bounds and a digest of the tuning. */
 void settings_describe_shared(const struct settings *settings, char *text, size_t capacity);
+/* For vb_get_setting. */
+vb_status settings_spell(const struct settings *settings, const char *name, char *value,
+                         size_t capacity);

@@ -227,6 +227,11 @@ const struct setting setting_table[] = {
     {"VERBENA_JOB_VERSION", INTEGER(job_version, 0, 0, INT64_MAX),
      .meaning = "A number that statistics carry beside the job's name."},
 
+    {"VERBENA_MPI_SUMMARY", SWITCH(mpi_summary, 0),
+     .meaning = "The MPI layer says at MPI_Finalize what it carried, what it passed on, and why."},
+    {"VERBENA_MPI_CARRY_ALL", SWITCH(mpi_carry_all, 0),
+     .meaning = "The MPI layer also carries the calls and sizes at which MPI is faster."},
+
     {"VERBENA_LOG_PLACEMENT", SWITCH(log_placement, 0),
      .meaning = "Log each rank's NIC, NUMA node and transports."},
     {"VERBENA_DEBUG", CHOICE(debug, LOG_WARN, debug_names), .meaning = "How much to log."},

@@ -6,7 +6,7 @@
  *     poll      the transports take in what has arrived
  *
  * When passes find nothing, the driver spins for a while, and then sleeps in epoll. A GPU wakes
- * nobody, so while one is awaited the sleeps are short. */
+ * nobody, nor does what the wait hook polls, so with either of them the sleeps are short. */
 #include <sched.h>
 
 #include "engine/engine.h"
@@ -16,10 +16,11 @@
 #define PASSES_PER_CLOCK_READ 64
 /* The background thread takes its time from the application's, unless it has a core of its own. */
 #define BACKGROUND_SPIN_MAX (20 * MICROSECOND)
-/* A sleep between two looks at the GPU is this part of the wait so far, within bounds. */
-#define GPU_POLL_DIVISOR 16
-#define GPU_POLL_MIN (10 * MICROSECOND)
-#define GPU_POLL_MAX (500 * MICROSECOND)
+/* A short sleep is this part of the wait so far, within bounds. */
+#define SHORT_SLEEP_DIVISOR 16
+#define SHORT_SLEEP_MIN (10 * MICROSECOND)
+#define SHORT_SLEEP_MAX (500 * MICROSECOND)
+#define WAIT_HOOK_INTERVAL (5 * MICROSECOND)
 /* Tests that are closer together than this come from a loop that does nothing else. */
 #define POLLING_GAP_MAX (20 * MICROSECOND)
 /* How often a wait for a whole group looks at which Work is the oldest. */
@@ -102,6 +103,21 @@ static void arm(struct engine *engine, bool armed)
         (*transport)->ops->arm(*transport, armed);
 }
 
+static bool has_wait_hook(const struct engine *engine, const struct wait_context *wait)
+{
+    return unlikely(engine->settings->wait_hook.poll) && wait->remaining && !wait->polls;
+}
+
+/* Gives the time of the next call. */
+static int64_t call_wait_hook(struct engine *engine)
+{
+    const struct wait_hook *hook = &engine->settings->wait_hook;
+    lock_release(&engine->lock);
+    hook->poll(hook->context);
+    lock_acquire(&engine->lock);
+    return clock_now() + WAIT_HOOK_INTERVAL;
+}
+
 /* What arrives after the arming wakes the loop. What came before it, the extra pass finds. */
 static void sleep_until_woken(struct engine *engine, const struct wait_context *wait,
                               int64_t idle_time)
@@ -112,10 +128,12 @@ static void sleep_until_woken(struct engine *engine, const struct wait_context *
         int64_t alarm = engine_is_healthy(engine) ? timers_next(&engine->timers) : NEVER;
         engine->counters.sleeps++;
         engine->asleep = true;
-        if (engine->awaits_stream || exec_waits_for_gpu(engine->executor))
-            loop_run_briefly(&engine->loop,
-                             MIN(MAX(idle_time / GPU_POLL_DIVISOR, GPU_POLL_MIN), GPU_POLL_MAX),
-                             &engine->lock);
+        if (engine->awaits_stream || exec_waits_for_gpu(engine->executor) ||
+            has_wait_hook(engine, wait))
+            loop_run_briefly(
+                &engine->loop,
+                MIN(MAX(idle_time / SHORT_SLEEP_DIVISOR, SHORT_SLEEP_MIN), SHORT_SLEEP_MAX),
+                &engine->lock);
         else
             loop_run(&engine->loop, MIN(wait->until, alarm), &engine->lock);
         engine->asleep = false;
@@ -152,7 +170,7 @@ static void note_long_wait(struct engine *engine, vb_work *work, int64_t now)
 
 void engine_drive(struct engine *engine, const struct wait_context *wait)
 {
-    int64_t spin = spin_time(engine, wait), idle_since = NEVER;
+    int64_t spin = spin_time(engine, wait), idle_since = NEVER, hook_due = NEVER;
     bool lasts = false;
     engine->driven = true;
     for (unsigned passes = 1;; passes++) {
@@ -174,7 +192,11 @@ void engine_drive(struct engine *engine, const struct wait_context *wait)
             lasts = true;
             engine->hooks->note_wait(engine->owner, true);
             note_long_wait(engine, wait->work, now);
+            if (has_wait_hook(engine, wait))
+                hook_due = now + WAIT_HOOK_INTERVAL;
         }
+        if (unlikely(now >= hook_due))
+            hook_due = call_wait_hook(engine);
         if (now >= timers_next(&engine->timers) && engine_is_healthy(engine))
             timers_run(&engine->timers, now);
         if (now >= wait->until || (wait->polls && !moved))

@@ -132,7 +132,9 @@ tell_of_problem(struct session *session, Verbena__MemberInfo info, vb_status sta
     struct kept_error problem = keep_error();
     info.problem = problem.text;
     if (session->settings.world_size > 1 && !session->settings.elastic) {
-        log_warn("cannot start, and is waiting to tell the other ranks: %s", problem.text);
+        /* All ranks come to an application's allgather at once, so that wait needs no word. */
+        if (!session->settings.bootstrap.allgather)
+            log_warn("cannot start, and is waiting to tell the other ranks: %s", problem.text);
         meet_ranks(session, info);
     }
     restore_error(&problem);

@@ -10,6 +10,7 @@
 #include "base/list.h"
 #include "base/log.h"
 #include "base/thread.h"
+#include "mem/page_sizes.h"
 #include "mem/page_watch.h"
 
 #define ENTRIES 256 /* an array, since nothing may be allocated under the lock */
@@ -19,6 +20,7 @@
 /* Typical costs, in nanoseconds. The first includes reading the process's mappings. */
 #define REGISTRATION_TIME 200000.0
 #define PIN_TIME_PER_BYTE (200.0 / 4096)
+#define HUGE_PIN_TIME_PER_BYTE (20.0 / 4096)
 #define COPY_TIME_PER_BYTE 0.1
 
 struct cache_entry {
@@ -65,9 +67,13 @@ static bool contains(const struct pool_span *span, const void *start, size_t byt
 static bool repays_at_once(const struct cache_registrar *registrar, const struct buffer_use *use)
 {
     double bytes = (double)use->bytes;
-    double pinning = REGISTRATION_TIME + registrar->devices * bytes * PIN_TIME_PER_BYTE;
     double sending = registrar->wire_gbytes ? bytes / registrar->wire_gbytes : 0;
-    return pinning + sending < use->copies * bytes * COPY_TIME_PER_BYTE;
+    double saving = use->copies * bytes * COPY_TIME_PER_BYTE - sending - REGISTRATION_TIME;
+    /* What is left, if all pages are huge, pays for some that are not. */
+    double small_bytes = (saving / registrar->devices - bytes * HUGE_PIN_TIME_PER_BYTE) /
+                         (PIN_TIME_PER_BYTE - HUGE_PIN_TIME_PER_BYTE);
+    return small_bytes >= bytes ||
+           (small_bytes > 0 && is_on_huge_pages(use->start, use->bytes, (size_t)small_bytes));
 }
 
 /* This and the next two need the lock. Most registrations pay only if they are used again.
@@ -262,12 +268,14 @@ static void release(struct cache_entry *entry)
         sem_post(&entry->cache->reaper_wanted);
 }
 
-static void give_up(struct cache_entry *entry)
+/* Gives NULL. */
+static struct cache_entry *give_up(struct cache_entry *entry)
 {
     pthread_mutex_lock(&entry->cache->lock);
     retire(entry);
     pthread_mutex_unlock(&entry->cache->lock);
     release(entry);
+    return NULL;
 }
 
 static struct cache_entry *look_up(struct reg_cache *cache, const void *start, size_t bytes)
@@ -373,24 +381,38 @@ static bool refresh(struct reg_cache *cache, struct cache_entry *entry,
                                                        use->start, use->bytes, use->writes);
 }
 
+static struct cache_entry *hold_new(struct reg_cache *cache, const struct buffer_use *use,
+                                    bool keeps)
+{
+    bool may_pin_once = repays_at_once(&cache->registrar, use);
+    if (!(keeps || may_pin_once) || !is_usable(cache))
+        return NULL;
+    pthread_mutex_lock(&cache->lock);
+    struct cache_entry *entry = claim(cache, use, keeps);
+    pthread_mutex_unlock(&cache->lock);
+    return !entry || fill(cache, entry, keeps, may_pin_once) ? entry : give_up(entry);
+}
+
+static struct cache_entry *hold(struct reg_cache *cache, const struct buffer_use *use)
+{
+    if (!may_keep(cache) || !is_usable(cache))
+        return hold_new(cache, use, false);
+    pthread_mutex_lock(&cache->lock);
+    struct cache_entry *entry = reuse(cache, use->start, use->bytes);
+    bool keeps = !entry && (cache->registrar.prefetch || cache->has_watch) && admits(cache);
+    pthread_mutex_unlock(&cache->lock);
+    if (!entry)
+        return hold_new(cache, use, keeps);
+    return refresh(cache, entry, use) ? entry : give_up(entry);
+}
+
 void reg_cache_hold(struct reg_cache *cache, const struct buffer_use *use,
                     struct cache_holds *holds)
 {
-    bool may_pin_once = repays_at_once(&cache->registrar, use);
-    if (!(may_pin_once || may_keep(cache)) || cache_holds_find(holds, use->start, use->bytes) ||
-        !is_usable(cache))
+    if (cache_holds_find(holds, use->start, use->bytes))
         return;
-    pthread_mutex_lock(&cache->lock);
-    struct cache_entry *found = reuse(cache, use->start, use->bytes);
-    bool keeps = !found && (cache->registrar.prefetch || cache->has_watch) && admits(cache);
-    struct cache_entry *entry = found ?: keeps || may_pin_once ? claim(cache, use, keeps) : NULL;
-    pthread_mutex_unlock(&cache->lock);
-    if (!entry)
-        return;
-    if (found ? refresh(cache, entry, use) : fill(cache, entry, keeps, may_pin_once))
-        holds->entries[cache_holds_any(holds)] = entry;
-    else
-        give_up(entry);
+    struct cache_entry *entry = hold(cache, use);
+    holds->entries[cache_holds_any(holds)] = entry;
 }
 
 void cache_holds_retain(const struct cache_holds *holds)

@@ -8,6 +8,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
+#include <sys/utsname.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -17,6 +18,7 @@
 
 #define BYTES REG_CACHE_BYTES_MIN
 #define LARGE (8 * MIB)
+#define ADVICE_COLLAPSE 25
 
 static atomic_uintptr_t attached, detached, pinned, prefetches;
 static uintptr_t pins_max = UINTPTR_MAX;
@@ -227,6 +229,34 @@ Test(reg_cache, a_buffer_is_pinned_once_only_if_staging_would_take_longer)
     struct cache_registrar slow = {attach, detach, NULL, may_pin, .devices = 1, .wire_gbytes = 3};
     cr_assert_eq(reg_cache_create(&slow, false, &cache), VB_OK);
     cr_expect_eq(use_large(cache, buffer), 0);
+    destroy(cache);
+}
+
+static bool can_scan(void)
+{
+    struct utsname system;
+    return uname(&system) == 0 && strverscmp(system.release, "6.7") >= 0;
+}
+
+/* Four threads would stage it. Whether the kernel gives huge pages is its own choice. */
+Test(reg_cache, huge_pages_are_worth_pinning_sooner)
+{
+    size_t bytes = 32 * MIB;
+    struct reg_cache *cache = create(false, false);
+    char *buffer = (char *)round_up((uintptr_t)map_private(bytes + 2 * MIB), 2 * MIB);
+    struct buffer_use use = {buffer, bytes, true, 1.5 / 4};
+    cr_expect_eq(use_as(cache, use), 0);
+    bool is_huge = madvise(memset(buffer, 1, bytes), bytes, ADVICE_COLLAPSE) == 0 && can_scan();
+    if (is_huge)
+        cr_expect_eq(use_as(cache, use), 1);
+    cr_assert_eq(madvise(buffer, bytes, MADV_NOHUGEPAGE), 0);
+    cr_assert_eq(madvise(buffer + 8 * MIB, 2 * MIB, MADV_DONTNEED), 0);
+    memset(buffer, 1, bytes);
+    if (is_huge)
+        cr_expect_eq(use_as(cache, use), 2);
+    cr_assert_eq(madvise(buffer + 8 * MIB, 16 * MIB, MADV_DONTNEED), 0);
+    memset(buffer, 1, bytes);
+    cr_expect_eq(use_as(cache, use), 0);
     destroy(cache);
 }
 

@@ -158,7 +158,9 @@ static void remove_all(struct page_watch *watch)
 void page_watch_stop(struct page_watch *watch)
 {
     remove_all(watch);
+    pthread_mutex_lock(watch->lock); /* orders the use of the descriptor before its closing */
     eventfd_write(watch->stop, 1);
+    pthread_mutex_unlock(watch->lock);
     pthread_join(watch->thread, NULL);
     fd_close(&watch->stop);
 }

@@ -20,6 +20,8 @@
 #define LARGE (8 * MIB)
 #define ADVICE_COLLAPSE 25
 
+TestSuite(reg_cache, .timeout = 60);
+
 static atomic_uintptr_t attached, detached, pinned, prefetches;
 static uintptr_t pins_max = UINTPTR_MAX;
 
@@ -284,7 +286,7 @@ Test(reg_cache, on_demand_paging_prefetches_again_after_a_fork)
 }
 
 /* The child runs no fork handler, so it has the descriptor until the pipe closes. */
-Test(reg_cache, a_child_that_keeps_the_descriptor_blocks_nothing, .timeout = 60)
+Test(reg_cache, a_child_that_keeps_the_descriptor_blocks_nothing)
 {
     struct reg_cache *cache = create(false, true);
     char *buffer = map_private(BYTES), *target = map_private(2 * BYTES);

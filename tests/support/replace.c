@@ -20,10 +20,13 @@ static void map_at(char *start, size_t bytes)
     CHECK(mmap(start, bytes, WRITABLE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) == start);
 }
 
+/* The kernel gives out the highest gap that fits. With a wide one above the buffer, no other
+ * thread's mapping takes the buffer's place while that is unmapped. */
 char *map_private(size_t bytes)
 {
-    char *start = mmap(NULL, bytes, WRITABLE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    CHECK(start != MAP_FAILED);
+    char *start = mmap(NULL, bytes + GIB, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    CHECK(start != MAP_FAILED && munmap(start + bytes, GIB) == 0);
+    map_at(start, bytes);
     return start;
 }
 

@@ -275,6 +275,11 @@ vb_status vb_kv_delete(vb_comm *comm, const char *key);
 vb_status vb_step_begin(vb_comm *comm, uint64_t step);
 vb_status vb_step_end(vb_comm *comm);
 
+/* Names the group in this rank's step statistics and in `verbena status`, from now on. Groups of
+ * one name are summed up together, so give all tensor-parallel groups the same. The call is local.
+ * The first 63 bytes are kept, and NULL takes the name away. */
+vb_status vb_set_group_name(vb_comm *comm, const char *name);
+
 typedef enum vb_stats_message {
     VB_STATS_STEP_STATS = 0,  /* tensorflow.StepStats */
     VB_STATS_RUN_METADATA = 1 /* tensorflow.RunMetadata */

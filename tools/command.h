@@ -14,6 +14,7 @@ int config_main(int argc, char **argv);
 int stats_main(int argc, char **argv);
 int mem_main(int argc, char **argv);
 int status_main(int argc, char **argv);
+int metrics_main(int argc, char **argv);
 
 /* On stderr, after "verbena: ", with each line made printable. */
 void command_complain(const char *format, ...) PRINTF_LIKE(1);

@@ -21,6 +21,7 @@ static const struct subcommand {
     {"stats", stats_main, "sum up step statistics, and name the straggler"},
     {"mem", mem_main, "sum up a memory dump, or draw it"},
     {"status", status_main, "show what each rank of a running job is doing"},
+    {"metrics", metrics_main, "print or serve this host's ranks' metrics for Prometheus"},
 };
 
 static void print_usage(FILE *stream)
@@ -29,7 +30,7 @@ static void print_usage(FILE *stream)
           "       verbena --help | --version\n\n",
           stream);
     for (size_t i = 0; i < COUNT_OF(subcommands); i++)
-        fprintf(stream, "  %-8s%s\n", subcommands[i].name, subcommands[i].summary);
+        fprintf(stream, "  %-9s%s\n", subcommands[i].name, subcommands[i].summary);
     fputs("\n`verbena COMMAND --help` describes a command.\n", stream);
 }
 

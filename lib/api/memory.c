@@ -79,7 +79,7 @@ vb_status vb_dump_memory(vb_comm *comm, const char *path)
     TRY(WITHIN(handle_check(comm), "vb_dump_memory"));
     vb_pool *pool = comm->engine->pool;
     if (path)
-        return WITHIN(dump_write(pool, path), "vb_dump_memory");
+        return WITHIN(dump_write(pool, comm->session->memory.dumps.member, path), "vb_dump_memory");
     return WITHIN(dump_on_request(&comm->session->memory.dumps, pool), "vb_dump_memory");
 }
 

@@ -110,7 +110,7 @@ vb_status vb_get_counters(vb_comm *comm, vb_counters *counters)
     TRY(check_query(comm, (size_t *)counters, "vb_get_counters"));
     struct engine *engine = comm->engine;
     lock_acquire(&engine->lock);
-    vb_counters known = engine->counters;
+    vb_counters known = *engine->counters;
     lock_release(&engine->lock);
 
     struct pool_usage usage = pool_usage(engine->pool);

@@ -1,5 +1,7 @@
-/* The public calls on steps. */
-#include "session/communicator.h"
+/* The public calls on steps, and on the names that statistics show. */
+#include "base/printable.h"
+#include "session/rail_metrics.h"
+#include "session/session.h"
 
 /* The number is NULL at a step's end. */
 static vb_status mark_step(vb_comm *comm, const uint64_t *number)
@@ -10,10 +12,13 @@ static vb_status mark_step(vb_comm *comm, const uint64_t *number)
     lock_acquire(&engine->lock);
     if (recorder->threads)
         recording_catch_up(&engine->recording);
+    if (!number && recorder->active)
+        rail_metrics_update(&comm->session->routes);
     /* The NIC's counters are read as the beginning is encoded. */
     bool drains = number ? recorder_takes(recorder, THREAD_COUNTERS) : recorder->active;
-    vb_status status = number ? recorder_begin_step(recorder, *number, &engine->counters)
-                              : recorder_end_step(recorder, &engine->counters);
+    vb_status status = number ? recorder_begin_step(recorder, *number, engine->counters)
+                              : recorder_end_step(recorder, engine->counters);
+    engine->meter.page->steps += !number && status == VB_OK;
     lock_release(&engine->lock);
     TRY(status);
 
@@ -31,6 +36,19 @@ vb_status vb_step_begin(vb_comm *comm, uint64_t step)
 vb_status vb_step_end(vb_comm *comm)
 {
     return WITHIN(mark_step(comm, NULL), "vb_step_end");
+}
+
+vb_status vb_set_group_name(vb_comm *comm, const char *name)
+{
+    TRY(WITHIN(handle_check(comm), "vb_set_group_name"));
+    char printable[GROUP_NAME_MAX];
+    printable_copy(printable, sizeof printable, name ?: "");
+    lock_acquire(&comm->engine->lock);
+    text_copy(comm->name, sizeof comm->name, printable);
+    if (comm->communicator)
+        text_copy(comm->communicator->group.name, GROUP_NAME_MAX, printable);
+    lock_release(&comm->engine->lock);
+    return VB_OK;
 }
 
 static vb_status get_step(vb_comm *comm, vb_stats_message message, void **data, size_t *bytes)

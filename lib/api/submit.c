@@ -11,7 +11,7 @@
 #include "coll/fast_path.h"
 #include "session/session.h"
 
-/* Here and below, the timing is NULL unless the operation is recorded. */
+/* Here and below, the timing is NULL unless the operation is timed. */
 static inline void queue(vb_comm *comm, vb_work *work, struct operation *operation,
                          const struct timing *timing)
 {
@@ -19,6 +19,8 @@ static inline void queue(vb_comm *comm, vb_work *work, struct operation *operati
     work->ready = operation->ready;
     operation->ready = NULL;
     work_begin(work, comm->engine, &communicator->group, timing);
+    if (timing && meter_always_times(operation, false))
+        work_note_pending(work, clock_now());
     if (likely(call_is_collective(&work->operation->call)))
         collectives_submit(&communicator->collectives, work);
     else
@@ -68,6 +70,11 @@ static vb_status queue_or_refuse(vb_comm *comm, struct operation *operation,
     struct collectives *collectives = &comm->communicator->collectives;
     const struct group *group = &comm->communicator->group;
     bool is_collective = call_is_collective(&operation->call);
+    struct timing own_timing;
+    if (!timing && meter_always_times(operation, handle)) {
+        own_timing = (struct timing){.called = ticks_now()};
+        timing = &own_timing;
+    }
     if (handle)
         fusion_mark(&collectives->fusion, operation);
     if (operation->call.form == CALL_FUSIBLE && collectives->fusion.full && !work_in_callback())
@@ -75,7 +82,7 @@ static vb_status queue_or_refuse(vb_comm *comm, struct operation *operation,
     if (is_collective)
         planner_resolve(&collectives->planner, operation);
     if (unlikely(engine->state == ENGINE_FAILED)) {
-        if (timing)
+        if (timing && timing->recorded)
             recording_add_operation(&engine->recording, group, operation, &operation->call, timing,
                                     engine->status);
         return work_refuse(engine, operation);
@@ -182,6 +189,13 @@ static inline vb_status dispatch(vb_comm *comm, struct operation *operation, str
                                             : take_general_path(comm, operation, timing, handle);
 }
 
+__attribute__((noinline)) static vb_status
+dispatch_sample(vb_comm *comm, struct operation *operation, vb_work **handle)
+{
+    meter_plan_sample(&comm->engine->meter, comm->engine->oversubscribed);
+    return dispatch(comm, operation, &(struct timing){.called = ticks_now()}, handle);
+}
+
 static inline vb_status submit(vb_comm *comm, struct operation *operation, struct timing *timing,
                                vb_work **handle)
 {
@@ -192,15 +206,18 @@ static inline vb_status submit(vb_comm *comm, struct operation *operation, struc
         timing->step = engine->recording.recorder->step;
         timing->transfers = recorder_takes(engine->recording.recorder, THREAD_TRANSFERS);
     }
-    vb_status status = dispatch(comm, operation, timing, handle);
+    vb_status status = !timing && meter_wants_sample(&engine->meter)
+                           ? dispatch_sample(comm, operation, handle)
+                           : dispatch(comm, operation, timing, handle);
     lock_release(&engine->lock);
     return status;
 }
 
-__attribute__((noinline)) static vb_status submit_timed(vb_comm *comm, struct operation *operation,
-                                                        vb_work **handle)
+__attribute__((noinline)) static vb_status
+submit_recorded(vb_comm *comm, struct operation *operation, vb_work **handle)
 {
-    return submit(comm, operation, &(struct timing){.called = ticks_now()}, handle);
+    return submit(comm, operation, &(struct timing){.called = ticks_now(), .recorded = true},
+                  handle);
 }
 
 vb_status submit_operation(vb_comm *comm, struct operation *operation, vb_work **handle)
@@ -208,6 +225,6 @@ vb_status submit_operation(vb_comm *comm, struct operation *operation, vb_work *
     if (!handle)
         TRY(work_may_block());
     return recorder_is_active(comm->engine->recording.recorder)
-               ? submit_timed(comm, operation, handle)
+               ? submit_recorded(comm, operation, handle)
                : submit(comm, operation, NULL, handle);
 }

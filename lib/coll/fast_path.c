@@ -163,8 +163,9 @@ static ALWAYS_INLINE enum fast_path_outcome run(struct collectives *collectives,
     engine_flush(engine);
 
     if (likely(next == end && engine_is_healthy(engine))) {
-        engine->counters.operations++;
-        if (timing)
+        engine->counters->operations++;
+        meter_add_quick(&engine->meter, METERED_COLLECTIVE, timing);
+        if (timing && timing->recorded)
             recording_add_operation(&engine->recording, runner->group, operation, &schedule->call,
                                     timing, VB_OK);
         return FAST_PATH_FINISHED;

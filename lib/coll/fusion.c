@@ -202,7 +202,7 @@ static void start_batch(struct fusion *fusion, const struct operation *first)
         timed |= timing_is_on(&work->timing);
     }
     fusion->state = FUSION_RUNNING;
-    fusion->runner->engine->counters.batches++;
+    fusion->runner->engine->counters->batches++;
     planner_resolve(fusion->planner, &fusion->operation);
     runner_start(fusion->runner, &fusion->operation);
     if (timed)

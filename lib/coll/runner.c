@@ -85,7 +85,7 @@ static inline struct active_step *activate(struct runner *runner, const struct s
         active->stores = step->kind == STEP_COPY ? &runner->copy_stores : &runner->reduce_stores;
     if (step->kind == STEP_COPY &&
         (step->to.place == PLACE_SCRATCH || step->from[0].place == PLACE_SCRATCH))
-        runner->engine->counters.staged_bytes += active->to.bytes;
+        runner->engine->counters->staged_bytes += active->to.bytes;
     return active;
 }
 

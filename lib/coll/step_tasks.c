@@ -51,7 +51,7 @@ static inline bool submit_compute(struct runner *runner, struct active_step *ste
 
 static bool borrow_scratch(struct runner *runner, size_t bytes, struct memory_ref *scratch)
 {
-    runner->engine->counters.staged_bytes += bytes;
+    runner->engine->counters->staged_bytes += bytes;
     *scratch = engine_alloc_scratch_of(runner->engine, runner->memory, bytes);
     return scratch->at != NULL;
 }

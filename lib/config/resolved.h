@@ -112,6 +112,7 @@ struct settings {
     char topology_file[SETTING_TEXT_MAX]; /* hwloc XML in place of this machine */
 
     char step_stats[SETTING_TEXT_MAX]; /* a folder */
+    int64_t step_stats_limit;          /* on this job's files there; 0: none */
     int64_t trace_level;               /* enum trace_level */
     int64_t timeline_step;             /* 0: every step */
     int64_t job_version;

@@ -219,6 +219,9 @@ const struct setting setting_table[] = {
 
     {"VERBENA_STEP_STATS", FIELD(step_stats), SETTING_TEXT,
      .meaning = "A folder for `*.step_stats.pb`. Alone, it records operations."},
+    {"VERBENA_STEP_STATS_LIMIT", SIZE(step_stats_limit, 0, 0, INT64_C(1) << 50),
+     .meaning = "The most that all ranks together keep in that folder; they drop their oldest "
+                "records. 0: no limit."},
     {"VERBENA_TRACE_LEVEL", CHOICE(trace_level, TRACE_NONE, trace_names), .aliases = trace_aliases,
      .meaning = "What to record: operations (software), transfers and NIC counters (hardware), or "
                 "both with allocations (full). TensorFlow's names and numbers work too."},

@@ -11,10 +11,14 @@ vb_status engine_create(struct engine **made)
     if (!engine)
         return VB_ERR_NOMEM;
     vb_status status = loop_open(&engine->loop);
+    if (status == VB_OK)
+        status = meter_open(&engine->meter);
     if (status != VB_OK) {
+        loop_close(&engine->loop);
         free(engine);
         return status;
     }
+    engine->counters = &engine->meter.page->counters;
     lock_init(&engine->lock);
     list_init(&engine->busy);
     list_init(&engine->listening);
@@ -34,6 +38,7 @@ void engine_release(struct engine *engine)
     lock_release(&engine->lock);
     if (last) {
         work_free_spares(engine);
+        meter_close(&engine->meter);
         cause_release(&engine->cause);
         free(engine);
     }

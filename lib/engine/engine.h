@@ -11,6 +11,7 @@
 #include "base/loop.h"
 #include "bootstrap/roster.h"
 #include "engine/cause.h"
+#include "engine/meter.h"
 #include "engine/recording.h"
 #include "transport/device_sends.h"
 #include "transport/links.h"
@@ -64,7 +65,8 @@ struct engine {
     struct executor *executor;
     struct recording recording;
 
-    vb_counters counters;
+    struct meter meter;
+    vb_counters *counters;                             /* in the meter's page */
     struct transport *transports[TRANSPORT_COUNT + 1]; /* those in use; ends in NULL */
     bool oversubscribed; /* a spinning thread would hold up a rank that it waits for */
     bool halted;

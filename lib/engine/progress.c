@@ -126,7 +126,7 @@ static void sleep_until_woken(struct engine *engine, const struct wait_context *
     engine->awaits_stream = false;
     if (!pass(engine, wait) && !wait_is_over(engine, wait)) {
         int64_t alarm = engine_is_healthy(engine) ? timers_next(&engine->timers) : NEVER;
-        engine->counters.sleeps++;
+        engine->counters->sleeps++;
         engine->asleep = true;
         if (engine->awaits_stream || exec_waits_for_gpu(engine->executor) ||
             has_wait_hook(engine, wait))

@@ -125,6 +125,9 @@ void recording_add_operation(struct recording *recording, const struct group *gr
     record->name[0] = '\0';
     if (operation->name)
         text_copy(record->name, sizeof record->name, operation->name);
+    record->group_name[0] = '\0';
+    if (group->name[0])
+        text_copy(record->group_name, sizeof record->group_name, group->name);
     record_queue_publish(&recorder->records);
 }
 

@@ -1,13 +1,14 @@
-/* The moments in a recorded operation's life, in ticks. 0 means not yet. */
+/* The moments in a timed operation's life, in ticks. 0 means not yet. */
 #pragma once
 
 #include "stats/record.h"
 #include "stats/ticks.h"
 
 struct timing {
-    uint64_t called; /* 0 if the operation is not recorded; then nothing else is set */
+    uint64_t called; /* 0 if the operation is not timed; then nothing else is set */
     uint64_t started, arrived;
     struct step_mark step;
+    bool recorded;  /* for the step statistics, and not only for the live metrics */
     bool transfers; /* its messages are recorded too */
 
     /* A collective's. */

@@ -132,6 +132,7 @@ void work_start_clock(vb_work *work, int64_t now)
     if (work->clock_start == NEVER) {
         work->clock_start = now;
         work->deadline = clock_add_ms(now, timeout_ms);
+        work_note_pending(work, now);
     }
     int64_t alarm = clock_add_ms(now, MIN(timeout_ms / 2, FIRST_ALARM_MS));
     if (!timer_is_set(&work->engine->timers, &work->alarm) || alarm < work->alarm.due)
@@ -162,13 +163,25 @@ static void finish(vb_work *work)
         recycle(work);
 }
 
+static inline void account(vb_work *work)
+{
+    struct engine *engine = work->engine;
+    const struct timing *timing = timing_is_on(&work->timing) ? &work->timing : NULL;
+    enum metered_kind kind = metered_kind_of(work->operation);
+    engine->counters->operations += work->status == VB_OK;
+    if (work->metered.since || unlikely(work->status != VB_OK))
+        meter_add(&engine->meter, kind, &work->metered, timing, work->status);
+    else
+        meter_add_quick(&engine->meter, kind, timing);
+    if (timing && timing->recorded)
+        recording_add_operation(&engine->recording, work->group, work->operation,
+                                &work->operation->call, timing, work->status);
+}
+
 void work_end(vb_work *work)
 {
     struct engine *engine = work->engine;
-    engine->counters.operations += work->status == VB_OK;
-    if (timing_is_on(&work->timing))
-        recording_add_operation(&engine->recording, work->group, work->operation,
-                                &work->operation->call, &work->timing, work->status);
+    account(work);
     timers_cancel(&engine->timers, &work->alarm);
     if (cache_holds_any(&work->operation->holds))
         cache_holds_release(&work->operation->holds);
@@ -210,6 +223,7 @@ vb_status work_result(const vb_work *work)
 
 vb_status work_refuse(struct engine *engine, const struct operation *operation)
 {
+    engine->meter.page->operations[metered_kind_of(operation)].failures++;
     return explain(engine, operation, engine->status, engine->cause);
 }
 

@@ -32,6 +32,7 @@ struct vb_work {
     bool inquired;                 /* for the last time before its deadline */
 
     struct timing timing;
+    struct metered metered;
 };
 
 /* Work for an asynchronous call, with its own copy of all that the caller passed. Its handle holds
@@ -42,11 +43,12 @@ vb_status work_create(struct engine *engine, const struct operation *operation, 
 void work_release(vb_work *work);
 void work_free_spares(struct engine *engine);
 
-/* The Work has its `operation` and `ready`. The timing is NULL unless it is recorded. */
+/* The Work has its `operation` and `ready`. The timing is NULL unless it is timed. */
 static inline void work_begin(vb_work *work, struct engine *engine, struct group *group,
                               const struct timing *timing)
 {
     work->timing.called = 0;
+    work->metered.since = 0;
     if (unlikely(timing))
         work->timing = *timing;
     work->engine = engine;
@@ -75,6 +77,12 @@ static inline bool work_is_ready(vb_work *work)
     return likely(!work->ready) || work_poll_stream(work);
 }
 #define STREAM_IS_BEHIND "the caller's CUDA stream is still busy with earlier work"
+
+/* From now on, the live metrics show its age. */
+static inline void work_note_pending(vb_work *work, int64_t now)
+{
+    meter_note_pending(&work->engine->meter, metered_kind_of(work->operation), &work->metered, now);
+}
 
 /* Sets the deadline, unless it is set, and makes sure that an alarm comes soon. */
 void work_start_clock(vb_work *work, int64_t now);

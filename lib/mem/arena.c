@@ -52,12 +52,19 @@ static void unlock_growth(struct arena *arena)
         pthread_mutex_unlock(&arena->growth_lock);
 }
 
+static void publish_size(struct arena *arena)
+{
+    if (arena->size_gauge)
+        *arena->size_gauge = arena->bfc.region_bytes;
+}
+
 void arena_reset(struct arena *arena)
 {
     lock_growth(arena);
     pthread_mutex_lock(&arena->lock);
     size_t count = arena->bfc.region_count;
     struct bfc_region *regions = bfc_take_regions(&arena->bfc);
+    publish_size(arena);
     pthread_mutex_unlock(&arena->lock);
 
     for (size_t i = 0; i < count; i++)
@@ -158,6 +165,7 @@ static vb_status add_region(struct arena *arena, size_t bytes, struct arena_requ
     }
     pthread_mutex_lock(&arena->lock);
     status = bfc_add_region(&arena->bfc, (uintptr_t)region.base, bytes);
+    publish_size(arena);
     bool served = status == VB_OK && (!request || take_locked(arena, request));
     pthread_mutex_unlock(&arena->lock);
     if (status != VB_OK)
@@ -217,6 +225,7 @@ static void release_idle_regions(struct arena *arena, size_t kept_bytes)
     while (bfc_remove_idle_region(&arena->bfc, kept_bytes, &address)) {
         arena->openings++;
         arena->last_release = clock_now();
+        publish_size(arena);
         pthread_mutex_unlock(&arena->lock);
         spans_close_region(arena->spans, (void *)address, true);
         pthread_mutex_lock(&arena->lock);

@@ -27,6 +27,7 @@ struct arena {
     pthread_mutex_t lock; /* on the allocator; not held while a region is made or released */
     size_t limit;         /* on the sum of its regions; 0: none */
     struct bfc bfc;
+    uint64_t *size_gauge; /* follows the sum of its regions, unless it is NULL */
     pthread_cond_t freed;
     unsigned waiters;
     _Atomic uint64_t openings;    /* counts events that may let it grow: releases, new limits */

@@ -79,6 +79,25 @@ vb_status pool_create(const struct pool_options *options, vb_pool **pool)
     return VB_OK;
 }
 
+static void publish_part(vb_pool *part, struct pool_gauges *all)
+{
+    struct pool_gauges *gauges = all ? &all[part->options.memory] : NULL;
+    pthread_mutex_lock(&part->user.lock);
+    part->user.size_gauge = gauges ? &gauges->region_bytes : NULL;
+    part->tracker.use_gauge = gauges ? &gauges->bytes_in_use : NULL;
+    pthread_mutex_unlock(&part->user.lock);
+    pthread_mutex_lock(&part->scratch.lock);
+    part->scratch.size_gauge = gauges ? &gauges->scratch_bytes : NULL;
+    pthread_mutex_unlock(&part->scratch.lock);
+}
+
+void pool_publish(vb_pool *pool, struct pool_gauges *gauges)
+{
+    pool->gauges = gauges;
+    for_each_part (part, pool)
+        publish_part(part, gauges);
+}
+
 vb_status pool_add_gpu(vb_pool *pool, struct gpu *gpu, size_t retained_bytes)
 {
     struct pool_options options = pool->options;
@@ -93,6 +112,8 @@ vb_status pool_add_gpu(vb_pool *pool, struct gpu *gpu, size_t retained_bytes)
         return VB_ERR_NOMEM;
     }
     gpu_retain(gpu);
+    publish_part(pinned, pool->gauges);
+    publish_part(device, pool->gauges);
     pthread_mutex_lock(&pool->user.lock); /* against pool_set_step and pool_observe */
     device->tracker.step = pool->tracker.step;
     device->tracker.observer = pool->tracker.observer;

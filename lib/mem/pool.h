@@ -7,6 +7,7 @@
  * scratch covers them all. */
 #pragma once
 
+#include "mem/gauges.h"
 #include "mem/options.h"
 #include "mem/pool_span.h"
 
@@ -95,6 +96,9 @@ static inline bool pool_find_region(vb_pool *pool, const void *ptr, size_t bytes
 /* False once a region is released. Its pages are gone by then, even where a peer maps them. */
 bool pool_has_region(vb_pool *pool, uint32_t id);
 struct pool_usage pool_usage(vb_pool *pool);
+/* Keeps these up to date, one for each kind of memory. Call it while the pool is empty, or with
+ * NULL, which stops it. */
+void pool_publish(vb_pool *pool, struct pool_gauges *gauges);
 
 /* Later allocations carry this step. */
 void pool_set_step(vb_pool *pool, uint64_t step);

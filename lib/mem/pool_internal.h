@@ -18,6 +18,7 @@ struct vb_pool {
     /* The rest is used only in the host's pool, for all the parts. */
     vb_pool *_Atomic parts[MEMORY_KIND_COUNT];
     struct spans spans;
+    struct pool_gauges *gauges; /* or NULL */
     pthread_mutex_t owner_lock; /* not held during a call of the owner */
     pthread_cond_t owner_idle;
     struct pool_owner *owner;

@@ -63,6 +63,8 @@ static void count_action(struct tracker *tracker, int64_t bytes)
 {
     tracker->bytes_in_use += bytes;
     tracker->history[++tracker->actions % POOL_HISTORY] = tracker->bytes_in_use;
+    if (tracker->use_gauge)
+        *tracker->use_gauge = tracker->bytes_in_use;
     if (unlikely(tracker->observer))
         tracker->observer(tracker->observer_context, tracker->memory, bytes);
 }

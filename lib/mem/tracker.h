@@ -36,6 +36,7 @@ struct tracker {
     uint64_t step, actions, allocations, total_bytes;
     size_t bytes_in_use, peak_bytes_in_use, largest_allocation;
 
+    uint64_t *use_gauge; /* follows bytes_in_use, unless it is NULL */
     pool_observer *observer;
     void *observer_context;
     enum memory_kind memory; /* for the observer */

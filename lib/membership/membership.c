@@ -430,11 +430,13 @@ static Verbena__Report report_without_activities(const struct membership *member
     return report;
 }
 
-void membership_report(struct membership *membership, Verbena__Activity **activities, size_t count)
+void membership_report(struct membership *membership, const Verbena__Report *data_plane)
 {
     Verbena__Report report = report_without_activities(membership);
-    report.activities = activities;
-    report.n_activities = count;
+    report.activities = data_plane->activities;
+    report.n_activities = data_plane->n_activities;
+    report.rails = data_plane->rails;
+    report.n_rails = data_plane->n_rails;
     status_requests_answer(&membership->status_requests, &report);
 }
 
@@ -453,7 +455,7 @@ static void on_status_asked(void *owner, struct connection *connection)
     if (membership->roster->generation)
         membership->wants_activities(membership->owner);
     else
-        membership_report(membership, NULL, 0);
+        membership_report(membership, &(Verbena__Report){0});
 }
 
 /* ---- The control thread ---- */

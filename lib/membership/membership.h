@@ -118,8 +118,9 @@ Verbena__MemberInfo *membership_next_joiner(const struct membership *membership)
 void membership_end(struct membership *membership, enum member_fate fate);
 
 /* Answers all of `verbena status` that wait, if any still do: after 500 ms they get an answer
- * without the activities. Nothing is kept of the arguments. */
-void membership_report(struct membership *membership, Verbena__Activity **activities, size_t count);
+ * without the activities. Only the activities and the rails are read of `data_plane`, and
+ * nothing is kept. */
+void membership_report(struct membership *membership, const Verbena__Report *data_plane);
 
 /* Without the lock, from any thread: a wait for other ranks has turned out to last, or such a wait
  * has ended. The calls come in pairs, which may overlap. While any wait lasts, the control thread

@@ -40,7 +40,7 @@ static bool fetch_payload(struct p2p_request *send)
     if (send->host_copy)
         return send->copy.done;
     struct memory_ref scratch = make_host_copy(send, bytes);
-    engine->counters.device_staged_bytes += bytes;
+    engine->counters->device_staged_bytes += bytes;
     return scratch.at &&
            exec_submit_copy(engine->executor, &send->copy, scratch, request_place(send, 0), bytes);
 }

@@ -1,5 +1,7 @@
 #include "session/activities.h"
 
+#include "session/rail_metrics.h"
+
 static void describe(const struct communicator *communicator, bool is_world,
                      struct activity *activity)
 {
@@ -20,6 +22,8 @@ static void describe(const struct communicator *communicator, bool is_world,
 
     const struct operation *operation = work->operation;
     call_describe(&operation->call, operation->name, activity->call);
+    if (group->name[0])
+        text_append(activity->call, sizeof activity->call, " in \"%s\"", group->name);
     message->call = activity->call;
     message->collective = call_is_collective(&operation->call);
     int peer = message->collective ? runner_awaited_peer(&communicator->collectives.runner)
@@ -30,16 +34,37 @@ static void describe(const struct communicator *communicator, bool is_world,
         message->waited_ms = (clock_now() - work->clock_start) / MILLISECOND;
 }
 
-struct activities *activities_describe(struct communicators *communicators)
+static void describe_rails(const struct routes *routes, struct activities *activities)
+{
+    activities->report.rails = activities->rail_list;
+    activities->report.n_rails = rail_metrics_update(routes);
+    for (size_t i = 0; i < activities->report.n_rails; i++) {
+        struct rail_metrics *rail = &routes->engine->meter.page->rails[i];
+        Verbena__Rail *message = activities->rail_list[i] = &activities->rails[i];
+        verbena__rail__init(message);
+        message->name = rail->name;
+        message->state = rail->state;
+        message->sent_bytes = rail->sent_bytes;
+        message->failures = rail->failures;
+    }
+}
+
+struct activities *activities_describe(struct communicators *communicators,
+                                       const struct routes *routes)
 {
     struct activities *activities = heap_calloc(1, sizeof *activities);
+    if (!activities)
+        return NULL;
+    Verbena__Report *report = &activities->report;
+    report->activities = activities->messages;
     list_for_each (communicator, &communicators->all, struct communicator, node) {
-        if (!activities || activities->count == ACTIVITIES_MAX)
+        if (report->n_activities == ACTIVITIES_MAX)
             break;
-        struct activity *activity = &activities->entries[activities->count];
+        struct activity *activity = &activities->entries[report->n_activities];
         describe(communicator, communicator->group.id == world_id(communicators->engine->roster),
                  activity);
-        activities->messages[activities->count++] = &activity->message;
+        activities->messages[report->n_activities++] = &activity->message;
     }
+    describe_rails(routes, activities);
     return activities;
 }

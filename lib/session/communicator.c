@@ -52,6 +52,7 @@ static vb_status make_parts(struct communicators *communicators, struct communic
     TRY(collectives_init(&communicator->collectives, communicators->engine, group,
                          &communicator->layout, communicators->tuning,
                          communicators->cache_bytes / MAX(view.local_size, 1)));
+    text_copy(group->name, sizeof group->name, handle->name);
     communicator->handle = handle;
     handle->communicator = communicator;
     handle->rank = view.rank;

@@ -14,6 +14,7 @@ struct vb_comm {
     /* These need no lock. They change only on the world's handle, in calls that no other call on
      * that handle may overlap. */
     int rank, size, local_rank, local_size;
+    char name[GROUP_NAME_MAX]; /* under the engine's lock; for the next generation's group */
 };
 
 struct communicator {

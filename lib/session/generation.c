@@ -47,6 +47,12 @@ static void publish(struct session *session)
     session->generation = (int64_t)generation->number;
     session->restarts = (int)generation->restarts;
     session->lost_count = (int)generation->n_lost;
+    struct member_identity *member = &session->engine->meter.page->member;
+    member->run = generation->job;
+    member->generation = generation->number;
+    member->restarts = generation->restarts;
+    member->rank = roster->rank;
+    member->size = roster->size;
     recording_set_place(
         &session->engine->recording,
         (struct rank_place){generation->job, generation->number, roster->rank, roster->size});
@@ -97,6 +103,8 @@ static vb_status prepare_data_plane(struct session *session)
 {
     struct engine *engine = session->engine;
     const struct roster *roster = &session->roster;
+    for (size_t i = 0; session->settings.step_stats_limit && i < roster->generation->n_lost; i++)
+        recorder_add_departure(engine->recording.recorder, roster->generation->lost[i]->id);
     routes_end_generation(&session->routes);
     lock_release(&engine->lock);
     /* A rank that was dropped may wake, and read this one's old rings and status word. So the

@@ -2,6 +2,9 @@
 
 #include "base/thread.h"
 #include "session/activities.h"
+#include "session/rail_metrics.h"
+
+#define RAIL_METRICS_PERIOD SECOND
 
 static void answer_question(struct link_thread *thread, const struct question *question)
 {
@@ -32,11 +35,11 @@ static void take_finding(struct link_thread *thread, const struct control_event 
 static void answer_status(struct link_thread *thread)
 {
     struct control_plane *plane = thread->control_plane;
-    struct activities *activities = activities_describe(thread->communicators);
+    struct activities *activities = activities_describe(thread->communicators, thread->routes);
     if (!activities)
         return;
     lock_acquire(&plane->lock);
-    membership_report(&plane->membership, activities->messages, activities->count);
+    membership_report(&plane->membership, &activities->report);
     lock_release(&plane->lock);
     free(activities);
 }
@@ -66,7 +69,9 @@ static void *run(void *argument)
     struct engine *engine = thread->engine;
     lock_acquire(&engine->lock);
     while (!thread->stopping) {
-        loop_run(&thread->loop, NEVER, &engine->lock);
+        bool has_rails = rail_metrics_update(thread->routes);
+        loop_run(&thread->loop, has_rails ? clock_now() + RAIL_METRICS_PERIOD : NEVER,
+                 &engine->lock);
         struct control_event *event;
         while ((event = control_plane_next_event(thread->control_plane))) {
             take_event(thread, event);

@@ -1,6 +1,6 @@
 /* The thread "vb-links" does what the data plane must do even while the application makes no call.
- * It makes links, takes the device's events, and acts on the control plane's. It runs under the
- * engine's lock. */
+ * It makes links, takes the device's events, acts on the control plane's, and keeps the rails'
+ * metrics fresh. It runs under the engine's lock. */
 #pragma once
 
 #include "p2p/p2p.h"
@@ -13,6 +13,7 @@ struct link_thread {
     struct control_plane *control_plane;
     struct communicators *communicators;
     struct p2p *const *p2p; /* the present generation's, or NULL */
+    const struct routes *routes;
     struct loop loop;
 
     pthread_t thread;

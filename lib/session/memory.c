@@ -53,8 +53,7 @@ vb_status memory_preallocate(struct session_memory *memory)
     return WITHIN(pool_preallocate(memory->engine->pool), "VERBENA_POOL_PREALLOCATE");
 }
 
-vb_status memory_open(struct session_memory *memory, struct engine *engine, int numa_node,
-                      const uint64_t *member_id)
+vb_status memory_open(struct session_memory *memory, struct engine *engine, int numa_node)
 {
     const struct settings *settings = engine->settings;
     if (settings->pool_preallocate && !preallocates(settings))
@@ -69,10 +68,12 @@ vb_status memory_open(struct session_memory *memory, struct engine *engine, int 
                                    .wait_ms = settings->pool_wait_ms,
                                    .may_block = work_may_block};
     TRY(pool_create(&options, &engine->pool));
+    struct metrics_page *page = engine->meter.page;
     *memory = (struct session_memory){{look_at_work, on_exhausted},
                                       engine,
                                       numa_node,
-                                      {.path = settings->memory_dump, .member_id = member_id}};
+                                      {.path = settings->memory_dump, .member = &page->member}};
+    pool_publish(engine->pool, page->pools);
     pool_set_owner(engine->pool, &memory->owner);
     if (!settings->pool_limit)
         return VB_OK;
@@ -124,6 +125,7 @@ void memory_close(struct session_memory *memory)
         return;
     vb_pool *pool = memory->engine->pool;
     pool_set_owner(pool, NULL);
+    pool_publish(pool, NULL);
     dump_at_finalize(&memory->dumps, pool);
     pool_retire(pool);
 }

@@ -13,8 +13,7 @@ struct session_memory {
 };
 
 /* Before the ranks meet. */
-vb_status memory_open(struct session_memory *memory, struct engine *engine, int numa_node,
-                      const uint64_t *member_id);
+vb_status memory_open(struct session_memory *memory, struct engine *engine, int numa_node);
 /* For each generation, since the limit may be a share of the host's memory. */
 void memory_set_limit(struct session_memory *memory);
 /* Gives the pool its device memory, with the limit for that. */

@@ -3,6 +3,7 @@
 
 #include <unistd.h>
 
+#include "session/rail_metrics.h"
 #include "session/startup.h"
 
 /* The exiting thread may hold the engine's lock itself, if it is in a signal handler. */
@@ -54,7 +55,8 @@ static void close_recorder(struct session *session)
         return;
     if (recorder->threads && (session->control_plane.control.joined || recorder->place.ranks)) {
         recording_catch_up(&engine->recording);
-        recorder_end_run(recorder, &engine->counters);
+        rail_metrics_update(&session->routes);
+        recorder_end_run(recorder, engine->counters);
     }
     recorder_destroy(recorder);
 }
@@ -65,6 +67,7 @@ static void destroy(struct session *session)
     struct kept_error cause = keep_error();
     struct engine *engine = session->engine;
     lock_acquire(&engine->lock);
+    meter_withdraw(&engine->meter);
     background_stop(&session->background, engine);
     link_thread_stop(&session->link_thread);
     control_plane_close(&session->control_plane);

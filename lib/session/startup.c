@@ -1,5 +1,7 @@
 #include "session/startup.h"
 
+#include <unistd.h>
+
 #include "base/cgroup.h"
 #include "base/log.h"
 #include "sched/tuning_file.h"
@@ -24,12 +26,12 @@ void startup_connect_parts(struct session *session)
                                            .transport_to = routes_transport,
                                            .routes = &session->routes};
     control_plane_init(plane, engine, &session->roster, &link_thread->loop);
-    *link_thread = (struct link_thread){engine, plane, &session->communicators, &session->p2p,
-                                        .loop = {-1, -1}};
+    *link_thread = (struct link_thread){
+        engine, plane, &session->communicators, &session->p2p, &session->routes, .loop = {-1, -1}};
     session->routes.engine = engine;
     session->routes.context = (struct transport_context){.settings = &session->settings,
                                                          .lock = &engine->lock,
-                                                         .counters = &engine->counters,
+                                                         .counters = engine->counters,
                                                          .engine_loop = &engine->loop,
                                                          .link_loop = &link_thread->loop,
                                                          .fault = control_plane_on_fault,
@@ -82,6 +84,14 @@ static vb_status open_recorder(struct session *session)
                            &session->engine->recording.recorder);
 }
 
+static void identify(const struct session *session, struct member_identity *member)
+{
+    member->id = session->control_plane.membership.id;
+    member->pid = getpid();
+    gethostname(member->host, sizeof member->host - 1);
+    text_copy(member->job, sizeof member->job, session->settings.job_id);
+}
+
 /* Threads start last, since they take over the binding to a NUMA node. */
 static vb_status open_local_parts(struct session *session, Verbena__MemberInfo *info)
 {
@@ -90,7 +100,8 @@ static vb_status open_local_parts(struct session *session, Verbena__MemberInfo *
     int numa_node;
     TRY(reduce_choose(session->settings.kernels, &kernels));
     TRY(survey_host(session, info, &numa_node));
-    TRY(memory_open(&session->memory, engine, numa_node, &session->control_plane.membership.id));
+    identify(session, &engine->meter.page->member);
+    TRY(memory_open(&session->memory, engine, numa_node));
     TRY(open_recorder(session));
     TRY(executor_create(kernels, &engine->lock, &engine->executor));
     session->routes.context.pool = engine->pool;

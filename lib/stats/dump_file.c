@@ -10,30 +10,51 @@
 #include "base/fd.h"
 #include "base/folder.h"
 #include "base/log.h"
+#include "base/printable.h"
 #include "base/text.h"
 #include "config/resolved.h"
+#include "proto/dump_origin.pb-c.h"
 #include "stats/dump.h"
 #include "stats/file.h"
+#include "stats/format.h"
 
 /* The folder is a setting, and the name of a file in it is short. */
 #define DUMP_PATH_MAX (SETTING_TEXT_MAX + 128)
 
-static vb_status write_all(int fd, void *data, size_t bytes)
+#define PREFACE_MAX (HOST_NAME_MAX + 64)
+
+static size_t pack_preface(const struct member_identity *member, uint8_t packed[PREFACE_MAX])
 {
-    if (file_append(fd, 0, &(struct iovec){data, bytes}, 1))
+    char host[sizeof member->host];
+    printable_copy(host, sizeof host, member->host);
+    Verbena__DumpOrigin origin = VERBENA__DUMP_ORIGIN__INIT;
+    Verbena__DumpPreface preface = VERBENA__DUMP_PREFACE__INIT;
+    origin.member = member->id;
+    origin.host = host;
+    origin.rank = member->size ? (int32_t)member->rank : -1;
+    origin.generation = member->generation;
+    preface.origin = &origin;
+    return verbena__dump_preface__pack(&preface, packed);
+}
+
+static vb_status write_all(int fd, const struct member_identity *member, void *data, size_t bytes)
+{
+    uint8_t preface[PREFACE_MAX];
+    struct iovec parts[] = {{preface, pack_preface(member, preface)}, {data, bytes}};
+    if (file_append(fd, 0, parts, COUNT_OF(parts)))
         return VB_OK;
     return errno == EFBIG
                ? FAIL(VB_ERR_SYSTEM, "it needs %s; raise `ulimit -f`", text_bytes(bytes).text)
                : FAIL(VB_ERR_SYSTEM, "%m");
 }
 
-vb_status dump_write(vb_pool *pool, const char *path)
+vb_status dump_write(vb_pool *pool, const struct member_identity *member, const char *path)
 {
     void *data;
     size_t bytes;
     TRY(dump_encode(pool, &data, &bytes));
     int fd = fd_own(open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
-    vb_status status = fd < 0 ? FAIL(VB_ERR_SYSTEM, "%m") : write_all(fd, data, bytes);
+    vb_status status = fd < 0 ? FAIL(VB_ERR_SYSTEM, "%m") : write_all(fd, member, data, bytes);
     fd_close(&fd);
     free(data);
     return WITHIN(status, "cannot write \"%s\"", path);
@@ -43,18 +64,18 @@ vb_status dump_write(vb_pool *pool, const char *path)
 static void name_file(const struct dump_folder *folder, const vb_pool *part, const char *reason,
                       uint64_t number, char path[DUMP_PATH_MAX])
 {
-    snprintf(path, DUMP_PATH_MAX, "%s/%016" PRIx64 "-%s%s", folder->path, *folder->member_id,
+    snprintf(path, DUMP_PATH_MAX, "%s/%016" PRIx64 "-%s%s", folder->path, folder->member->id,
              pool_memory(part) == MEMORY_DEVICE ? "device-" : "", reason);
     if (number)
         text_append(path, DUMP_PATH_MAX, "-%" PRIu64, number);
-    text_append(path, DUMP_PATH_MAX, ".memory_dump.pb");
+    text_append(path, DUMP_PATH_MAX, DUMP_FILE_ENDING);
 }
 
 static vb_status write_in_folder(const struct dump_folder *folder, vb_pool *pool, const char *path)
 {
     if (!folder_make(folder->path))
         return FAIL(VB_ERR_SYSTEM, "cannot make the folder \"%s\": %m", folder->path);
-    vb_status status = dump_write(pool, path);
+    vb_status status = dump_write(pool, folder->member, path);
     if (status != VB_OK)
         unlink(path);
     return status;

@@ -3,18 +3,23 @@
 #include <errno.h>
 #include <sys/resource.h>
 
-/* A write past the limit would raise SIGXFSZ, which kills the process. */
-static bool within_size_limit(size_t size, const struct iovec *parts, int count)
+bool file_may_have_size(size_t size)
 {
-    for (int i = 0; i < count; i++)
-        size += parts[i].iov_len;
     struct rlimit limit;
     return getrlimit(RLIMIT_FSIZE, &limit) != 0 || size <= limit.rlim_cur;
 }
 
+size_t file_parts_bytes(const struct iovec *parts, int count)
+{
+    size_t bytes = 0;
+    for (int i = 0; i < count; i++)
+        bytes += parts[i].iov_len;
+    return bytes;
+}
+
 bool file_append(int fd, size_t size, const struct iovec *parts, int count)
 {
-    if (!within_size_limit(size, parts, count)) {
+    if (!file_may_have_size(size + file_parts_bytes(parts, count))) {
         errno = EFBIG;
         return false;
     }

@@ -7,6 +7,7 @@
 
 #define STATS_FORMAT 1
 #define STATS_FILE_ENDING ".step_stats.pb"
+#define DUMP_FILE_ENDING ".memory_dump.pb"
 #define STATS_DEVICE_PREFIX "/member:"
 /* The two pools have these names in memory dumps too. */
 #define STATS_POOL_ALLOCATOR "verbena_pool"
@@ -18,6 +19,11 @@
  * 1, and a length to follow. */
 #define STATS_PIECE_TAG 0x0a
 #define STATS_PIECE_MAX (64 * MIB)
+
+/* In a group's name these are written as in a URL, since they are the syntax of a label. */
+#define STATS_ESCAPED_CHARACTERS "%,=()"
+/* A header's attribute for a rail: rail.NAME=STATE/BYTES/FAILURES */
+#define STATS_RAIL_PREFIX "rail."
 
 /* A node's thread_id. No node is on the first, whose name describes the piece. */
 enum stats_thread {

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "base/names.h"
 #include "base/printable.h"
@@ -111,10 +112,24 @@ static size_t pack_with_pools(struct draft *draft, Tensorflow__AllocatorMemoryUs
 
 /* ---- Operations ---- */
 
+static void label_group_name(struct draft *draft, const char *name)
+{
+    add_to_label(draft, ", group_name=");
+    while (*name) {
+        size_t plain = strcspn(name, STATS_ESCAPED_CHARACTERS);
+        add_to_label(draft, "%.*s", (int)plain, name);
+        name += plain;
+        if (*name)
+            add_to_label(draft, "%%%02X", *name++);
+    }
+}
+
 static void label_operation(struct draft *draft, const struct operation_record *operation)
 {
     add_to_label(draft, "group=%016" PRIx64 ", ranks=%d, bytes=%" PRIu64, operation->group,
                  operation->ranks, operation->bytes);
+    if (operation->group_name[0])
+        label_group_name(draft, operation->group_name);
     if (operation->is_message)
         add_to_label(draft, ", peer=%d, tag=%" PRId64, operation->peer, operation->tag);
     else

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/util.h"
-#include "verbena.h"
+#include "stats/rails.h"
 
 #define RECORD_NAME_MAX 64
 
@@ -41,6 +41,7 @@ struct operation_record {
     bool reduces, has_root, is_message, has_output;
     bool on_device; /* that buffer */
     char name[RECORD_NAME_MAX];
+    char group_name[RECORD_NAME_MAX]; /* printable */
 };
 
 struct transfer_record {
@@ -63,14 +64,21 @@ struct rank_place {
     int64_t clock_offset;
 };
 
+struct rail_record {
+    int index;
+    struct rail_metrics totals;
+};
+
 enum record_kind {
     RECORD_OPERATION,
     RECORD_TRANSFER,
     RECORD_ALLOCATION,
     RECORD_PLACE,
-    RECORD_RESTART, /* the program has marked its first step: drop the earlier records */
-    RECORD_BEGIN,   /* these two have counters */
-    RECORD_END,     /* of a step, or of a run that marks none */
+    RECORD_RAIL,
+    RECORD_DEPARTURE, /* of another member */
+    RECORD_RESTART,   /* the program has marked its first step: drop the earlier records */
+    RECORD_BEGIN,     /* these two have counters */
+    RECORD_END,       /* of a step, or of a run that marks none */
 };
 
 struct record {
@@ -82,6 +90,8 @@ struct record {
         struct transfer_record transfer;
         struct allocation_record allocation;
         struct rank_place place;
+        struct rail_record rail;
+        uint64_t departed;
         vb_counters counters;
     };
 };

@@ -117,6 +117,17 @@ void recorder_set_place(struct recorder *recorder, const struct rank_place *plac
     put(recorder, (struct record){RECORD_PLACE, .place = *place});
 }
 
+void recorder_add_rail(struct recorder *recorder, int index, const struct rail_metrics *totals)
+{
+    put(recorder, (struct record){RECORD_RAIL, .rail = {index, *totals}});
+}
+
+void recorder_add_departure(struct recorder *recorder, uint64_t member)
+{
+    if (recorder->threads)
+        put(recorder, (struct record){RECORD_DEPARTURE, .departed = member});
+}
+
 vb_status recorder_begin_step(struct recorder *recorder, uint64_t number,
                               const vb_counters *counters)
 {

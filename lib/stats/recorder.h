@@ -70,6 +70,8 @@ static inline struct pool_levels recorder_pool_levels(const struct recorder *rec
 
 /* With the engine's lock held. */
 void recorder_set_place(struct recorder *recorder, const struct rank_place *place);
+void recorder_add_rail(struct recorder *recorder, int index, const struct rail_metrics *totals);
+void recorder_add_departure(struct recorder *recorder, uint64_t member);
 vb_status recorder_begin_step(struct recorder *recorder, uint64_t number,
                               const vb_counters *counters);
 vb_status recorder_end_step(struct recorder *recorder, const vb_counters *counters);

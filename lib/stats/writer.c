@@ -18,7 +18,11 @@
 #define KEPT_BYTES (16 * MIB)
 #define SECTION_BYTES_MAX (KEPT_BYTES + 2 * PIECE_BYTES)
 
-#define HEADER_MAX (SETTING_TEXT_MAX + 512)
+/* A rank's share of the limit. Each half of it must hold several pieces of the largest node. */
+#define SHARE_BYTES_MIN (64 * KIB)
+#define PIECES_IN_SHARE_MIN 8
+
+#define HEADER_MAX (SETTING_TEXT_MAX + 512 + STATS_RAILS_MAX * 144)
 #define FRAME_MAX 11 /* a tag and a length */
 
 /* ---- Pieces ---- */
@@ -39,6 +43,16 @@ static size_t pack_frame(uint8_t *frame, size_t length)
     return at - frame;
 }
 
+static void describe_rails(const struct stats_writer *writer, char header[HEADER_MAX])
+{
+    for (int i = 0; i < STATS_RAILS_MAX && writer->rails[i].name[0]; i++) {
+        const struct rail_metrics *now = &writer->rails[i], *before = &writer->rails_written[i];
+        text_append(header, HEADER_MAX, ", " STATS_RAIL_PREFIX "%s=%s/%" PRIu64 "/%" PRIu64,
+                    now->name, rail_state_name(now->state), now->sent_bytes - before->sent_bytes,
+                    now->failures - before->failures);
+    }
+}
+
 static void describe_piece(const struct stats_writer *writer, const struct section *section,
                            uint64_t dropped, char header[HEADER_MAX])
 {
@@ -52,6 +66,11 @@ static void describe_piece(const struct stats_writer *writer, const struct secti
         text_append(header, HEADER_MAX, ", step=%" PRIu64, section->step.number);
     if (section->end)
         text_append(header, HEADER_MAX, ", end=%" PRId64, section->end);
+    bool is_for_file = section == &writer->current;
+    if (is_for_file && writer->file.part)
+        text_append(header, HEADER_MAX, ", part=%" PRIu64, writer->file.part);
+    if (is_for_file)
+        describe_rails(writer, header);
     text_append(header, HEADER_MAX, ", host=%s, job=%s)", writer->host, writer->job);
 }
 
@@ -79,20 +98,29 @@ static void pack_preamble(const struct stats_writer *writer, const struct sectio
         frame + tensorflow__device_step_stats__pack(&device, preamble->bytes + frame);
 }
 
+__attribute__((noinline)) static void append_piece(struct stats_writer *writer, size_t node_bytes)
+{
+    struct section *section = &writer->current;
+    struct preamble preamble;
+    pack_preamble(writer, section, writer->piece_dropped, node_bytes, &preamble);
+    struct iovec parts[] = {{preamble.bytes, preamble.length},
+                            {node_bytes ? section->nodes + writer->piece_start : NULL, node_bytes}};
+    step_file_append(&writer->file, parts, COUNT_OF(parts));
+}
+
 static void write_piece(struct stats_writer *writer)
 {
     struct section *section = &writer->current;
     size_t bytes = section->bytes - writer->piece_start;
-    bool has_content = bytes || section->end || writer->piece_dropped;
+    bool has_content = bytes || section->end || writer->piece_dropped ||
+                       (!writer->marks_steps &&
+                        memcmp(writer->rails, writer->rails_written, sizeof writer->rails) != 0);
     if (!has_content || !section->place.ranks)
         return;
-    if (writer->file.fd >= 0) {
-        struct preamble preamble;
-        pack_preamble(writer, section, writer->piece_dropped, bytes, &preamble);
-        struct iovec parts[] = {{preamble.bytes, preamble.length},
-                                {bytes ? section->nodes + writer->piece_start : NULL, bytes}};
-        step_file_append(&writer->file, parts, COUNT_OF(parts));
-    }
+    step_file_make_room(&writer->file, sizeof(struct preamble) + bytes);
+    if (writer->file.fd >= 0)
+        append_piece(writer, bytes);
+    memcpy(writer->rails_written, writer->rails, sizeof writer->rails);
     if (!section->step.marked || section->bytes > KEPT_BYTES) {
         section->bytes = writer->piece_start;
         section->missing += writer->piece_nodes;
@@ -157,7 +185,7 @@ static void add_node(struct stats_writer *writer, const struct record *record)
     uint8_t *room = record->step.marked || !writer->marks_steps ? find_room(writer) : NULL;
     if (room)
         section->bytes += node_pack(record, &writer->scale, ++writer->serial, room);
-    if (section->bytes - writer->piece_start >= PIECE_BYTES)
+    if (section->bytes - writer->piece_start >= writer->piece_bytes_max)
         write_piece(writer);
 }
 
@@ -203,7 +231,14 @@ void stats_writer_take(struct stats_writer *writer, const struct record *record)
     case RECORD_PLACE:
         set_place(writer, &record->place);
         break;
+    case RECORD_RAIL:
+        writer->rails[record->rail.index] = record->rail.totals;
+        break;
+    case RECORD_DEPARTURE:
+        step_file_note_departure(&writer->file, record->departed);
+        break;
     case RECORD_RESTART:
+        memset(writer->rails_written, 0, sizeof writer->rails_written);
         writer->marks_steps = true;
         step_file_clear(&writer->file);
         start_section(writer, (struct step_mark){0}, record->ticks);
@@ -270,7 +305,15 @@ vb_status stats_writer_open(struct stats_writer *writer, const struct settings *
     tick_scale_init(&writer->scale);
     writer->opening.ticks = writer->scale.first.ticks;
     start_section(writer, (struct step_mark){0}, writer->opening.ticks);
-    TRY(step_file_open(&writer->file, settings->step_stats, member));
+    size_t ranks = MAX(settings->world_size, 1), share = settings->step_stats_limit / ranks;
+    writer->file.fd = -1;
+    if (settings->step_stats_limit && share < SHARE_BYTES_MIN)
+        return FAIL(VB_ERR_INVALID,
+                    "VERBENA_STEP_STATS_LIMIT is %s, and must be at least %s, which is %s a rank",
+                    text_bytes(settings->step_stats_limit).text,
+                    text_bytes(ranks * SHARE_BYTES_MIN).text, text_bytes(SHARE_BYTES_MIN).text);
+    writer->piece_bytes_max = share ? MIN(share / PIECES_IN_SHARE_MIN, PIECE_BYTES) : PIECE_BYTES;
+    TRY(step_file_open(&writer->file, settings->step_stats, member, share));
     return threads & 1U << THREAD_COUNTERS ? sampler_open(&writer->sampler, port_folders) : VB_OK;
 }
 

@@ -29,10 +29,12 @@ struct stats_writer {
     struct record opening; /* when the counters were last sampled */
     bool marks_steps, warned;
     uint64_t serial;
+    /* The latest totals, and those that the file's pieces add up to. */
+    struct rail_metrics rails[STATS_RAILS_MAX], rails_written[STATS_RAILS_MAX];
 
     struct section current, last;
     /* The current section's nodes from this offset on form the next piece. */
-    size_t piece_start;
+    size_t piece_start, piece_bytes_max;
     uint64_t piece_nodes, piece_dropped;
 };
 

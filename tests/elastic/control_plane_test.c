@@ -268,7 +268,8 @@ Test(control_plane, reports_the_activities_that_the_owner_gives_later)
         LOCKED(1, members[1].status_requests = 0);
         FILE *output = ask_status("");
         AWAIT(1, members[1].status_requests);
-        LOCKED(1, membership_report(&members[1].membership, activities, 1));
+        Verbena__Report data_plane = {.activities = activities, .n_activities = 1};
+        LOCKED(1, membership_report(&members[1].membership, &data_plane));
         text = read_status(output);
     } while (!strstr(text, "barrier"));
 

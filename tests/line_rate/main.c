@@ -239,11 +239,11 @@ static void measure_call(vb_comm *comm, const struct buffers *buffers, struct ca
         fill(buffers);
     clock_align();
     picoseconds start = clock_virtual();
-    uint64_t staged_before = comm->engine->counters.staged_bytes;
+    uint64_t staged_before = comm->engine->counters->staged_bytes;
     *own_account() = (struct account){0};
     check(call(comm, buffers));
     report->time = clock_virtual() - start;
-    report->staged_bytes = comm->engine->counters.staged_bytes - staged_before;
+    report->staged_bytes = comm->engine->counters->staged_bytes - staged_before;
     clock_align();
     report->account = *own_account();
     if (cluster.exact)

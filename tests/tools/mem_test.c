@@ -41,7 +41,11 @@ static void write_pool(size_t crumbs)
     vb_pool_free(pool, hole);
     while (crumbs--)
         vb_pool_alloc(pool, 1, &ptr);
-    cr_assert_eq(dump_write(pool, "dump"), VB_OK);
+    cr_assert_eq(
+        dump_write(pool,
+                   &(struct member_identity){.id = 0xab, .host = "<n>\n", .rank = 7, .size = 8},
+                   "dump"),
+        VB_OK);
     vb_pool_release(pool);
 }
 
@@ -90,6 +94,32 @@ Test(sample_dump, is_still_read)
     expect_output(&shell, "over the last 5 allocations and frees, from 0 to 5 MiB", 1);
 }
 
+Test(mem, names_the_owner_and_explains_the_padding)
+{
+    write_pool(0);
+    shell_run(&shell, "verbena mem dump", 0);
+    expect_output(&shell, "rank 7 on <n>?, in generation 0 (member 00000000000000ab)\n", 1);
+    shell_run(&shell, "verbena mem dump --svg | grep -e padding -e verbena_pool", 0);
+    expect_output(&shell, "verbena_pool: rank 7 on &#60;n&#62;?, ", 1);
+    expect_output(&shell, ">1 MiB</text>", 1);
+    expect_output(&shell, "(pale: padding beyond the request)", 1);
+}
+
+Test(mem_folder, lists_a_jobs_dumps_by_rank)
+{
+    shell_run(&shell,
+              "folder=$(mktemp -d) && trap 'rm -r $folder' EXIT && "
+              "VERBENA_MEMORY_DUMP=$folder verbena perf allreduce --np 2 -b 8 -e 8 -n 1 >/dev/null "
+              "&& cp " SAMPLE " $folder/0.memory_dump.pb && echo >$folder/notes && "
+              "verbena mem $folder | sed \"s/ $(uname -n) / HOST /\" | awk '{print $1, $2}' && "
+              "echo junk >$folder/bad.memory_dump.pb && verbena mem $folder",
+              1);
+    expect_output(&shell, "rank host\n0 HOST\n1 HOST\n- -\n", 1);
+    expect_output(&shell, "bad.memory_dump.pb: it is cut short", 1);
+    expect_output(&shell, "-final.memory_dump.pb\n", 2);
+    expect_output(&shell, "1 of 4 dumps could not be read", 1);
+}
+
 Test(mem, the_picture_stays_small_however_many_chunks)
 {
     write_pool(20000);
@@ -123,11 +153,12 @@ Test(mem, refuses_what_is_no_dump)
 {
     write_pool(0);
     expect_refusal("verbena mem missing", "missing: cannot open it: No such file");
-    expect_refusal("verbena mem .", "Is a directory");
+    expect_refusal("verbena mem .", ". has no *.memory_dump.pb");
+    expect_refusal("verbena mem . --svg", "--svg draws one dump");
     expect_refusal("verbena mem /dev/null", "empty");
     expect_refusal("echo '{\"chunk\": []}' | verbena mem /dev/stdin", "not a binary");
     expect_refusal("head -c 100 dump | verbena mem --svg /dev/stdin", "cut short");
-    expect_refusal("head -c 14 dump | verbena mem /dev/stdin", "cut short"); /* between fields */
+    expect_refusal("head -c 36 dump | verbena mem /dev/stdin", "cut short"); /* between fields */
     expect_refusal("truncate -s 1T other; verbena mem other", "larger than 128 MiB");
     /* A quarter of a million empty chunks. */
     expect_refusal("yes | head -c 500000 | tr 'y\\n' '\\32\\0' >other; verbena mem other",

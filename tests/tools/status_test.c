@@ -39,6 +39,7 @@ Test(status, names_the_rank_that_the_others_wait_for)
     expect_output(&shell, "job a?b: generation 0, size 3, restarts 0, 0 waiting to join\n", 1);
     expect_output(&shell, " running ", 3);
     expect_output(&shell, "allreduce", 2);
+    expect_output(&shell, ") in \"puppets\", for ", 2);
     expect_output(&shell, "waits for rank 1\n", 2);
 
     await_status("verbena status --timeout 20 --json", job.pid, "allreduce", 2);

@@ -1,5 +1,6 @@
 #include "tools/mem/dump.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,6 +10,7 @@
 #include "base/heap.h"
 #include "base/printable.h"
 #include "base/text.h"
+#include "proto/dump_origin.pb-c.h"
 
 #define FILE_MAX (128 * MIB) /* some three million chunks */
 #define NAME_SHOWN_MAX 128
@@ -65,6 +67,40 @@ static vb_status unpack(ProtobufCBinaryData contents, Tensorflow__MemoryDump **m
     if (!*message || !(*message)->stats || !((*message)->n_bin_summary + (*message)->n_chunk))
         return FAIL(VB_ERR_INVALID, "it is cut short, or is not a binary tensorflow.MemoryDump");
     return VB_OK;
+}
+
+/* To a MemoryDump it is an unknown field, whose data starts with its length. */
+static void find_origin(struct mem_dump *dump)
+{
+    const ProtobufCMessage *message = &dump->message->base;
+    for (size_t i = 0; i < message->n_unknown_fields && !dump->origin.is_known; i++) {
+        const ProtobufCMessageUnknownField *field = &message->unknown_fields[i];
+        if (field->tag != verbena__dump_preface__descriptor.fields[0].id ||
+            field->wire_type != PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED)
+            continue;
+        size_t frame = 1;
+        while (field->data[frame - 1] >= 0x80)
+            frame++;
+        Verbena__DumpOrigin *origin =
+            verbena__dump_origin__unpack(NULL, field->len - frame, field->data + frame);
+        if (!origin)
+            continue;
+        dump->origin = (struct mem_origin){true, origin->member, origin->generation, origin->rank};
+        printable_copy(dump->origin.host, sizeof dump->origin.host, origin->host);
+        verbena__dump_origin__free_unpacked(origin, NULL);
+    }
+}
+
+struct mem_owner_text mem_describe_owner(const struct mem_origin *origin)
+{
+    struct mem_owner_text owner = {""};
+    if (origin->rank < 0)
+        text_append(owner.text, sizeof owner.text, "no rank yet, on %s", origin->host);
+    else
+        text_append(owner.text, sizeof owner.text, "rank %d on %s, in generation %" PRIu64,
+                    origin->rank, origin->host, origin->generation);
+    text_append(owner.text, sizeof owner.text, " (member %016" PRIx64 ")", origin->member);
+    return owner;
 }
 
 /* ---- Checking ---- */
@@ -209,6 +245,7 @@ vb_status mem_dump_load(const char *path, struct mem_dump *dump)
     clean_name(dump->message->allocator_name);
     for (size_t i = 0; i < dump->message->n_chunk; i++)
         clean_name(dump->message->chunk[i]->op_name);
+    find_origin(dump);
     count_chunks(dump);
     TRY(find_regions(dump));
     return find_holders(dump);

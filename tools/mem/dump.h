@@ -21,7 +21,16 @@ struct mem_holder {
     uint64_t first_step, last_step;
 };
 
+/* Whose pool it is. A released library, vb_get_memory_dump and TensorFlow do not say. */
+struct mem_origin {
+    bool is_known;
+    uint64_t member, generation;
+    int rank; /* -1 if it had none yet */
+    char host[72];
+};
+
 struct mem_dump {
+    struct mem_origin origin;
     Tensorflow__MemoryDump *message; /* its names are printable, and its sizes sane */
     struct mem_region *regions;      /* by address */
     struct mem_holder *holders;      /* the largest first */
@@ -36,6 +45,12 @@ struct mem_dump {
 /* mem_dump_free is safe after a failure. */
 vb_status mem_dump_load(const char *path, struct mem_dump *dump);
 void mem_dump_free(struct mem_dump *dump);
+
+/* Such as "rank 3 on node1, in generation 0". */
+struct mem_owner_text {
+    char text[160];
+};
+struct mem_owner_text mem_describe_owner(const struct mem_origin *origin);
 
 static inline const char *mem_shown_name(const char *name)
 {

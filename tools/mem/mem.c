@@ -1,10 +1,12 @@
 /* verbena mem: a memory dump as tables, or as a picture. */
 #include <inttypes.h>
 #include <stdio.h>
+#include <sys/stat.h>
 
 #include "base/text.h"
 #include "tools/command.h"
 #include "tools/flag_table.h"
+#include "tools/mem/folder.h"
 #include "tools/mem/svg.h"
 
 #define HOLDERS_SHOWN 20
@@ -19,6 +21,8 @@ static void print_totals(const struct mem_dump *dump)
 {
     const Tensorflow__MemAllocatorStats *stats = dump->message->stats;
     printf("%-15s%s\n", "allocator", mem_shown_name(dump->message->allocator_name));
+    if (dump->origin.is_known)
+        printf("%-15s%s\n", "owner", mem_describe_owner(&dump->origin).text);
     print_amount("size", dump->used.bytes + dump->free.bytes, dump->region_count, "region");
     putchar('\n');
     print_amount("in use", dump->used.bytes, dump->used.chunks, "chunk");
@@ -77,6 +81,10 @@ static void print_tables(const struct mem_dump *dump)
 
 static vb_status show(const char *path, bool svg)
 {
+    struct stat facts;
+    if (stat(path, &facts) == 0 && S_ISDIR(facts.st_mode))
+        return svg ? FAIL(VB_ERR_INVALID, "%s is a folder, and --svg draws one dump", path)
+                   : mem_print_folder(path);
     struct mem_dump dump;
     vb_status status = WITHIN(mem_dump_load(path, &dump), "%s", path);
     if (status == VB_OK)
@@ -99,11 +107,12 @@ int mem_main(int argc, char **argv)
     static const struct flag_table table = {
         .rows = rows,
         .count = COUNT_OF(rows),
-        .operand = "FILE",
+        .operand = "FILE | DIR",
         .about = "Prints the totals, fragmentation, bins and largest holders of a memory dump,\n"
-                 "which VERBENA_MEMORY_DUMP or vb_dump_memory wrote.",
+                 "which VERBENA_MEMORY_DUMP or vb_dump_memory wrote. For a folder, it prints a\n"
+                 "line for each dump, by rank.",
         .apply = take_svg,
-        .surplus_hint = "name one dump (a picture goes to stdout)",
+        .surplus_hint = "name one dump or folder (a picture goes to stdout)",
     };
     bool svg = false;
     const char *path = NULL;

@@ -74,6 +74,10 @@ static void print_heading(const struct mem_dump *dump)
 {
     printf("<text x='%d' y='32' font-size='18' font-weight='bold'>", MARGIN);
     print_escaped(mem_shown_name(dump->message->allocator_name));
+    if (dump->origin.is_known) {
+        printf(": ");
+        print_escaped(mem_describe_owner(&dump->origin).text);
+    }
     printf("</text>\n<text x='%d' y='54'>%s of %s in use, at the peak %s. Fragmentation %.1f%%: "
            "the largest free chunk has %s.</text>\n",
            MARGIN, text_bytes(dump->used.bytes).text,
@@ -86,7 +90,8 @@ struct legend {
     struct key {
         const char *name, *colour;
         size_t bytes;
-    } keys[COUNT_OF(holder_colours) + 3];
+        bool is_pale;
+    } keys[COUNT_OF(holder_colours) + 4];
     int count;
 };
 
@@ -102,12 +107,21 @@ static struct legend make_legend(const struct mem_dump *dump)
     }
     if (others)
         legend.keys[legend.count++] = (struct key){"(other holders)", OTHER_COLOUR, others};
+    if (dump->used.bytes > dump->requested_bytes)
+        legend.keys[legend.count++] =
+            (struct key){"(pale: padding beyond the request)", holder_colours[0],
+                         dump->used.bytes - dump->requested_bytes, true};
     if (dump->held.bytes)
         legend.keys[legend.count++] =
             (struct key){"(held for pending Work)", HELD_COLOUR, dump->held.bytes};
     legend.keys[legend.count++] =
         (struct key){"(free)", FREE_COLOUR, dump->free.bytes - dump->held.bytes};
     return legend;
+}
+
+static void print_pale(double x, int y, double width, int height)
+{
+    printf("<path d='M%.2f %dh%.2fv%dH%.2fz' fill='white' opacity='.5'/>", x, y, width, height, x);
 }
 
 static void print_legend(const struct legend *legend)
@@ -118,6 +132,8 @@ static void print_legend(const struct legend *legend)
         int x = MARGIN + i % LEGEND_COLUMNS * column_width;
         int y = HEADING_HEIGHT + i / LEGEND_COLUMNS * LINE_HEIGHT;
         print_rect(x, y + 4, SWATCH, SWATCH, key->colour);
+        if (key->is_pale)
+            print_pale(x, y + 4, SWATCH, SWATCH);
         printf("<text x='%d' y='%d' text-anchor='end'>%s</text>", x + name_offset - 8, y + 14,
                text_bytes(key->bytes).text);
         print_clipped(x + name_offset, y, column_width - name_offset - SWATCH, key->name);
@@ -147,8 +163,7 @@ static void print_chunk(const struct mem_dump *dump, const Tensorflow__MemChunk 
     /* What was not requested is paler. */
     double asked = place.width * (double)chunk->requested_size / (double)chunk->size;
     if (chunk->in_use && place.width - asked >= 1)
-        printf("<path d='M%.2f %dH%.2fv%dH%.2fz' fill='white' opacity='.5'/>", place.x + asked,
-               place.y, place.x + place.width, BAR_HEIGHT, place.x + asked);
+        print_pale(place.x + asked, place.y, place.width - asked, BAR_HEIGHT);
     printf("<path d='M%.2f %dv%d' stroke='white' stroke-width='.7'/>", place.x, place.y,
            BAR_HEIGHT);
     if (chunk->in_use && *chunk->op_name && place.width >= NAMED_WIDTH_MIN)

@@ -1,5 +1,6 @@
 #include "tools/stats/event.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -31,6 +32,19 @@ bool attribute_number(const struct attribute *attribute, const char *name, int b
     return true;
 }
 
+/* See STATS_ESCAPED_CHARACTERS. */
+static void unescape(char *text)
+{
+    char *end = text;
+    for (const char *at = text; *at; at++) {
+        bool is_escape =
+            at[0] == '%' && isxdigit((unsigned char)at[1]) && isxdigit((unsigned char)at[2]);
+        *end++ = is_escape ? (char)strtol((char[]){at[1], at[2], '\0'}, NULL, 16) : *at;
+        at += is_escape ? 2 : 0;
+    }
+    *end = '\0';
+}
+
 static void read_attributes(struct event *event)
 {
     struct attribute attribute;
@@ -39,6 +53,10 @@ static void read_attributes(struct event *event)
         event->failed |= strcmp(attribute.name, "failed") == 0;
         event->on_device |=
             strcmp(attribute.name, "memory") == 0 && strcmp(attribute.value, "device") == 0;
+        if (strcmp(attribute.name, "group_name") == 0) {
+            unescape(attribute.value);
+            printable_copy(event->group_name, sizeof event->group_name, attribute.value);
+        }
         attribute_number(&attribute, "group", 16, &event->group);
         attribute_number(&attribute, "sequence", 10, &event->sequence);
         attribute_number(&attribute, "bytes", 10, &event->bytes);

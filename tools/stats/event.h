@@ -9,12 +9,13 @@
 /* In the order of a node's `memory`. */
 enum event_pool { EVENT_HOST_POOL, EVENT_DEVICE_POOL, EVENT_POOLS };
 
-/* Its type and name are printable. */
+/* Its type and names are printable. */
 struct event {
     enum stats_thread thread;
     char type[EVENT_TYPE_CAPACITY];
-    char name[EVENT_NAME_CAPACITY]; /* the user's, or empty */
-    const char *attributes;         /* "name=value, name=value)", in the node */
+    char name[EVENT_NAME_CAPACITY];       /* the user's, or empty */
+    char group_name[EVENT_NAME_CAPACITY]; /* likewise */
+    const char *attributes;               /* "name=value, name=value)", in the node */
     int64_t called, start, arrival, end;
     bool in_step, failed, on_device;
     uint64_t step, group, sequence, bytes, ranks, batch;
@@ -26,7 +27,7 @@ struct event {
 bool event_read(const Tensorflow__NodeExecStats *node, struct event *event);
 
 struct attribute {
-    char name[64], value[128];
+    char name[96], value[256];
 };
 
 /* Takes the next from the list, if it has one. */

@@ -1,15 +1,10 @@
 #include "tools/stats/print.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
+#include <string.h>
 
 #include "base/clock.h"
 #include "base/text.h"
-
-/* A straggler holds the others up for this share of the run, and so many times as long as the
- * average other member does. */
-#define STRAGGLER_SHARE 0.01
-#define STRAGGLER_LEAD 1.5
 
 static struct short_text duration(double nanos)
 {
@@ -26,8 +21,8 @@ static struct short_text duration(double nanos)
 static struct short_text bandwidth(const struct totals *totals)
 {
     struct short_text text = {"-"};
-    if (totals->bus_bytes > 0 && totals->bus_time >= 1)
-        snprintf(text.text, sizeof text.text, "%.3f", totals->bus_bytes / totals->bus_time);
+    if (totals_bandwidth(totals) > 0)
+        snprintf(text.text, sizeof text.text, "%.3f", totals_bandwidth(totals));
     return text;
 }
 
@@ -52,16 +47,11 @@ static void print_run(const struct summary *summary)
     if (folder->count < summary->most_ranks)
         printf("Only %d of %d ranks have a file here, and only they can be named.\n", folder->count,
                summary->most_ranks);
+    if (folder->is_trimmed)
+        puts("Older records were removed, to keep to VERBENA_STEP_STATS_LIMIT.");
     if (summary->dropped)
         printf("%" PRIu64 " records were dropped, because they could not be written in time.\n",
                summary->dropped);
-}
-
-static int compare_operations(const void *one, const void *other)
-{
-    const struct totals *a = &(*(struct operation_row *const *)one)->totals;
-    const struct totals *b = &(*(struct operation_row *const *)other)->totals;
-    return COMPARE(b->wait + b->transfer, a->wait + a->transfer);
 }
 
 static void print_heading(const char *title, size_t shown, uint64_t count)
@@ -72,14 +62,46 @@ static void print_heading(const char *title, size_t shown, uint64_t count)
     putchar('\n');
 }
 
-static void print_operations(struct summary *summary)
+static const char *shown_group(const char *name)
+{
+    return name[0] ? name : "(unnamed)";
+}
+
+static void print_groups(const struct summary *summary)
+{
+    size_t shown = MIN(summary->group_count, summary->rows_max);
+    print_heading("By group, for all ranks together", shown, summary->group_count);
+    printf("%10s %9s %7s %10s %10s %10s %9s  %s\n", "bytes", "calls", "failed", "queue", "wait",
+           "transfer", "bus GB/s", "group");
+    for (size_t i = 0; i < shown; i++) {
+        const struct totals *totals = &summary->groups[i]->totals;
+        printf("%10s %9" PRIu64 " %7" PRIu64 " %10s %10s %10s %9s  %s\n",
+               text_bytes(totals->bytes).text, totals->calls, totals->failed,
+               duration(totals->queue).text, duration(totals->wait).text,
+               duration(totals->transfer).text, bandwidth(totals).text,
+               shown_group(summary->groups[i]->name));
+    }
+}
+
+/* The last columns. The group has one only if some group has a name. */
+static void print_names(int group_width, const char *group, const char *name)
+{
+    if (group_width)
+        printf("  %-*s", name[0] ? group_width : 0, group);
+    printf("%s%s\n", name[0] ? "  " : "", name);
+}
+
+static void print_operations(const struct summary *summary)
 {
     size_t shown = MIN(summary->operation_count, summary->rows_max);
-    qsort(summary->operations, summary->operation_count, sizeof(struct operation_row *),
-          compare_operations);
+    int group_width = 0;
+    for (size_t i = 0; summary->has_group_names && i < shown; i++)
+        group_width = MAX(group_width, (int)strlen(shown_group(summary->operations[i]->group)));
+    group_width = group_width ? MAX(group_width, (int)strlen("group")) : 0;
     print_heading("By operation, for a mean call", shown, summary->operation_count);
-    printf("%-14s %10s %9s %7s %10s %10s %10s %9s%s  %s\n", "operation", "size", "calls", "failed",
-           "queue", "wait", "transfer", "bus GB/s", summary->has_gpu ? " memory" : "", "name");
+    printf("%-14s %10s %9s %7s %10s %10s %10s %9s%s", "operation", "size", "calls", "failed",
+           "queue", "wait", "transfer", "bus GB/s", summary->has_gpu ? " memory" : "");
+    print_names(group_width, "group", "name");
     for (size_t i = 0; i < shown; i++) {
         const struct operation_row *row = summary->operations[i];
         const struct totals *totals = &row->totals;
@@ -87,33 +109,23 @@ static void print_operations(struct summary *summary)
                              : row->is_rest    ? "      -"
                              : row->on_device  ? " device"
                                                : "   host";
-        printf("%-14s %10s %9" PRIu64 " %7" PRIu64 " %10s %10s %10s %9s%s%s%s\n", row->type,
+        printf("%-14s %10s %9" PRIu64 " %7" PRIu64 " %10s %10s %10s %9s%s", row->type,
                row->is_rest ? "-" : text_bytes(row->bytes).text, totals->calls, totals->failed,
                duration(totals->queue / totals->calls).text,
                duration(totals->wait / totals->calls).text,
-               duration(totals->transfer / totals->calls).text, bandwidth(totals).text, memory,
-               row->name[0] ? "  " : "", row->name);
+               duration(totals->transfer / totals->calls).text, bandwidth(totals).text, memory);
+        print_names(group_width, row->is_rest ? "-" : shown_group(row->group), row->name);
     }
 }
 
-static int compare_order(const void *one, const void *other)
+static void print_steps(const struct summary *summary)
 {
-    const struct step_row *a = one, *b = other;
-    return COMPARE(a->order, b->order);
-}
-
-static void print_steps(struct summary *summary)
-{
-    qsort(summary->steps, summary->kept_steps, sizeof *summary->steps, compare_order);
     print_heading("By step, for a mean rank", summary->kept_steps, summary->step_count);
     printf("%10s %10s %9s %7s %10s %10s %9s  %s\n", "step", "time", "calls", "failed", "wait",
            "transfer", "bus GB/s", "waited for");
     for (size_t i = 0; i < summary->kept_steps; i++) {
         const struct step_row *step = &summary->steps[i];
-        const struct blame *worst = step->suspects;
-        for (size_t suspect = 1; suspect < COUNT_OF(step->suspects); suspect++)
-            if (step->suspects[suspect].delay > worst->delay)
-                worst = &step->suspects[suspect];
+        const struct blame *worst = step_row_worst(step);
         int members = MAX(step->ends, 1);
         printf("%10" PRIu64 " %10s %9" PRIu64 " %7" PRIu64 " %10s %10s %9s", step->number,
                step->ends ? duration(step_row_time(step)).text : "unfinished", step->totals.calls,
@@ -152,25 +164,36 @@ static void print_members(const struct summary *summary)
     }
 }
 
+static void print_rails(const struct summary *summary)
+{
+    bool has_heading = false;
+    for (int i = 0; i < summary->folder->count; i++) {
+        const struct member *member = &summary->folder->members[i];
+        for_each_rail (rail, summary->members[i].rails) {
+            if (!has_heading)
+                printf("\nBy rail, in all\n%5s %-16s %10s %9s %-10s %s\n", "rank", "rail", "sent",
+                       "failures", "last state", "host");
+            has_heading = true;
+            printf("%5d %-16s %10s %9" PRIu64 " %-10s %s\n", member->rank, rail->name,
+                   text_bytes(rail->sent_bytes).text, rail->failures, rail_state_name(rail->state),
+                   member->host);
+        }
+    }
+}
+
 static void print_straggler(const struct summary *summary)
 {
     const struct folder *folder = summary->folder;
-    const struct member_row *worst = summary->members;
-    double all = 0;
-    for (int i = 0; i < folder->count; i++) {
-        all += summary->members[i].delay;
-        if (summary->members[i].delay > worst->delay)
-            worst = &summary->members[i];
-    }
-    /* Steps that were not recorded do not count. */
-    double recorded =
-        summary->step_count ? summary->step_time : summary->last_time - folder->origin;
-    if (worst->delay <= STRAGGLER_SHARE * recorded ||
-        worst->delay * (folder->count - 1) < STRAGGLER_LEAD * (all - worst->delay)) {
+    int straggler = summary_straggler(summary);
+    if (straggler < 0) {
         puts("\nNo straggler: no rank stands out for making the others wait.");
         return;
     }
-    const struct member *member = &folder->members[worst - summary->members];
+    const struct member *member = &folder->members[straggler];
+    const struct member_row *worst = &summary->members[straggler];
+    double all = 0;
+    for (int i = 0; i < folder->count; i++)
+        all += summary->members[i].delay;
     printf("\nStraggler: rank %d (on %s, member %016" PRIx64 "). The others waited ", member->rank,
            member->host, member->id);
     if (worst->steps)
@@ -179,14 +202,17 @@ static void print_straggler(const struct summary *summary)
            worst->steps ? "in all" : "for it", 100 * worst->delay / all);
 }
 
-void summary_print(struct summary *summary)
+void summary_print(const struct summary *summary)
 {
     print_run(summary);
+    if (summary->has_group_names)
+        print_groups(summary);
     if (summary->operation_count)
         print_operations(summary);
     if (summary->kept_steps)
         print_steps(summary);
     print_members(summary);
+    print_rails(summary);
     if (summary->operation_count)
         print_straggler(summary);
     else

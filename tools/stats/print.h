@@ -4,4 +4,4 @@
 #include "tools/stats/summary.h"
 
 /* On stdout. It sorts the summary's rows. */
-void summary_print(struct summary *summary);
+void summary_print(const struct summary *summary);

@@ -2,19 +2,23 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "config/span.h"
 #include "tools/command.h"
 #include "tools/flag_table.h"
+#include "tools/stats/json.h"
 #include "tools/stats/print.h"
 #include "tools/stats/trace.h"
+#include "tools/stats/window.h"
 
 #define ROWS_SHOWN 20
 
-enum { FLAG_TRACE = FLAG_LONG_ONLY, FLAG_ALL, FLAG_RUN };
+enum { FLAG_TRACE = FLAG_LONG_ONLY, FLAG_ALL, FLAG_RUN, FLAG_JSON, FLAG_LAST };
 
 struct request {
     const char *trace;
     size_t rows;
-    bool chooses_run;
+    int64_t last_steps; /* 0: all */
+    bool as_json, chooses_run;
     uint64_t run;
 };
 
@@ -55,7 +59,9 @@ static vb_status sum_up(struct folder *folder, const struct request *request)
         status = trace_open(&trace, folder, request->trace);
     if (status == VB_OK)
         status = read_pieces(folder, &summary, &trace);
-    if (status == VB_OK)
+    if (status == VB_OK && request->as_json)
+        status = summary_print_json(&summary);
+    else if (status == VB_OK)
         summary_print(&summary);
     summary_free(&summary);
     TRY(trace_close(&trace));
@@ -82,8 +88,14 @@ static vb_status take_flag(void *options, const struct flag_row *row, const char
                    ? FAIL(VB_ERR_INVALID, "that would overwrite statistics; name a .json file")
                    : VB_OK;
     case FLAG_ALL:
+    case FLAG_JSON:
         request->rows = SIZE_MAX;
+        request->as_json |= row->code == FLAG_JSON;
         return VB_OK;
+    case FLAG_LAST:
+        return span_to_integer(span_of(text), 1, INT32_MAX, &request->last_steps)
+                   ? VB_OK
+                   : FAIL(VB_ERR_INVALID, "\"%s\" is not a number of steps from 1 up", text);
     default:
         request->chooses_run = true;
         return parse_run(text, &request->run);
@@ -96,6 +108,8 @@ int stats_main(int argc, char **argv)
         {FLAG_TRACE, "trace", "FILE",
          "also write all ranks as one Chrome-format trace, for Perfetto"},
         {FLAG_ALL, "all", NULL, "show every operation and step, and not only the 20 longest"},
+        {FLAG_LAST, "last", "N", "read only the last N recorded steps"},
+        {FLAG_JSON, "json", NULL, "write one JSON object, with every operation and step"},
         {FLAG_RUN, "run", "ID", "read only this run, where the folder holds several"},
     };
     static const struct flag_table table = {
@@ -119,6 +133,8 @@ int stats_main(int argc, char **argv)
     command_raise_descriptor_limit(); /* all members' files are open at once */
     struct folder folder;
     vb_status status = folder_open(&folder, path, request.chooses_run ? &request.run : NULL);
+    if (status == VB_OK)
+        status = window_choose(&folder, request.last_steps);
     if (status == VB_OK)
         status = sum_up(&folder, &request);
     folder_close(&folder);

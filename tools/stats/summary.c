@@ -16,6 +16,11 @@
 /* By so much, an error between two hosts' clocks may put an end before the start that caused it. */
 #define CLOCK_SLACK (500 * MICROSECOND)
 
+/* A straggler holds the others up for this share of the run, and so many times as long as the
+ * average other member does. */
+#define STRAGGLER_SHARE 0.01
+#define STRAGGLER_LEAD 1.5
+
 /* One member's part in a collective. */
 struct attendance {
     const struct member *member;
@@ -24,6 +29,7 @@ struct attendance {
     double share; /* of its time, in the totals' bus_time */
     double longest_wait_for_it;
     struct operation_row *row;
+    struct group_row *group;
     bool in_step;
     uint64_t step;
 };
@@ -101,6 +107,18 @@ static vb_status close_step(struct summary *summary, struct step_row *step)
     return VB_OK;
 }
 
+/* A member's rails keep their order. */
+static void add_rails(struct member_row *row, const struct piece *piece)
+{
+    for_each_rail (change, piece->rails) {
+        struct rail_metrics *rail = &row->rails[change - piece->rails];
+        memcpy(rail->name, change->name, sizeof rail->name);
+        rail->state = change->state;
+        rail->sent_bytes += change->sent_bytes;
+        rail->failures += change->failures;
+    }
+}
+
 vb_status summary_add_piece(struct summary *summary, const struct piece *piece)
 {
     const struct member *member = piece->member;
@@ -108,6 +126,7 @@ vb_status summary_add_piece(struct summary *summary, const struct piece *piece)
     summary->generations = MAX(summary->generations, member->generation + 1);
     summary->most_ranks = MAX(summary->most_ranks, member->ranks);
     summary->last_time = MAX(summary->last_time, piece->end);
+    add_rails(&summary->members[member->index], piece);
     if (!piece->in_step)
         return VB_OK;
 
@@ -175,6 +194,7 @@ static void discount(struct summary *summary, const struct attendance *early, do
 {
     struct step_row *step = find_step(summary, early->in_step, early->step);
     early->row->totals.bus_time -= wait * early->share;
+    early->group->totals.bus_time -= wait * early->share;
     if (step)
         step->totals.bus_time -= wait * early->share;
 }
@@ -244,7 +264,8 @@ static int compare_operations(const void *one, const void *other)
 {
     const struct operation_row *a = one, *b = other;
     int order = COMPARE(a->is_rest, b->is_rest) ?: COMPARE(a->bytes, b->bytes);
-    return order ?: COMPARE(a->on_device, b->on_device) ?: strcmp(a->type, b->type) ?: strcmp(a->name, b->name);
+    order = order ?: COMPARE(a->on_device, b->on_device) ?: strcmp(a->type, b->type);
+    return order ?: strcmp(a->name, b->name) ?: strcmp(a->group, b->group);
 }
 
 static struct operation_row *find_operation(struct summary *summary, const struct event *event)
@@ -252,6 +273,7 @@ static struct operation_row *find_operation(struct summary *summary, const struc
     struct operation_row key = {.bytes = event->bytes, .on_device = event->on_device};
     memcpy(key.type, event->type, sizeof key.type);
     memcpy(key.name, event->name, sizeof key.name);
+    memcpy(key.group, event->group_name, sizeof key.group);
     if (summary->operation_count >= OPERATION_ROWS_MAX - 1 &&
         !tfind(&key, &summary->operation_tree, compare_operations))
         key = (struct operation_row){.type = "all others", .is_rest = true};
@@ -261,6 +283,32 @@ static struct operation_row *find_operation(struct summary *summary, const struc
         find_or_add(&summary->operation_tree, &key, sizeof key, compare_operations, &added);
     if (row && added)
         summary->operations[summary->operation_count++] = row;
+    return row;
+}
+
+static int compare_groups(const void *one, const void *other)
+{
+    return strcmp(((const struct group_row *)one)->name, ((const struct group_row *)other)->name);
+}
+
+static struct group_row *find_group(struct summary *summary, const struct event *event)
+{
+    if (summary->group_count == summary->group_capacity) {
+        struct group_row **groups =
+            heap_resize(summary->groups, 2 * summary->group_count + 2, sizeof(struct group_row *));
+        if (!groups)
+            return NULL;
+        summary->groups = groups;
+        summary->group_capacity = 2 * summary->group_count + 2;
+    }
+    struct group_row key = {""};
+    memcpy(key.name, event->group_name, sizeof key.name);
+    summary->has_group_names |= key.name[0] != '\0';
+    bool added;
+    struct group_row *row =
+        find_or_add(&summary->group_tree, &key, sizeof key, compare_groups, &added);
+    if (row && added)
+        summary->groups[summary->group_count++] = row;
     return row;
 }
 
@@ -284,6 +332,7 @@ static void add_up(struct totals *totals, const struct event *event, double shar
     totals->wait += event->arrival - event->start;
     totals->transfer += (event->end - event->arrival) * share;
     if (!event->failed && event->bytes) {
+        totals->bytes += event->bytes;
         totals->bus_bytes += event->bytes * bus_factor(event);
         totals->bus_time += (event->end - event->start) * share;
     }
@@ -293,10 +342,12 @@ static vb_status add_operation(struct summary *summary, const struct member *mem
                                const struct event *event)
 {
     struct operation_row *row = find_operation(summary, event);
+    struct group_row *group = find_group(summary, event);
     struct step_row *step = find_step(summary, event->in_step, event->step);
     double share = 1.0 / MAX(event->batch, 1);
-    if (!row)
+    if (!row || !group)
         return VB_ERR_NOMEM;
+    add_up(&group->totals, event, share);
     add_up(&row->totals, event, share);
     if (step)
         add_up(&step->totals, event, share);
@@ -312,6 +363,7 @@ static vb_status add_operation(struct summary *summary, const struct member *mem
         .end = event->end,
         .share = event->bytes ? share : 0,
         .row = row,
+        .group = group,
         .in_step = event->in_step,
         .step = event->step,
     };
@@ -334,13 +386,72 @@ vb_status summary_add_event(struct summary *summary, const struct member *member
     return event->thread == THREAD_OPERATIONS ? add_operation(summary, member, event) : VB_OK;
 }
 
+/* ---- Conclusions ---- */
+
+static int compare_times(const struct totals *a, const struct totals *b)
+{
+    return COMPARE(b->wait + b->transfer, a->wait + a->transfer);
+}
+
+static int compare_operation_times(const void *one, const void *other)
+{
+    return compare_times(&(*(struct operation_row *const *)one)->totals,
+                         &(*(struct operation_row *const *)other)->totals);
+}
+
+static int compare_group_times(const void *one, const void *other)
+{
+    return compare_times(&(*(struct group_row *const *)one)->totals,
+                         &(*(struct group_row *const *)other)->totals);
+}
+
+static int compare_order(const void *one, const void *other)
+{
+    const struct step_row *a = one, *b = other;
+    return COMPARE(a->order, b->order);
+}
+
 vb_status summary_finish(struct summary *summary)
 {
     list_for_each (meeting, &summary->meetings, struct meeting, node)
         judge(summary, meeting);
     list_for_each (step, &summary->open_steps, struct step_row, node)
         TRY(close_step(summary, step));
+    qsort(summary->operations, summary->operation_count, sizeof(struct operation_row *),
+          compare_operation_times);
+    if (summary->group_count)
+        qsort(summary->groups, summary->group_count, sizeof(struct group_row *),
+              compare_group_times);
+    if (summary->kept_steps)
+        qsort(summary->steps, summary->kept_steps, sizeof *summary->steps, compare_order);
     return VB_OK;
+}
+
+int summary_straggler(const struct summary *summary)
+{
+    const struct folder *folder = summary->folder;
+    const struct member_row *worst = summary->members;
+    double all = 0;
+    for (int i = 0; i < folder->count; i++) {
+        all += summary->members[i].delay;
+        if (summary->members[i].delay > worst->delay)
+            worst = &summary->members[i];
+    }
+    /* Steps that were not recorded do not count. */
+    double recorded =
+        summary->step_count ? summary->step_time : summary->last_time - folder->origin;
+    bool stands_out = worst->delay > STRAGGLER_SHARE * recorded &&
+                      worst->delay * (folder->count - 1) >= STRAGGLER_LEAD * (all - worst->delay);
+    return stands_out ? (int)(worst - summary->members) : -1;
+}
+
+const struct blame *step_row_worst(const struct step_row *step)
+{
+    const struct blame *worst = step->suspects;
+    for (size_t suspect = 1; suspect < COUNT_OF(step->suspects); suspect++)
+        if (step->suspects[suspect].delay > worst->delay)
+            worst = &step->suspects[suspect];
+    return worst;
 }
 
 vb_status summary_init(struct summary *summary, const struct folder *folder, size_t rows_max)
@@ -359,6 +470,8 @@ void summary_free(struct summary *summary)
         forget_meeting(summary, meeting);
     tdestroy(summary->step_tree, free);
     tdestroy(summary->operation_tree, free);
+    tdestroy(summary->group_tree, free);
+    free(summary->groups);
     free(summary->operations);
     free(summary->members);
     free(summary->steps);

@@ -79,6 +79,8 @@ static json_t *arguments_of(const struct event *event)
         json_object_set_new(arguments, attribute.name,
                             number ? number : json_string(attribute.value));
     }
+    if (event->group_name[0])
+        json_object_set_new(arguments, "group_name", json_string(event->group_name));
     if (event->thread == THREAD_OPERATIONS)
         json_object_update_new(
             arguments, json_pack("{sf sf sf}", "queue_us", micros(event->start - event->called),

@@ -1,6 +1,4 @@
 /* Every member holds its liveness page open, so /proc shows where the members are. */
-#include <dirent.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -9,56 +7,13 @@
 #include "base/error.h"
 #include "base/heap.h"
 #include "membership/liveness.h"
-#include "tools/run/keeper.h"
+#include "tools/processes.h"
 #include "tools/status/survey.h"
-
-static struct short_text proc_path(pid_t pid, const char *file)
-{
-    struct short_text path = {""};
-    text_append(path.text, sizeof path.text, "/proc/%d/%s", pid, file);
-    return path;
-}
-
-/* What follows the prefix in the first record that has it, or else "". */
-static void read_record(pid_t pid, const char *file, char separator, const char *prefix,
-                        char value[SETTING_TEXT_MAX])
-{
-    value[0] = '\0';
-    FILE *stream = fopen(proc_path(pid, file).text, "re");
-    if (!stream)
-        return;
-    char *record = NULL;
-    for (size_t capacity = 0; !value[0] && getdelim(&record, &capacity, separator, stream) > 0;) {
-        if (strncmp(record, prefix, strlen(prefix)) != 0)
-            continue;
-        struct span rest = span_of(record + strlen(prefix));
-        text_append(value, SETTING_TEXT_MAX, "%.*s", rest.length, rest.start);
-    }
-    free(record);
-    fclose(stream);
-}
-
-static bool descends_from(pid_t pid, pid_t ancestor)
-{
-    while (pid > 0 && pid != ancestor) {
-        char parent[SETTING_TEXT_MAX];
-        read_record(pid, "status", '\n', "PPid:", parent);
-        pid = (pid_t)strtol(parent, NULL, 10);
-    }
-    return pid == ancestor;
-}
-
-static bool is_keeper(pid_t pid)
-{
-    char name[SETTING_TEXT_MAX];
-    read_record(pid, "status", '\n', "Name:", name);
-    return !strcmp(name, KEEPER_NAME);
-}
 
 static bool shares_network(pid_t pid)
 {
     struct stat own, other;
-    return stat("/proc/self/ns/net", &own) || stat(proc_path(pid, "ns/net").text, &other) ||
+    return stat("/proc/self/ns/net", &own) || stat(process_path(pid, "ns/net").text, &other) ||
            own.st_ino == other.st_ino;
 }
 
@@ -69,15 +24,15 @@ static void read_access(pid_t pid, struct access *access)
     if (given.length)
         text_append(access->token, sizeof access->token, "%.*s", given.length, given.start);
     else
-        read_record(pid, "environ", '\0', "VERBENA_TOKEN=", access->token);
+        process_read_record(pid, "environ", '\0', "VERBENA_TOKEN=", access->token);
 
     char text[SETTING_TEXT_MAX];
     struct endpoint endpoints[ENDPOINTS_MAX];
-    read_record(pid, "environ", '\0', "VERBENA_RDZV_ENDPOINT=", text);
+    process_read_record(pid, "environ", '\0', "VERBENA_RDZV_ENDPOINT=", text);
     if (endpoints_parse(text, endpoints) == 1) {
         access->store = endpoints[0];
     } else {
-        read_record(pid, "environ", '\0', "MASTER_ADDR=", text);
+        process_read_record(pid, "environ", '\0', "MASTER_ADDR=", text);
         endpoint_parse_host(span_of(text), &access->store);
     }
 }
@@ -106,7 +61,7 @@ static void add_member(struct survey *survey, pid_t pid, const struct liveness_p
     read_access(pid, access);
     contact->local = true;
     contact->pid = pid;
-    read_record(pid, "environ", '\0', "VERBENA_JOB_ID=", contact->job_name);
+    process_read_record(pid, "environ", '\0', "VERBENA_JOB_ID=", contact->job_name);
     gethostname(contact->host, sizeof contact->host - 1);
     contact->size = page->size;
     contact->job = page->job;
@@ -123,39 +78,28 @@ static bool knows_job(const struct survey *survey, uint64_t job)
     return false;
 }
 
-static void search_process(struct survey *survey, pid_t pid, bool of_any_job)
+struct search {
+    struct survey *survey;
+    bool of_any_job;
+};
+
+static void try_descriptor(void *context, pid_t pid, const char *path)
 {
-    DIR *descriptors = opendir(proc_path(pid, "fd").text);
-    if (!descriptors)
+    const struct search *search = context;
+    struct survey *survey = search->survey;
+    struct liveness_page *page;
+    if (liveness_open(path, &page, NULL) != VB_OK)
         return;
-    for (struct dirent *entry; (entry = readdir(descriptors));) {
-        struct liveness_page *page;
-        int fd = (int)strtol(entry->d_name, NULL, 10);
-        if (liveness_open(liveness_path(pid, fd).text, &page, NULL) != VB_OK)
-            continue;
-        if (page->member && !survey_lookup(survey, page->member) && !liveness_is_gone(page) &&
-            (of_any_job || knows_job(survey, page->job)))
-            add_member(survey, pid, page);
-        liveness_unmap(&page);
-    }
-    closedir(descriptors);
+    if (page->member && !survey_lookup(survey, page->member) && !liveness_is_gone(page) &&
+        (search->of_any_job || knows_job(survey, page->job)))
+        add_member(survey, pid, page);
+    liveness_unmap(&page);
 }
 
 static vb_status search_host(struct survey *survey, pid_t pid, bool of_any_job)
 {
-    DIR *processes = opendir("/proc");
-    if (!processes)
-        return FAIL(VB_ERR_SYSTEM, "cannot list /proc: %m");
-    for (struct dirent *entry; (entry = readdir(processes));) {
-        pid_t candidate = (pid_t)strtol(entry->d_name, NULL, 10);
-        struct stat folder;
-        if (candidate > 0 && stat(proc_path(candidate, "").text, &folder) == 0 &&
-            folder.st_uid == geteuid() && (!pid || descends_from(candidate, pid)) &&
-            !is_keeper(candidate))
-            search_process(survey, candidate, of_any_job);
-    }
-    closedir(processes);
-    return VB_OK;
+    return processes_search(&(struct descriptor_search){
+        .ancestor = pid, .found = try_descriptor, .context = &(struct search){survey, of_any_job}});
 }
 
 vb_status survey_find(struct survey *survey, pid_t pid)

@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/heap.h"
 #include "base/printable.h"
+#include "stats/rails.h"
 
 static json_t *text_or_null(const char *text)
 {
@@ -53,6 +54,22 @@ static json_t *list_awaited(const struct job_view *job, int index)
     return ranks;
 }
 
+static json_t *list_rails(const Verbena__Report *report)
+{
+    json_t *rails = json_array();
+    for (size_t i = 0; report && i < report->n_rails; i++) {
+        const Verbena__Rail *rail = report->rails[i];
+        // clang-format off
+        json_array_append_new(rails, json_pack("{s:o, s:s, s:I, s:I}",
+            "name", text_or_null(rail->name),
+            "state", rail_state_name(rail->state),
+            "sent_bytes", (json_int_t)rail->sent_bytes,
+            "failures", (json_int_t)rail->failures));
+        // clang-format on
+    }
+    return rails;
+}
+
 static json_t *describe_rank(const struct job_view *job, int index)
 {
     const struct contact *contact = job->contacts[index];
@@ -61,7 +78,7 @@ static json_t *describe_rank(const struct job_view *job, int index)
     uint64_t generation =
         report && report->generation ? report->generation->number : contact->generation;
     // clang-format off
-    return json_pack("{s:o, s:o, s:I, s:o, s:s, s:b, s:o, s:o, s:o, s:o}",
+    return json_pack("{s:o, s:o, s:I, s:o, s:s, s:b, s:o, s:o, s:o, s:o, s:o}",
         "rank", number_if(index < job->members, contact->rank),
         "host", text_or_null(contact->host),
         "pid", (json_int_t)contact->pid,
@@ -71,6 +88,7 @@ static json_t *describe_rank(const struct job_view *job, int index)
         "operation", text_or_null(operation ? operation->call : ""),
         "waited_ms", number_if(operation, operation ? operation->waited_ms : 0),
         "waits_for", list_awaited(job, index),
+        "rails", list_rails(report),
         "problem", text_or_null(report ? report->cause : contact->problem));
     // clang-format on
 }
@@ -155,6 +173,25 @@ static void print_doing(const json_t *rank)
     puts(problem || *separator ? "" : "-");
 }
 
+static void print_rails(const json_t *ranks)
+{
+    static const char columns[] = "%5s  %-16s  %-8s  %10s  %8s\n";
+    bool has_heading = false;
+    for (size_t i = 0; i < json_array_size(ranks); i++) {
+        const json_t *rank = json_array_get(ranks, i), *rails = json_object_get(rank, "rails");
+        for (size_t j = 0; j < json_array_size(rails); j++) {
+            const json_t *rail = json_array_get(rails, j);
+            if (!has_heading)
+                printf(columns, "\n rank", "rail", "state", "sent", "failures");
+            has_heading = true;
+            printf(columns, number_at(rank, "rank").text, text_at(rail, "name", "-"),
+                   text_at(rail, "state", "-"),
+                   text_bytes(json_integer_value(json_object_get(rail, "sent_bytes"))).text,
+                   number_at(rail, "failures").text);
+        }
+    }
+}
+
 void status_print(const json_t *job)
 {
     printf("job %s: ", text_at(job, "name", "without a name"));
@@ -179,4 +216,5 @@ void status_print(const json_t *job)
                text_at(rank, "state", "-"));
         print_doing(rank);
     }
+    print_rails(ranks);
 }

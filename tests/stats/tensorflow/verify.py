@@ -22,7 +22,12 @@ Timeline = import_module("tensorflow.python.client.timeline").Timeline
 
 
 def parse(message_class: Any, path: Path) -> Any:
-    message = message_class.FromString(path.read_bytes())
+    data = path.read_bytes()
+    message = message_class.FromString(data)
+    if message_class is MemoryDump:
+        # A file starts with its origin, as field 1000, and all the rest must be TensorFlow's.
+        assert data.startswith(b"\xc2\x3e")
+        message = message_class.FromString(data[3 + data[2] :])
     size = message.ByteSize()
     message.DiscardUnknownFields()
     assert message.ByteSize() == size, f"{path} has fields that TensorFlow does not know"

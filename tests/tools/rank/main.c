@@ -1,5 +1,5 @@
-/* A rank for the tests of `verbena run` and `verbena status`. It prints a line in each generation,
- * and goes on until a signal says otherwise:
+/* A rank for the tests of `verbena run`, `status` and `metrics`. It prints a line in each
+ * generation, and goes on until a signal says otherwise:
  *
  *     SIGUSR1  all ranks finish       SIGUSR2  this one leaves       SIGWINCH  it calls no more
  *
@@ -8,6 +8,7 @@
  *     exit          it exits on an error, where it would re-form
  *     never-admits  it does not call vb_admit
  *     asks          it leaves when vb_should_leave says so
+ *     straggles     as rank 1, it comes late to every operation
  *     handles       it leaves on SIGTERM
  */
 #include <signal.h>
@@ -53,6 +54,8 @@ static vb_status work(vb_comm *comm)
             printf("idle: pid %d\n", getpid());
         while (request == SIGWINCH)
             usleep(PAUSE_US);
+        if (has_habit("straggles") && vb_rank(comm) == 1)
+            usleep(10 * PAUSE_US);
         int32_t finish = request == SIGUSR1;
         vb_status status = vb_allreduce(comm, &finish, &finish, 1, VB_I32, VB_MAX, &opts, NULL);
         if (status != VB_OK || finish)
@@ -83,6 +86,7 @@ int main(int argc, char **argv)
 
     vb_comm *comm;
     check(vb_init(NULL, &comm));
+    check(vb_set_group_name(comm, "puppets"));
     for (vb_status status; (status = work(comm)) != VB_OK;)
         check(has_habit("exit") ? status : vb_reform(comm));
     check(vb_finalize(comm));

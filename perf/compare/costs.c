@@ -4,8 +4,11 @@
  *   costs verbs      work requests, doorbells and completions in a steady allreduce
  *   costs tiny       the 8-byte allreduces whose instructions callgrind counts
  *   costs recording  the time that step statistics add; only even steps must be recorded
+ *   costs scraping   the time that a scrape adds; `verbena metrics` must serve at $METRICS_PORT
  *   costs steps      resident memory over a million steps
  *   costs stepless   the same over a million calls, with no step marked */
+#include <netinet/in.h>
+#include <pthread.h>
 #include <unistd.h>
 
 #include "perf/compare/program.h"
@@ -13,6 +16,7 @@
 #define IDLE_SECONDS 5
 #define TURNS 301
 #define WARM_CALLS 4
+#define SCRAPED_TURN (40 * MILLISECOND)
 /* A multiple of the period at which receives are posted and sends signalled. */
 #define TINY_CALLS 64
 
@@ -175,19 +179,85 @@ static void stepless(void)
     watch_memory(false);
 }
 
+/* ---- Live metrics ---- */
+
+static void *scrape(void *unused)
+{
+    static const char request[] = "GET /metrics HTTP/1.1\r\n\r\n";
+    static char answer[MIB];
+    struct sockaddr_in server = {
+        AF_INET, htons(strtol(getenv("METRICS_PORT") ?: "0", NULL, 10)), {htonl(INADDR_LOOPBACK)}};
+    int fd = socket(AF_INET, SOCK_STREAM, 0);
+    ssize_t length = fd < 0 || connect(fd, (struct sockaddr *)&server, sizeof server) != 0 ||
+                             write(fd, request, strlen(request)) < 0
+                         ? 0
+                         : recv(fd, answer, sizeof answer - 1, MSG_WAITALL);
+    answer[MAX(length, 0)] = '\0';
+    if (!strstr(answer, "verbena_wait_seconds")) {
+        fputs("no ranks' metrics are served at $METRICS_PORT\n", stderr);
+        _exit(1);
+    }
+    close(fd);
+    return NULL;
+}
+
+/* It includes all of the scrape, also if that outlasts the calls. */
+static double time_turn(void *buffer, size_t bytes, int calls, bool scraped)
+{
+    pthread_t scraper;
+    allreduce(buffer, bytes, WARM_CALLS);
+    int64_t start = clock_now();
+    scraped = scraped && vb_rank(comm) == 0;
+    if (scraped && pthread_create(&scraper, NULL, scrape, NULL) != 0)
+        _exit(1);
+    allreduce(buffer, bytes, calls);
+    if (scraped)
+        pthread_join(scraper, NULL);
+    return (double)(clock_now() - start);
+}
+
+/* One scrape in each short turn stands out from the noise, where one a second would not. */
+static void time_scraping(const char *what, void *buffer, size_t bytes)
+{
+    enum { TRIAL_CALLS = 200 };
+    time_turn(buffer, bytes, TRIAL_CALLS, false);
+    double call = largest(time_turn(buffer, bytes, TRIAL_CALLS, false)) / TRIAL_CALLS;
+    int calls = (int)(SCRAPED_TURN / call) + 1;
+    double alone[TURNS], added[TURNS], total = 0;
+    for (int turn = 0; turn < TURNS; turn++) {
+        alone[turn] = time_turn(buffer, bytes, calls, false);
+        total += added[turn] = time_turn(buffer, bytes, calls, true) - alone[turn];
+    }
+    if (vb_rank(comm) == 0)
+        printf("%s: a scrape adds %.2f ms (mean %.2f) to a turn of %.1f ms, which is %.3f%% at one "
+               "scrape a second\n",
+               what, median(added, TURNS) / MILLISECOND, total / TURNS / MILLISECOND,
+               median(alone, TURNS) / MILLISECOND, 100 * median(added, TURNS) / SECOND);
+}
+
+static void scraping(void)
+{
+    void *pooled;
+    must(vb_alloc(comm, MIB, &pooled));
+    memset(pooled, 0, MIB);
+    time_scraping("8-byte allreduces", pooled, 8);
+    time_scraping("1 MiB allreduces", pooled, MIB);
+}
+
 int main(int argc, char **argv)
 {
     static const struct {
         const char *name;
         void (*measure)(void);
     } modes[] = {{"memory", memory},       {"verbs", verbs}, {"tiny", tiny},
-                 {"recording", recording}, {"steps", steps}, {"stepless", stepless}};
+                 {"recording", recording}, {"steps", steps}, {"stepless", stepless},
+                 {"scraping", scraping}};
     void (*measure)(void) = NULL;
     for (size_t i = 0; argc == 2 && i < COUNT_OF(modes); i++)
         if (strcmp(argv[1], modes[i].name) == 0)
             measure = modes[i].measure;
     if (!measure) {
-        fputs("usage: costs memory|verbs|tiny|recording|steps|stepless\n", stderr);
+        fputs("usage: costs memory|verbs|tiny|recording|scraping|steps|stepless\n", stderr);
         return 2;
     }
     must(vb_init(NULL, &comm));

@@ -22,7 +22,6 @@ arguments = parser.parse_args()
 torch.manual_seed(0)
 model = torch.nn.Sequential(torch.nn.Linear(16, 64), torch.nn.Tanh(), torch.nn.Linear(64, 1))
 optimizer = torch.optim.SGD(model.parameters(), lr=0.02, momentum=0.9)
-first_rank: int | None = None
 
 
 def squared_error(module: torch.nn.Module, step: int, rank: int, size: int) -> torch.Tensor:
@@ -31,21 +30,21 @@ def squared_error(module: torch.nn.Module, step: int, rank: int, size: int) -> t
     return (outputs - inputs.mean(1, keepdim=True).sin()).square().sum()
 
 
-def backward(ddp: torch.nn.Module, step: int) -> None:
-    global first_rank
-    rank, size = dist.get_rank(), dist.get_world_size()
-    if step == 0 and first_rank is None:
-        first_rank = rank
-    if first_rank == 0 and step == arguments.kill_at:
-        print(f"step {step}: rank 0 dies", flush=True)
-        os.kill(os.getpid(), signal.SIGKILL)
-    if rank == 0 and step % 200 == 0:
-        print(f"step {step}: {size} ranks", flush=True)
-    # DDP takes the mean over the ranks.
-    torch.autograd.backward(squared_error(ddp, step, rank, size) * size / BATCH)
+job = verbena.torch.Elastic(model, optimizer)
+is_doomed = job.next_step == 0 and dist.get_rank() == 0
+for step in job.steps(arguments.steps):
+    with job.step():
+        rank, size = dist.get_rank(), dist.get_world_size()
+        if is_doomed and step == arguments.kill_at:
+            print(f"step {step}: rank 0 dies", flush=True)
+            os.kill(os.getpid(), signal.SIGKILL)
+        if rank == 0 and step % 200 == 0:
+            print(f"step {step}: {size} ranks", flush=True)
+        optimizer.zero_grad()
+        # DDP takes the mean over the ranks.
+        torch.autograd.backward(squared_error(job.wrapped, step, rank, size) * size / BATCH)
+        optimizer.step()
 
-
-verbena.torch.train_elastic(model, optimizer, backward, arguments.steps)
 loss = squared_error(model, arguments.steps, 0, 1).item() / BATCH
 print(f"rank {dist.get_rank()} of {dist.get_world_size()}: final loss {loss:.6f}")
-dist.destroy_process_group()
+job.close()

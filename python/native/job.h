@@ -148,6 +148,11 @@ class Job : public std::enable_shared_from_this<Job>
             world->use_alone([](vb_comm *comm) { return vb_admit(comm, nullptr); })));
     }
 
+    void leave()
+    {
+        check(world->record_status(world->use_alone(vb_leave)));
+    }
+
     bool has_failed()
     {
         return any_group([](const Group &group) { return group.failed.load(); });

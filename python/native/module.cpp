@@ -4,6 +4,7 @@
 #include <torch/csrc/utils/pybind.h>
 
 #include "backend.h"
+#include "generation_store.h"
 #include "lazy_views.h"
 #include "store.h"
 
@@ -78,6 +79,32 @@ py::tuple place(Job &job)
     return py::make_tuple(generation, rank, size);
 }
 
+/* Each rank's numbers, with no process group. */
+std::vector<std::vector<int64_t>> gather_numbers(Job &job, const std::vector<int64_t> &own)
+{
+    std::vector<std::vector<int64_t>> rows;
+    check(job.world->record_status(job.world->use([&](vb_comm *comm) {
+        rows.assign(vb_size(comm), own);
+        std::vector<void *> outs;
+        for (auto &row : rows)
+            outs.push_back(row.data());
+        std::vector<size_t> counts(rows.size(), own.size());
+        return vb_allgather_list(comm, own.data(), outs.data(), counts.data(), VB_I64, nullptr,
+                                 nullptr);
+    })));
+    return rows;
+}
+
+bool should_leave(Job &job)
+{
+    bool answer = false;
+    on_world(job, [&](vb_comm *comm) {
+        answer = vb_should_leave(comm);
+        return VB_OK;
+    });
+    return answer;
+}
+
 c10::intrusive_ptr<c10d::Backend> make_backend(const std::shared_ptr<Job> &job,
                                                const std::vector<int> &ranks, uint64_t tag,
                                                int rank, int size, int64_t timeout_ms,
@@ -113,6 +140,15 @@ void bind_job(py::module_ &module)
         .def("make_backend", make_backend, WithoutGil())
         .def("reform", &Job::reform, WithoutGil())
         .def("admit", &Job::admit, WithoutGil())
+        .def("leave", &Job::leave, WithoutGil())
+        .def("should_leave", should_leave)
+        .def("gather_numbers", gather_numbers, WithoutGil())
+        .def(
+            "store",
+            [](Job &job) -> c10::intrusive_ptr<c10d::Store> {
+                return c10::make_intrusive<GenerationStore>(job.world);
+            },
+            WithoutGil())
         .def("close", &Job::close)
         .def(
             "abort", [](Job &job, const char *reason) { job.world->abort(reason); }, WithoutGil())

@@ -73,12 +73,14 @@ vars(torch.cuda).update(
     device_count=device_count,
     get_allocator_backend=lambda: "native",
     get_device_capability=lambda device: (9, 0),
+    get_rng_state=lambda device: torch.empty(0),  # random numbers come from the CPU
     graph=capture,
     is_available=lambda: True,
     is_current_stream_capturing=lambda: False,
     is_initialized=lambda: True,
     manual_seed_all=lambda seed: None,
     set_device=accelerator.set_device_index,
+    set_rng_state=lambda state, device: None,
     stream=on_stream,
     synchronize=accelerator.synchronize,
 )

@@ -1,6 +1,7 @@
 """Importing this registers the backend for torch.distributed.init_process_group("verbena")."""
 
 import os
+from typing import TYPE_CHECKING
 
 import torch
 
@@ -13,12 +14,14 @@ except ImportError as error:
         "built against."
     ) from error
 
-from ._elastic import train_elastic
 from ._groups import create_backend, monitored_barrier
 from ._memory import dump_memory, empty, is_in_pool, memory_dump
+from ._replicated import Elastic, train_elastic
 from ._statistics import counters, step, step_stats
 
 __all__ = [
+    "Elastic",
+    "ShardedElastic",
     "counters",
     "dump_memory",
     "empty",
@@ -45,3 +48,15 @@ os.environ.setdefault("DDP_DISABLE_COMM_MEM", "0")
 torch.distributed.Backend.register_backend(
     "verbena", create_backend, extended_api=True, devices=["cpu", "cuda"]
 )
+
+if TYPE_CHECKING:
+    from ._sharded import ShardedElastic
+else:
+
+    def __getattr__(name: str) -> object:
+        """PyTorch's modules for sharding take a second to import."""
+        if name != "ShardedElastic":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from ._sharded import ShardedElastic
+
+        return ShardedElastic

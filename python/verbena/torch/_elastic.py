@@ -1,149 +1,262 @@
-"""A training loop that carries on across lost and new ranks."""
+"""A job whose steps commit on all ranks or on none, while ranks come and go.
 
+    admit      re-form if something failed; take in joiners; rebuild if the members changed
+    step       forward and backward        a failure rolls them back
+               the vote, a barrier         just before the optimizer's step
+               the rest                    a failure only cuts it short
+
+Weights change only after the vote, so a step needs no copy of them. A failure may end the vote on
+some ranks and not on others. Those on which it failed re-form at once, and commit if any survivor
+has: all had their gradients by then. So survivors never differ by a step.
+"""
+
+import contextlib
 import gc
-import io
 import logging
 import sys
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
 from datetime import timedelta
-from typing import Any, Protocol
+from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
-from torch._C._distributed_c10d import HashStore
-from torch.nn.parallel import DistributedDataParallel
 
-from . import _groups, _interrupts, _native
+from . import _groups, _interrupts, _native, _statistics
+from ._snapshot import RandomState, Snapshot, Stateful, device_of
 
 _log = logging.getLogger("verbena")
 
 
-class Stateful(Protocol):
-    def state_dict(self) -> Any: ...
-    def load_state_dict(self, state: Any, /) -> object: ...
+class Member(NamedTuple):
+    """What a rank tells the others at the start of a generation."""
+
+    has_state: int  # the job's, and not just what its own start-up gave it
+    next_step: int
+    former_rank: int  # PyTorch's; or -1
 
 
-@dataclass
-class _Progress:
-    step: int  # the next to run
-    holders: Sequence[Stateful]
-    device: torch.device  # the model's
+class ElasticJob(ABC):
+    """A subclass says how the state gets from one generation to the next."""
 
-    def agree(self) -> None:
-        """Ranks may stand a step apart, so all take the state of the first that is furthest."""
-        steps = [0] * dist.get_world_size()
-        dist.all_gather_object(steps, self.step)
-        source = steps.index(max(steps))
-        gives = dist.get_rank() == source
-        # Not in place: a broadcast that fails must leave this rank's own state whole.
-        saved = [self._save() if gives else b""]
-        dist.broadcast_object_list(saved, source)
-        if not gives:
-            self._load(saved.pop())
-        self.step = steps[source]
+    model: torch.nn.Module
+    optimizer: torch.optim.Optimizer
+    next_step: int
 
-    def _save(self) -> bytes:
-        file = io.BytesIO()
-        torch.save([holder.state_dict() for holder in self.holders], file, pickle_protocol=4)
-        return file.getvalue()
-
-    def _load(self, saved: bytes) -> None:
-        """Plain pickle would put a tensor on the GPU of the same number as the giver's."""
-
-        def place(storage: Any, origin: str) -> Any:
-            stays = origin == "cpu" or self.device.type == "cpu"
-            return storage if stays else storage.to(device=self.device)
-
-        states = torch.load(io.BytesIO(saved), map_location=place, weights_only=False)
-        for holder, state in zip(self.holders, states, strict=True):
-            holder.load_state_dict(state)
-
-
-def _start_process_group(job: _native.Job, timeout: timedelta | None) -> int:
-    """Gives the generation. The job's ranks have met already, so the store can be a local one."""
-    generation, rank, size = job.place()
-    _groups.adopt(job, list(range(size)))
-    dist.init_process_group(
-        "verbena", store=HashStore(), rank=rank, world_size=size, timeout=timeout
-    )
-    return generation
-
-
-def _detach(wrapped: torch.nn.Module) -> None:
-    """A DDP's hooks stay on the parameters for as long as anything refers to it."""
-    for module in wrapped.modules():
-        if isinstance(module, DistributedDataParallel):
-            module._remove_autograd_hooks()  # type: ignore[no-untyped-call]
-
-
-def train_elastic(
-    model: torch.nn.Module,
-    optimizer: torch.optim.Optimizer,
-    backward: Callable[[torch.nn.Module, int], object],
-    steps: int,
-    *,
-    first_step: int = 0,
-    after_step: Callable[[int], object] | None = None,
-    extra_state: Sequence[Stateful] = (),
-    wrap: Callable[[torch.nn.Module], torch.nn.Module] = DistributedDataParallel,
-    timeout: timedelta | None = None,
-) -> None:
-    """Joins the job, and trains until `steps` steps are done, whichever ranks come and go.
-
-    Each step clears the gradients, calls `backward(wrapped_model, step)`, steps the optimizer, and
-    calls `after_step(step)`. A step that a failure cuts short is run again, so `backward` should
-    change nothing but gradients. Each membership gets a new default process group, the furthest
-    rank's model, optimizer and `extra_state`, and a new `wrap(model)`.
-
-    Call this in place of init_process_group. The last process group is there when it returns.
-    """
-    if dist.is_initialized():
-        raise RuntimeError("verbena: train_elastic makes the process group: do not initialise one")
-    gpus = (weight.device for weight in model.parameters() if weight.is_cuda)
-    device = next(gpus, torch.device("cpu"))
-    progress = _Progress(first_step, [model, optimizer, *extra_state], device)
-    with _interrupts.ending_the_process():
-        job = _native.Job.from_environment()
-
-    def train_generation(generation: int) -> bool:
-        """False if the members have changed."""
-        progress.agree()
-        wrapped = wrap(model)
+    def __init__(self, first_step: int, timeout: timedelta | None) -> None:
+        if dist.is_initialized():
+            raise RuntimeError("verbena: an elastic job makes the process group: do not start one")
+        self.next_step = first_step
+        self._timeout = timeout
+        self._has_state = self._has_ended = self._is_in_step = False
+        self._steps_begun = 0
+        self._rank = -1
+        self._members: list[Member] | None = None  # of a generation that has no process group yet
+        self._excepthook = sys.excepthook
+        with _interrupts.ending_the_process():
+            self._job = _native.Job.from_environment()
+        self._job.kept = True
         try:
-            while progress.step < steps:
-                optimizer.zero_grad()
-                backward(wrapped, progress.step)
-                optimizer.step()
-                progress.step += 1
-                if after_step:
-                    after_step(progress.step - 1)
-                dist.barrier()  # which Ctrl-C can end; it keeps the wait in admit() short
-                job.admit()
-                if job.place()[0] != generation:
-                    return False
-            return True
-        finally:
-            _detach(wrapped)
+            self._meet()
+            self._rebuild()
+        except BaseException:
+            self._job.kept = False
+            raise
 
-    excepthook = sys.excepthook
-    job.kept = True
-    try:
-        while True:
-            failed = False
-            try:
-                if train_generation(_start_process_group(job, timeout)):
+    # ---- For subclasses ----
+
+    @abstractmethod
+    def _holders(self) -> Sequence[Stateful]:
+        """What a step may change before its vote, beside buffers and random state."""
+
+    @abstractmethod
+    def _release(self) -> None:
+        """Lets go of all that uses the old process group. It may be called again."""
+
+    @abstractmethod
+    def _restore(self, members: Sequence[Member]) -> int:
+        """Gives this rank the job's state, and returns the next step. A failure must harm none."""
+
+    def _assign_ranks(self, members: Sequence[Member]) -> list[int]:
+        """PyTorch's rank for each of the job's."""
+        return list(range(len(members)))
+
+    # ---- The user's calls ----
+
+    def steps(self, total: int) -> Iterator[int]:
+        """Yields the next step's number until `total` are done, and calls admit() before each."""
+        self.admit()
+        while self.next_step < total:
+            begun = self._steps_begun
+            yield self.next_step
+            if self._has_ended:
+                return
+            if self._steps_begun == begun:
+                raise RuntimeError("verbena: each turn of steps() must enter step()")
+            self.admit()
+
+    @contextlib.contextmanager
+    def step(self) -> Iterator[None]:
+        """One whole step. If a rank is lost before the optimizer's step, it is rolled back and the
+        error goes no further. `next_step` tells whether it committed."""
+        self._require_between_steps("step")
+        if self._is_broken():
+            self._rebuild()
+        number, snapshot = self.next_step, Snapshot(self.model, self._holders())
+
+        def before_update(_: object, arguments: Sequence[Any], named: dict[str, Any]) -> None:
+            if any((*arguments[1:], named.get("closure"))):
+                raise ValueError("verbena: in an elastic step, the optimizer can take no closure")
+            if self.next_step == number:
+                self._vote()
+            self._has_state = False  # until the update is whole, which ZeRO's may not be
+
+        def after_update(*_: object) -> None:
+            self._has_state = True
+
+        self._steps_begun += 1
+        self._is_in_step = True
+        try:
+            with (
+                self.optimizer.register_step_pre_hook(before_update),
+                self.optimizer.register_step_post_hook(after_update),
+                _statistics.elastic_step(self._job, number),
+                self._surviving(),
+            ):
+                yield
+                if self.next_step == number:
+                    self._vote()
+        finally:
+            self._is_in_step = False
+            if self.next_step == number:
+                snapshot.restore()
+                self.optimizer.zero_grad()
+
+    def admit(self) -> None:
+        """Collective, between steps: recovers from a failure, takes in the ranks that wait, and
+        lets go of those that leave."""
+        self._require_between_steps("admit")
+        while True:  # a joiner's first call must find the others in one too
+            if self._is_broken():
+                self._rebuild()
+            with self._surviving():
+                generation = self._job.place()[0]
+                dist.barrier()  # which Ctrl-C can end; it keeps the next wait short
+                self._job.admit()
+                if self._job.place()[0] == generation:
                     return
-            except RuntimeError as error:
-                if not job.has_failed():
-                    raise
-                _log.warning("step %d: re-forming after: %s", progress.step, error)
-                failed = True
+                self._meet()
+
+    def reform(self) -> None:
+        """Recovers from a failure outside step(). Without one, it first fails the other ranks."""
+        self._require_between_steps("reform")
+        if not self._is_broken():
+            self._job.abort("it called reform()")
+        self._rebuild()
+
+    def should_leave(self) -> bool:
+        """Whether this node is being preempted. A program that asks must call leave() itself."""
+        return self._job.should_leave()
+
+    def leave(self) -> None:
+        """Leaves the job, at no cost in restarts, where the others call admit()."""
+        self._require_between_steps("leave")
+        while not self._has_ended:
+            if self._is_broken():
+                self._rebuild()
+            with self._surviving():
+                dist.barrier()
+                self._job.leave()
+                self._has_ended = True
+        self.close()
+
+    def close(self) -> None:
+        """Destroys the process group, and waits for the other ranks to do so too."""
+        self._has_ended = True
+        if dist.is_initialized():
             dist.destroy_process_group()
-            sys.excepthook = excepthook  # each init_process_group adds its rank to tracebacks
-            if failed:
+        self._job.close()
+
+    # ---- Failures ----
+
+    def _require_between_steps(self, call: str) -> None:
+        if self._has_ended:
+            raise RuntimeError(f"verbena: {call}(): this rank is no longer in the job")
+        if self._is_in_step:
+            raise RuntimeError(f"verbena: {call}() cannot be called inside a step")
+
+    def _is_broken(self) -> bool:
+        return self._members is not None or self._job.has_failed()
+
+    @contextlib.contextmanager
+    def _surviving(self) -> Iterator[None]:
+        """Swallows an error that the generation's end explains."""
+        try:
+            yield
+        except RuntimeError as error:
+            if self._has_ended or not self._is_broken():
+                raise
+            _log.warning("step %d: re-forming after: %s", self.next_step, error)
+
+    def _vote(self) -> None:
+        try:
+            dist.barrier()
+        except RuntimeError:
+            if not self._job.has_failed():
+                raise
+            if not any(m.has_state and m.next_step == self.next_step + 1 for m in self._meet()):
+                raise
+        self.next_step += 1
+
+    # ---- A new generation ----
+
+    def _meet(self) -> list[Member]:
+        """Re-forms if it must, and learns who is there. The old process groups stay, since the rest
+        of a step may ask for its rank, but refuse all operations."""
+        self._members = None
+        for group in dist.distributed_c10d._world.pg_map:
+            group.shutdown()
+        while self._members is None:
+            if self._job.has_failed():
+                self._has_ended = True  # if this raises
                 with _interrupts.ending_the_process():
-                    job.reform()
-            gc.collect()  # the old DDP's buckets
-    finally:
-        job.kept = False
+                    self._job.reform()
+                self._has_ended = False
+            with self._surviving():
+                own = Member(self._has_state, self.next_step, self._rank)
+                self._members = [Member(*row) for row in self._job.gather_numbers(own)]
+        return self._members
+
+    def _destroy_process_group(self) -> None:
+        if dist.is_initialized():
+            self._release()
+            dist.destroy_process_group()
+            sys.excepthook = self._excepthook  # each init_process_group adds its rank to tracebacks
+            gc.collect()  # the old buckets
+
+    def _rebuild(self) -> None:
+        """Building a model draws random numbers, which the next step must not notice."""
+        randomness = RandomState(device_of(self.model)) if self._rank >= 0 else None
+        while self._is_broken():
+            members = (
+                self._members if self._members and not self._job.has_failed() else self._meet()
+            )
+            self._destroy_process_group()
+            self._members = None
+            ranks = self._assign_ranks(members)
+            rank = ranks[self._job.place()[1]]
+            _groups.adopt(self._job, ranks)
+            with self._surviving():
+                dist.init_process_group(
+                    "verbena",
+                    store=self._job.store(),
+                    rank=rank,
+                    world_size=len(ranks),
+                    timeout=self._timeout,
+                )
+                self.next_step = self._restore(
+                    [m for _, m in sorted(zip(ranks, members, strict=True))]
+                )
+                self._has_state, self._rank = True, rank
+        if randomness:
+            randomness.restore()

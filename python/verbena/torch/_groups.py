@@ -70,8 +70,8 @@ def create_backend(group: _DistributedBackendOptions, options: object) -> Backen
     if share is None:
         store = _rendezvous.meet(group.store, rank, size, group.timeout)
         share = adopt(_native.Job.from_store(store, rank, size), ranks or list(range(size)))
-    else:
-        members = tuple(share.ranks[member] for member in ranks)
+    elif ranks or any(theirs != ours for theirs, ours in share.ranks.items()):
+        members = tuple(share.ranks[member] for member in ranks or range(size))
     share.subgroups[members] += 1
     return share.job.make_backend(
         members, share.subgroups[members], rank, size, _milliseconds(group.timeout), _gpu_buckets()

@@ -1,0 +1,425 @@
+"""Training while ranks come and go. Each is a fork, and writes its result to a file."""
+
+import multiprocessing
+import os
+import pickle
+import random
+import signal
+import socket
+import sys
+from datetime import timedelta
+
+import pytest
+import torch
+import torch._dynamo  # or each fork would, for its first optimizer
+import torch.distributed as dist
+import verbena.torch
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
+from torch.distributed.optim import ZeroRedundancyOptimizer
+from torch.nn.parallel import DistributedDataParallel
+from verbena.torch import Elastic, ShardedElastic, _reshard
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*fork")
+FORKS = multiprocessing.get_context("fork")
+SECONDS = 200
+KILLED = "killed"
+
+
+def die():
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+class Team:
+    """Runs `member(origin)` on `size` first ranks, and on joiners that wait for `may_join`."""
+
+    def __init__(self, folder):
+        self.folder, self.may_join = folder, FORKS.Event()
+
+    def run(self, member, size, least=None, most=None, joiners=0):
+        with socket.socket() as reserved:
+            reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            reserved.bind(("127.0.0.1", 0))
+            settings = {
+                "VERBENA_RDZV_ENDPOINT": f"127.0.0.1:{reserved.getsockname()[1]}",
+                "VERBENA_MIN_REPLICAS": str(least or size),
+                "VERBENA_MAX_REPLICAS": str(most or size),
+                "VERBENA_NPROC_PER_NODE": "1",
+                "VERBENA_MAX_RESTARTS": "1",
+                "VERBENA_JOIN_TIMEOUT_MS": str(SECONDS * 1000),
+            }
+            processes = [
+                FORKS.Process(target=self._be, args=(member, origin, size, settings), daemon=True)
+                for origin in range(size + joiners)
+            ]
+            for process in processes:
+                process.start()
+            for process in processes:
+                process.join(SECONDS)
+        assert {process.exitcode for process in processes} <= {0, -signal.SIGKILL}
+        return [
+            KILLED if process.exitcode else pickle.loads((self.folder / str(origin)).read_bytes())
+            for origin, process in enumerate(processes)
+        ]
+
+    def _be(self, member, origin, size, settings):
+        os.environ.update(settings)
+        if origin < size:
+            os.environ.update(RANK=str(origin), WORLD_SIZE=str(size))
+        else:
+            assert self.may_join.wait(SECONDS)
+        (self.folder / str(origin)).write_bytes(pickle.dumps(member(origin)))
+
+
+@pytest.fixture
+def team(tmp_path):
+    return Team(tmp_path)
+
+
+class Loader:
+    """Deals each batch of 12 samples out to the ranks."""
+
+    def __init__(self):
+        self.position = 0
+
+    def take(self):
+        rank, size = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
+        self.position += 12
+        return list(range(self.position - 12 + rank, self.position, size))
+
+    def state_dict(self):
+        return {"position": self.position}
+
+    def load_state_dict(self, state):
+        self.position = state["position"]
+
+
+def samples(numbers, *shape):
+    seeded = (torch.Generator().manual_seed(number) for number in numbers)
+    return torch.stack([torch.randn(shape, generator=g, dtype=torch.float64) for g in seeded])
+
+
+def linear_layers(seed, device="cpu"):
+    torch.manual_seed(seed)
+    model = torch.nn.Sequential(*(torch.nn.Linear(4, 4) for _ in range(3)))
+    return model.to(device, torch.float64)
+
+
+def with_adam(model, kind=torch.optim.Adam, **options):
+    optimizer = kind(model.parameters(), lr=0.01, **options)
+    return model, optimizer, torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.9)
+
+
+def learn(module, optimizer, schedule, inputs):
+    optimizer.zero_grad()
+    module(inputs).square().mean().backward()
+    optimizer.step()
+    schedule.step()
+
+
+def weights_of(model):
+    whole = (w.full_tensor() if hasattr(w, "full_tensor") else w for w in model.parameters())
+    return torch.cat([weight.flatten() for weight in whole]).tolist()
+
+
+def undisturbed(model, steps, *shape):
+    loader, parts = Loader(), with_adam(model)
+    for _ in range(steps):
+        learn(*parts, samples(loader.take(), *shape))
+    return pytest.approx(weights_of(model), abs=1e-7)
+
+
+def test_a_loop_goes_from_3_ranks_to_2_and_back_and_uses_every_sample_once(team):
+    def member(origin):
+        model, optimizer, schedule = with_adam(linear_layers(origin))
+        loader, used, sizes = Loader(), [], []
+        job = Elastic(model, optimizer, extra_state=[loader, schedule])
+        for step in job.steps(sys.maxsize):
+            if step > 5 and dist.get_world_size() == 3:
+                break
+            with job.step():
+                batch = loader.take()
+                if origin == 0 and step == 3:
+                    model[0].weight.register_hook(lambda _: die())
+                learn(job.wrapped, optimizer, schedule, samples(batch, 4))
+                used += batch
+                (team.folder / f"used-{origin}").write_bytes(pickle.dumps(used))
+                sizes.append(dist.get_world_size())
+            if step == 5:
+                team.may_join.set()
+        with job.step():
+            learn(job.wrapped, optimizer, schedule, samples(batch := loader.take(), 4))
+        (team.folder / f"used-{origin}").write_bytes(pickle.dumps(used + batch))
+        job.close()
+        return job.next_step, weights_of(model), sizes
+
+    first, *others = team.run(member, 3, least=2, joiners=1)
+    steps, weights, sizes = others[0]
+    assert first == KILLED and all(other[:2] == (steps, weights) for other in others)
+    assert sizes[:6] == [3, 3, 3, 2, 2, 2]
+    assert weights == undisturbed(linear_layers(0), steps, 4)
+    used = [n for path in team.folder.glob("used-*") for n in pickle.loads(path.read_bytes())]
+    assert sorted(used) == list(range(12 * steps))
+
+
+def test_a_step_that_is_run_again_starts_from_the_same_state(team):
+    def member(origin):
+        model = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.BatchNorm1d(4)).double()
+        loader, seen = Loader(), []
+
+        def backward(ddp, step):
+            with verbena.torch.step(step):
+                position, draws = loader.position // 12, (torch.rand(1).item(), random.random())
+                seen.append((position, model[1].running_mean.tolist(), draws))
+                loss = ddp(samples(loader.take(), 4)).square().mean()
+                if origin == 1 and step == 5:
+                    die()
+                loss.backward()
+
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+        verbena.torch.train_elastic(model, optimizer, backward, 10, extra_state=[loader])
+        dist.destroy_process_group()
+        return seen, model[1].num_batches_tracked.item()
+
+    (seen, updates), second = team.run(member, 2, least=1)
+    assert second == KILLED and updates == 10
+    assert [position for position, _, _ in seen] == [0, 1, 2, 3, 4, 5, 5, 6, 7, 8, 9]
+    assert seen[5] == seen[6]
+
+
+@pytest.mark.parametrize("missed_by, runs", [({1}, 1), ({0, 1}, 2)])
+def test_a_vote_that_a_failure_ends_commits_on_all_or_none(team, missed_by, runs):
+    def member(origin):
+        model, optimizer, schedule = with_adam(linear_layers(0))
+        loader, barrier, begun = Loader(), dist.barrier, []
+        job = Elastic(model, optimizer, extra_state=[loader, schedule])
+
+        def barrier_that_seems_to_fail():
+            dist.barrier = barrier
+            if origin in missed_by:
+                barrier()
+                assert team.may_join.wait(SECONDS) if runs == 1 else True
+                dist.group.WORLD.abort()
+            barrier()
+            team.may_join.set()
+
+        for step in job.steps(4):
+            with job.step():
+                begun.append(step)
+                if begun == [0, 1, 2]:
+                    dist.barrier = barrier_that_seems_to_fail
+                learn(job.wrapped, optimizer, schedule, samples(loader.take(), 4))
+                dist.all_reduce(torch.ones(1))
+        job.close()
+        return begun.count(2), weights_of(model)
+
+    assert team.run(member, 2) == [(runs, undisturbed(linear_layers(0), 4, 4))] * 2
+
+
+def test_a_rank_leaves_and_the_rest_share_a_store_with_gloo(team):
+    def member(origin):
+        os.environ["VERBENA_MAX_RESTARTS"] = "0"
+        model, optimizer, schedule = with_adam(linear_layers(0))
+        loader, job = Loader(), Elastic(model, optimizer)
+        for step in job.steps(4):
+            with job.step():
+                learn(job.wrapped, optimizer, schedule, samples(loader.take(), 4))
+            assert not job.should_leave()
+            if origin == 0 and step == 1:
+                job.leave()
+        if origin == 0:
+            return job.next_step, dist.is_initialized()
+
+        count = torch.ones(1)
+        dist.all_reduce(count, group=dist.new_group(backend="gloo"))
+        store = dist.distributed_c10d._get_default_store()
+        store.append("letters", "ab"[dist.get_rank()])
+        store.add("sum", origin)
+        dist.barrier()
+        assert sorted(store.get("letters")) == list(b"ab") and store.add("sum", 0) == 3
+        assert store.compare_set("unset", "x", "y") == b"x" and not store.delete_key("unset")
+        with pytest.raises(dist.DistStoreError, match=r"Timed out .*unset"):
+            store.wait(["unset"], timedelta(milliseconds=10))
+        job.close()
+        return count.item(), weights_of(model)
+
+    assert team.run(member, 3, least=2) == [
+        (2, False),
+        *[(2, undisturbed(linear_layers(0), 4, 4))] * 2,
+    ]
+
+
+def test_misuse_is_refused(team):
+    def member(_):
+        model, optimizer, _ = with_adam(linear_layers(0))
+        job = Elastic(model, optimizer)
+        with pytest.raises(RuntimeError, match="must enter step"):
+            list(job.steps(2))
+        with pytest.raises(RuntimeError, match="inside a step"), job.step():
+            job.admit()
+        with pytest.raises(ValueError, match="no closure"), job.step():
+            optimizer.step(lambda: 0.0)
+        job.close()
+        with pytest.raises(RuntimeError, match="no longer in the job"):
+            job.admit()
+        with pytest.raises(ValueError, match="needs ShardedElastic"):
+            verbena.torch.train_elastic(model, optimizer, print, 1, wrap=fully_shard)
+        dist.destroy_process_group()
+        return job.next_step
+
+    assert team.run(member, 1) == [0]
+
+
+class Finished(Exception):
+    pass
+
+
+def test_the_helper_shrinks_and_grows_and_matches_one_process(team, device_type):
+    def member(origin):
+        """Rank 0 dies in the last bucket of step 3. They end two steps after it is replaced."""
+        gpus = range(torch.cuda.device_count() if device_type == "cuda" else 0)
+        if gpus:
+            torch.cuda.set_device(origin % len(gpus))
+        model, optimizer, schedule = with_adam(linear_layers(origin, device_type))
+        loader, sizes = Loader(), []
+
+        def backward(ddp, step):
+            if origin == 0 and step == 3:
+                model[0].weight.register_hook(lambda _: die())
+            ddp(samples(loader.take(), 4).to(device_type)).square().mean().backward()
+
+        def after_step(step):
+            schedule.step()
+            sizes.append(dist.get_world_size())
+            if sizes[-1] == 2:
+                team.may_join.set()
+            if step > 3 and sizes[-2:] == [3, 3]:
+                raise Finished(step + 1)
+
+        def wrap(model):
+            return DistributedDataParallel(
+                model, process_group=dist.new_group(), bucket_cap_mb=1e-4
+            )
+
+        options = {"after_step": after_step, "extra_state": [schedule, loader], "wrap": wrap}
+        with pytest.raises(Finished) as finished:
+            verbena.torch.train_elastic(model, optimizer, backward, sys.maxsize, **options)
+        assert all(torch._C._cuda_hasPrimaryContext(g) == (g == origin % len(gpus)) for g in gpus)
+        rank = dist.get_rank()
+        dist.destroy_process_group()
+        return rank, finished.value.args[0], weights_of(model)
+
+    first, *others = team.run(member, 3, least=2, joiners=1)
+    _, steps, weights = others[0]
+    assert first == KILLED and others == [(rank, steps, weights) for rank in range(3)]
+    assert weights == undisturbed(linear_layers(0), steps, 4)
+
+
+# ---- Sharded ----
+
+
+def transformer():
+    torch.manual_seed(0)
+    layer = torch.nn.TransformerEncoderLayer(6, 2, 7, dropout=0, batch_first=True)
+    layers = torch.nn.TransformerEncoder(layer, 2, enable_nested_tensor=False)
+    return torch.nn.Sequential(layers, torch.nn.Linear(6, 1)).double()
+
+
+def sharded_over(replicas):
+    def build():
+        shape = replicas, dist.get_world_size() // replicas
+        mesh = init_device_mesh("cpu", shape, mesh_dim_names=("replica", "shard"))
+        model = transformer()
+        for module in (*model[0].layers, model):
+            fully_shard(module, mesh=mesh)
+        return with_adam(model)
+
+    return build
+
+
+def zero():
+    model = DistributedDataParallel(transformer())
+    return with_adam(model, ZeroRedundancyOptimizer, optimizer_class=torch.optim.Adam)
+
+
+def sharded_member(team, build, victim, saves):
+    """The victim dies in step 3. With `saves`, there is a checkpoint of step 2."""
+
+    def member(origin):
+        loader, begun = Loader(), []
+        job = ShardedElastic(build, checkpoints=team.folder / "saved", extra_state=[loader])
+        for step in job.steps(5):
+            with job.step():
+                begun.append(step)
+                dist.barrier()  # so that all have begun the step in which one dies
+                if origin == victim and step == 3:
+                    team.may_join.set()
+                    die()
+                learn(*job.built, samples(loader.take(), 3, 6))
+            if saves and job.next_step == 2:
+                assert job.save()
+        result = dist.get_rank(), begun, weights_of(job.model)
+        job.close()
+        return result
+
+    return member
+
+
+def test_hsdp_takes_a_lost_shard_from_its_replica(team):
+    results = team.run(sharded_member(team, sharded_over(2), 1, saves=False), 4, joiners=1)
+    weights, begun = undisturbed(transformer(), 5, 3, 6), [0, 1, 2, 3, 3, 4]
+    survivors = [(rank, begun, weights) for rank in range(4)]
+    assert results == [survivors[0], KILLED, *survivors[2:], (1, [3, 4], weights)]
+
+
+@pytest.mark.parametrize("build", [sharded_over(1), zero], ids=["fsdp2", "zero"])
+def test_with_no_replica_the_survivors_go_back_to_a_checkpoint(team, build):
+    results = team.run(sharded_member(team, build, 0, saves=True), 3, least=2)
+    weights = undisturbed(transformer(), 5, 3, 6)
+    begun = [0, 1, 2, 3, 2, 3, 4]
+    assert results == [KILLED, (1, begun, weights), (0, begun, weights)]
+
+
+def test_lost_state_with_no_checkpoint_is_an_error(team):
+    def member(origin):
+        with pytest.raises(ValueError, match=r"step 3 is lost.*no checkpoint"):
+            sharded_member(team, sharded_over(1), 1, saves=False)(origin)
+
+    assert team.run(member, 2, least=1) == [None, KILLED]
+
+
+@pytest.mark.parametrize("build", [sharded_over(1), zero], ids=["fsdp2", "zero"])
+def test_growth_cuts_the_shards_anew_and_loses_no_step(team, build):
+    def member(_):
+        loader = Loader()
+        job = ShardedElastic(build, extra_state=[loader])
+        for step in job.steps(3):
+            if step == 2:
+                team.may_join.set()
+                while dist.get_world_size() < 3:
+                    job.admit()
+            with job.step():
+                learn(*job.built, samples(loader.take(), 3, 6))
+        weights = weights_of(job.model)
+        job.close()
+        return weights
+
+    assert team.run(member, 2, most=3, joiners=1) == [undisturbed(transformer(), 3, 3, 6)] * 3
+
+
+def test_a_plan_takes_each_element_once_from_offers_that_overlap():
+    def box(*bounds):
+        return tuple(range(*pair) for pair in bounds)
+
+    offers = [
+        {"w": box((1, 3), (1, 3))},
+        {},
+        {"w": box((0, 4), (0, 3))},
+        {"w": box((0, 4), (2, 4))},
+    ]
+    taken = torch.zeros(4, 4)
+    for piece in _reshard.plan({"w": box((0, 4), (0, 4))}, offers, 0):
+        assert _reshard._overlap(piece.box, offers[piece.giver]["w"]) == piece.box
+        _reshard.shard_of(taken).part(piece.box).add_(1)
+    assert taken.eq(1).all()
+    assert _reshard.plan({"w": box((0, 4), (0, 4))}, offers[:3], 0) is None

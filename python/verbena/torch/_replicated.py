@@ -1,0 +1,155 @@
+"""Elastic training in which every rank holds the whole state, as under DDP."""
+
+import io
+import pickle
+from collections.abc import Callable, Sequence
+from datetime import timedelta
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch.nn.parallel import DistributedDataParallel
+
+from ._elastic import ElasticJob, Member
+from ._snapshot import Stateful, device_of
+
+Wrap = Callable[[torch.nn.Module], torch.nn.Module]
+
+
+def _ddp(model: torch.nn.Module) -> torch.nn.Module:
+    """The ranks have the same weights already."""
+    return DistributedDataParallel(model, init_sync=False)
+
+
+def _send(state: object, peer: int) -> None:
+    """Tensors go from where they lie. Only what is around them is pickled."""
+    tensors: list[torch.Tensor] = []
+
+    class Pickler(pickle.Pickler):
+        def persistent_id(self, item: Any) -> int | None:
+            if type(item) is not torch.Tensor or item.layout != torch.strided or item.is_quantized:
+                return None
+            tensors.append(item.detach())
+            return len(tensors) - 1
+
+    file = io.BytesIO()
+    Pickler(file).dump(state)
+    dist.send_object_list([file.getvalue(), [(t.shape, t.dtype, t.is_cpu) for t in tensors]], peer)
+    for tensor in tensors:
+        dist.send(tensor, peer)
+
+
+def _receive(peer: int, device: torch.device) -> Any:
+    """Into new tensors, so that a failure leaves this rank's own state whole."""
+    message: list[Any] = [None, None]
+    dist.recv_object_list(message, peer)
+    pickled, forms = message
+    tensors = [
+        torch.empty(shape, dtype=dtype, device="cpu" if is_cpu else device)
+        for shape, dtype, is_cpu in forms
+    ]
+    for tensor in tensors:
+        dist.recv(tensor, peer)
+
+    class Unpickler(pickle.Unpickler):
+        def persistent_load(self, index: int) -> torch.Tensor:
+            return tensors[index]
+
+    return Unpickler(io.BytesIO(pickled)).load()
+
+
+class Elastic(ElasticJob):
+    """Joins the job, in place of init_process_group.
+
+    Each generation gets a new default process group, and `wrapped`, a new `wrap(model)`. A joiner
+    gets a survivor's model, optimizer and `extra_state`.
+    """
+
+    wrapped: torch.nn.Module
+
+    def __init__(
+        self,
+        model: torch.nn.Module,
+        optimizer: torch.optim.Optimizer,
+        *,
+        first_step: int = 0,
+        extra_state: Sequence[Stateful] = (),
+        wrap: Wrap = _ddp,
+        timeout: timedelta | None = None,
+    ) -> None:
+        self.model = self.wrapped = model
+        self.optimizer, self._extra_state, self._wrap = optimizer, extra_state, wrap
+        super().__init__(first_step, timeout)
+
+    def _holders(self) -> Sequence[Stateful]:
+        return self._extra_state
+
+    def _release(self) -> None:
+        """A DDP's hooks stay on the parameters for as long as anything refers to it."""
+        for module in self.wrapped.modules():
+            if isinstance(module, DistributedDataParallel):
+                module._remove_autograd_hooks()  # type: ignore[no-untyped-call]
+        self.wrapped = self.model
+
+    def _restore(self, members: Sequence[Member]) -> int:
+        """At the job's start nobody has its state, and all take the first furthest rank's."""
+        self.optimizer.zero_grad()
+        ranks = range(len(members))
+        first = max(ranks, key=lambda rank: (members[rank].has_state, members[rank].next_step))
+        have = [rank for rank in ranks if members[rank].has_state] or [first]
+        # Those that have voted on a step that another had passed commit it before they come here.
+        step = members[first].next_step
+        self._spread(have, [rank for rank in ranks if rank not in set(have)], step)
+        self.wrapped = self._wrap(self.model)
+        if any(hasattr(weight, "device_mesh") for weight in self.model.parameters()):
+            raise ValueError("verbena: this model is sharded, so it needs ShardedElastic")
+        return step
+
+    def _spread(self, have: list[int], lack: list[int], step: int) -> None:
+        """In each round, every rank that has the state gives it to one that has not."""
+        holders: list[Stateful] = [self.model, self.optimizer, *self._extra_state]
+        own = dist.get_rank()
+        while lack:
+            takers, lack = lack[: len(have)], lack[len(have) :]
+            for giver, taker in zip(have, takers, strict=False):
+                if own == giver:
+                    _send([holder.state_dict() for holder in holders], taker)
+                elif own == taker:
+                    states = _receive(giver, device_of(self.model))
+                    for holder, state in zip(holders, states, strict=True):
+                        holder.load_state_dict(state)
+                    self.next_step = step
+            have = have + takers
+
+
+def train_elastic(
+    model: torch.nn.Module,
+    optimizer: torch.optim.Optimizer,
+    backward: Callable[[torch.nn.Module, int], object],
+    steps: int,
+    *,
+    first_step: int = 0,
+    after_step: Callable[[int], object] | None = None,
+    extra_state: Sequence[Stateful] = (),
+    wrap: Wrap = _ddp,
+    timeout: timedelta | None = None,
+) -> None:
+    """Runs the loop of an Elastic until `steps` steps are done.
+
+    Each step clears the gradients, calls `backward(wrapped_model, step)`, steps the optimizer, and
+    calls `after_step(step)`. The last process group is there when it returns.
+    """
+    job = Elastic(
+        model, optimizer, first_step=first_step, extra_state=extra_state, wrap=wrap, timeout=timeout
+    )
+    try:
+        for step in job.steps(steps):
+            with job.step():
+                optimizer.zero_grad()
+                backward(job.wrapped, step)
+                optimizer.step()
+                if after_step:
+                    after_step(step)
+    finally:
+        job._release()
+        job._job.kept = False

@@ -1,0 +1,246 @@
+"""Elastic training in which a rank holds only a part of the state: HSDP, FSDP2 and ZeRO.
+
+Sharding ties a model to its process groups, so each generation builds a new one, and fills it from
+the survivors or else from a checkpoint. Both sources have these keys:
+
+    model.NAME              a parameter or buffer
+    optimizer.NAME          pickled: its optimizer's state, with only the form of each tensor
+    optimizer.NAME.FIELD    such a tensor
+    rest                    pickled: the optimizer's options, and all other state
+"""
+
+import logging
+import os
+import pickle
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from datetime import timedelta
+from itertools import count
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+import torch.distributed as dist
+import torch.distributed.checkpoint as dcp
+from torch.distributed.tensor import DTensor
+
+from ._elastic import ElasticJob, Member
+from ._reshard import Shard, gather, reshard, shard_of
+from ._snapshot import Stateful
+
+_log = logging.getLogger("verbena")
+
+Tensors = dict[str, torch.Tensor]
+Pickles = dict[str, bytes]
+
+
+def _form_of(value: Any) -> tuple[Any, ...]:
+    """Plain tuples, so that a checkpoint names no class of ours."""
+    if isinstance(value, torch.Tensor):
+        return "tensor", tuple(value.shape), value.dtype, value.is_cpu
+    return "object", value
+
+
+class _Held(NamedTuple):
+    """The state that an ended generation left on this rank."""
+
+    shards: dict[str, Shard]
+    pickles: Pickles
+
+
+class ShardedElastic(ElasticJob):
+    """Joins the job, in place of init_process_group.
+
+    Each generation gets a new default process group, and calls `build()`. That gives the sharded
+    model, its optimizer, and any more objects with state, such as a scheduler; `built` has them.
+    """
+
+    built: Sequence[Any] = ()
+
+    def __init__(
+        self,
+        build: Callable[[], Sequence[Any]],
+        *,
+        checkpoints: str | os.PathLike[str] | None = None,
+        extra_state: Sequence[Stateful] = (),
+        timeout: timedelta | None = None,
+    ) -> None:
+        self._build, self._extra_state = build, extra_state
+        self._checkpoints = None if checkpoints is None else Path(checkpoints)
+        self._held: _Held | None = None
+        super().__init__(0, timeout)
+
+    def save(self) -> bool:
+        """Collective, between steps: writes a checkpoint. False if a failure kept it from that."""
+        self._require_between_steps("save")
+        if self._checkpoints is None:
+            raise ValueError("verbena: save() needs the folder `checkpoints`")
+        if not self._is_broken():
+            with self._surviving():
+                # Writing over a whole one could leave none.
+                if self._newest_checkpoint() != self.next_step:
+                    tensors, pickles = self._state()
+                    dcp.save(tensors | pickles, checkpoint_id=self._folder(self.next_step))  # type: ignore[attr-defined]
+                return True
+        return False
+
+    def _holders(self) -> Sequence[Stateful]:
+        return [*self.built[2:], *self._extra_state]
+
+    def _assign_ranks(self, members: Sequence[Member]) -> list[int]:
+        """A joiner takes a lost rank's place, so that the survivors' shards stay where they are."""
+        kept: dict[int, int] = {}  # from PyTorch's ranks to the job's
+        for index, member in enumerate(members):
+            if 0 <= member.former_rank < len(members):
+                kept.setdefault(member.former_rank, index)
+        ranks = {index: rank for rank, index in kept.items()}
+        free = (rank for rank in count() if rank not in kept)
+        return [ranks[index] if index in ranks else next(free) for index in range(len(members))]
+
+    # ---- The state, by key ----
+
+    def _optimized(self) -> Iterator[tuple[str, torch.Tensor, dict[Any, Any]]]:
+        """The key of each parameter that this rank updates, and the optimizer's table of states."""
+        local = getattr(self.optimizer, "optim", self.optimizer)  # ZeRO's
+        for group in local.param_groups:
+            for weight in group["params"]:
+                yield f"optimizer.{self._names[weight]}", weight, local.state
+
+    def _model_state(self) -> tuple[Tensors, dict[str, Any]]:
+        state = self.model.state_dict()
+        others = {name: v for name, v in state.items() if not isinstance(v, torch.Tensor)}
+        return {f"model.{name}": v for name, v in state.items() if name not in others}, others
+
+    def _state(self) -> tuple[Tensors, Pickles]:
+        tensors, others = self._model_state()
+        options = [group | {"params": None} for group in self.optimizer.param_groups]
+        holders = [holder.state_dict() for holder in self._holders()]
+        pickles = {"rest": pickle.dumps((others, options, holders))}
+        for key, weight, states in self._optimized():
+            state = states.get(weight, {})
+            pickles[key] = pickle.dumps({field: _form_of(value) for field, value in state.items()})
+            for field, value in state.items():
+                if isinstance(value, DTensor) and value.shape != weight.shape:
+                    raise ValueError(f"verbena: {key}.{field} is sharded unlike its parameter")
+                if isinstance(value, torch.Tensor):
+                    tensors[f"{key}.{field}"] = value
+        return tensors, pickles
+
+    def _pickled_keys(self) -> list[str]:
+        return ["rest", *(key for key, _, _ in self._optimized())]
+
+    def _make_room(self, pickles: Pickles, held: Mapping[str, Shard]) -> Tensors:
+        """Gives the optimizer its states, and returns all tensors that are to be filled. A held
+        shard that fits serves as it is."""
+        tensors, _ = self._model_state()
+        for key, weight, states in self._optimized():
+            states.pop(weight, None)
+            for field, (kind, *form) in pickle.loads(pickles[key]).items():
+                if kind == "object":
+                    states[weight][field] = form[0]
+                    continue
+                shape, dtype, is_cpu = form
+                if shape == weight.shape:
+                    tensor = _shaped_like(weight, dtype, held.get(f"{key}.{field}"))
+                else:
+                    tensor = torch.empty(
+                        shape, dtype=dtype, device="cpu" if is_cpu else weight.device
+                    )
+                states[weight][field] = tensors[f"{key}.{field}"] = tensor
+        return tensors
+
+    def _load_rest(self, pickles: Pickles) -> None:
+        others, options, states = pickle.loads(pickles["rest"])
+        if others:
+            self.model.load_state_dict(others, strict=False)
+        for holder, state in zip(self._holders(), states, strict=True):
+            holder.load_state_dict(state)
+        for group, saved in zip(self.optimizer.param_groups, options, strict=True):
+            group.update(saved, params=group["params"])
+
+    # ---- From one generation to the next ----
+
+    def _release(self) -> None:
+        if not self.built:
+            return
+        if self._has_state and self._held is None:
+            tensors, pickles = self._state()
+            self._held = _Held({key: shard_of(tensor) for key, tensor in tensors.items()}, pickles)
+        self.optimizer.zero_grad()
+        self.built = ()
+        del self.model, self.optimizer, self._names
+
+    def _restore(self, members: Sequence[Member]) -> int:
+        self.built = self._build()
+        self.model, self.optimizer = self.built[:2]
+        self._names: dict[torch.Tensor, str] = {
+            w: name for name, w in self.model.named_parameters()
+        }
+        step = max((member.next_step for member in members if member.has_state), default=None)
+        if step is None or not self._fill_from_peers(self._held or _Held({}, {})):
+            step = self._fill_from_checkpoint(max(member.next_step for member in members))
+        self._held = None
+        return step
+
+    def _fill_from_peers(self, held: _Held) -> bool:
+        pickles: Pickles = {}
+        for offered in gather(held.pickles):
+            pickles = offered | pickles
+        pickles |= held.pickles
+        if not all(gather(all(key in pickles for key in self._pickled_keys()))):
+            return False
+        wanted = self._make_room(pickles, held.shards)
+        if not reshard(held.shards, {key: shard_of(tensor) for key, tensor in wanted.items()}):
+            return False
+        self._load_rest(pickles)
+        return True
+
+    # ---- Checkpoints ----
+
+    def _folder(self, step: int) -> Path:
+        assert self._checkpoints
+        return self._checkpoints / f"step-{step}"
+
+    def _newest_checkpoint(self) -> int | None:
+        """As rank 0 sees it. A checkpoint is whole once it has its metadata."""
+        newest: list[int | None] = [None]
+        if self._checkpoints and dist.get_rank() == 0:
+            names = (path.parent.name for path in self._checkpoints.glob("step-*/.metadata"))
+            newest[0] = max(
+                (int(n[5:]) for n in names if re.fullmatch(r"step-\d+", n)), default=None
+            )
+        dist.broadcast_object_list(newest)
+        return newest[0]
+
+    def _fill_from_checkpoint(self, reached: int) -> int:
+        step = self._newest_checkpoint()
+        if step is None:
+            if reached:
+                raise ValueError(
+                    f"verbena: a part of the state of step {reached} is lost, since it had no "
+                    "replica, and there is no checkpoint: pass `checkpoints`, and call save()"
+                )
+            return 0
+        if reached:
+            _log.warning("a shard had no replica: going back from step %d to %d", reached, step)
+        self._held, self._has_state = None, False  # for room
+        pickles = dict.fromkeys(self._pickled_keys(), b"")
+        dcp.load(pickles, checkpoint_id=self._folder(step))  # type: ignore[attr-defined]
+        dcp.load(self._make_room(pickles, {}), checkpoint_id=self._folder(step))  # type: ignore[attr-defined]
+        self._load_rest(pickles)
+        return step
+
+
+def _shaped_like(weight: torch.Tensor, dtype: torch.dtype, held: Shard | None) -> torch.Tensor:
+    if held is None or held.box != shard_of(weight).box:
+        return torch.empty_like(weight, dtype=dtype)
+    if not isinstance(weight, DTensor):
+        return held.tensor
+    tensor: torch.Tensor = DTensor.from_local(
+        held.tensor,
+        weight.device_mesh,
+        weight.placements,
+        shape=weight.shape,
+        stride=weight.stride(),
+    )
+    return tensor

@@ -107,12 +107,39 @@ static vb_status give_up(int *fd, vb_status status, const char *verb, const stru
     return FAIL(status, "cannot %s %s: %m", verb, where.text);
 }
 
-vb_status socket_listen(const struct address *address, int *fd)
+static vb_status listen_at(const struct address *address, int *fd)
 {
     TRY(open_socket(address, fd));
     if (bind(*fd, &address->any, address->length) || listen(*fd, SOMAXCONN))
         return give_up(fd, VB_ERR_SYSTEM, "listen on", address);
     return VB_OK;
+}
+
+/* It starts anywhere, so that a host's ranks do not all try the same ports, and a new process
+ * seldom takes those of one that has died. */
+static vb_status listen_in_range(struct address address, int *fd)
+{
+    struct port_range range = address.free_ports;
+    int count = range.last - range.first + 1, start = (int)(clock_now() % count);
+    for (int i = 0; i < count; i++) {
+        int port = range.first + (start + i) % count;
+        if (port == range.reserved)
+            continue;
+        address_set_port(&address, port);
+        vb_status status = listen_at(&address, fd);
+        if (status == VB_OK || (errno != EADDRINUSE && errno != EACCES))
+            return status;
+    }
+    return FAIL(VB_ERR_SYSTEM,
+                "no port from %d to %d is free to listen on; widen VERBENA_PORT_RANGE to four "
+                "ports for each rank of a host",
+                range.first, range.last);
+}
+
+vb_status socket_listen(const struct address *address, int *fd)
+{
+    return address->free_ports.first && !address_port(address) ? listen_in_range(*address, fd)
+                                                               : listen_at(address, fd);
 }
 
 vb_status socket_connect(const struct address *address, int *fd)

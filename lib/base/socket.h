@@ -8,6 +8,12 @@
 #include "base/text.h"
 #include "verbena.h"
 
+/* The ports to choose from. All zero means any. */
+struct port_range {
+    uint16_t first, last;
+    uint16_t reserved; /* for another listener, which may come later */
+};
+
 struct address {
     socklen_t length;
     union {
@@ -16,6 +22,7 @@ struct address {
         struct sockaddr_in6 v6;
         struct sockaddr_un local;
     };
+    struct port_range free_ports; /* for listening, if the port is 0 */
 };
 
 /* From a numeric IPv4 or IPv6 host. */

@@ -223,6 +223,13 @@ static vb_status best_interface(const char *filter, const struct address *own, s
                 filter, others);
 }
 
+vb_status addresses_check_interfaces(const struct settings *settings)
+{
+    return settings->socket_ifname[0]
+               ? best_interface(settings->socket_ifname, NULL, &(struct address){0})
+               : VB_OK;
+}
+
 static void list_own_addresses(char *text, size_t capacity)
 {
     struct ifaddrs *interfaces;
@@ -283,8 +290,8 @@ vb_status addresses_find_route(const struct address *target, struct address *own
     return status;
 }
 
-vb_status addresses_choose(const struct settings *settings, const struct address *own,
-                           const struct address *store, struct rendezvous_addresses *addresses)
+static vb_status choose_hosts(const struct settings *settings, const struct address *own,
+                              const struct address *store, struct rendezvous_addresses *addresses)
 {
     if (settings->world_size == 1) {
         *addresses = (struct rendezvous_addresses){ipv4(INADDR_LOOPBACK), ipv4(INADDR_LOOPBACK)};
@@ -334,4 +341,17 @@ struct short_text addresses_find_borrowed(const struct settings *settings,
     }
     freeifaddrs(interfaces);
     return host;
+}
+
+vb_status addresses_choose(const struct settings *settings, const struct address *own,
+                           const struct address *store, struct rendezvous_addresses *addresses)
+{
+    TRY(choose_hosts(settings, own, store, addresses));
+    struct port_range *ports = &addresses->listen.free_ports;
+    struct endpoint first;
+    /* This host may have to serve the endpoint later on. */
+    if (port_range_parse(settings->port_range, ports) &&
+        endpoints_parse_first(settings->endpoints, &first))
+        ports->reserved = first.port;
+    return VB_OK;
 }

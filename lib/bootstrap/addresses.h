@@ -10,8 +10,9 @@
 
 struct rendezvous_addresses {
     /* Where this rank should listen: loopback if the endpoint is spelt as loopback, so that a job
-     * on one machine opens nothing to the network; otherwise the wildcard. The port is 0.
-     * Where a loopback endpoint meets VERBENA_SOCKET_IFNAME, it is the offered address. */
+     * on one machine opens nothing to the network; otherwise the wildcard. The port is 0, within
+     * VERBENA_PORT_RANGE. Where a loopback endpoint meets VERBENA_SOCKET_IFNAME, it is the offered
+     * address. */
     struct address listen;
     /* What it should offer its peers: VERBENA_LOCAL_ADDR, VERBENA_SOCKET_IFNAME's address, or else
      * the one by which it reaches the store, or else the best interface's. */
@@ -32,6 +33,9 @@ size_t addresses_to_call(const struct settings *settings, const struct endpoint 
                          struct address found[RESOLVED_MAX]);
 /* The address from which this host would call the target. */
 vb_status addresses_find_route(const struct address *target, struct address *own);
+
+/* An error if VERBENA_SOCKET_IFNAME allows no interface that is up with an address. */
+vb_status addresses_check_interfaces(const struct settings *settings);
 
 bool address_is_on_this_host(struct address address);
 /* Of IPv6 and IPv4 together, where the host has both. */

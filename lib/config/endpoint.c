@@ -61,3 +61,15 @@ void endpoint_format(const struct endpoint *endpoint, char *text, size_t capacit
     snprintf(text, capacity, strchr(endpoint->host, ':') ? "[%s]:%d" : "%s:%d", endpoint->host,
              endpoint->port);
 }
+
+bool port_range_parse(const char *text, struct port_range *range)
+{
+    struct span whole = span_of(text), before, after;
+    int64_t first, last;
+    if (!(span_split(whole, '-', &before, &after) || span_split(whole, ':', &before, &after)) ||
+        !span_to_integer(before, 1, UINT16_MAX, &first) ||
+        !span_to_integer(after, first, UINT16_MAX, &last))
+        return false;
+    *range = (struct port_range){first, last};
+    return true;
+}

@@ -10,6 +10,7 @@
 #define CHUNK_MAX_BYTES (16 * MIB)
 #define EAGER_BYTES_MAX MIB
 #define THREADS_MAX 64
+#define TCP_STRIPES_MAX 8
 #define SETTING_PREFIX "VERBENA_"
 
 /* Set when the application introduces the ranks. */
@@ -108,6 +109,8 @@ struct settings {
     int64_t ib_gid_index; /* -1: chosen from the table */
     int64_t ib_tc, ib_sl, ib_timeout, ib_retry_count, ib_pkey_index, ib_qps_per_connection;
     char socket_ifname[SETTING_TEXT_MAX];
+    char port_range[SETTING_TEXT_MAX]; /* FIRST-LAST; empty: any */
+    int64_t tcp_stripes;               /* 0 chooses */
     int64_t numa_affinity;
     char topology_file[SETTING_TEXT_MAX]; /* hwloc XML in place of this machine */
 

@@ -211,6 +211,13 @@ const struct setting setting_table[] = {
     {"VERBENA_SOCKET_IFNAME", FIELD(socket_ifname), SETTING_FILTER,
      .meaning = "The interfaces whose address a rank may offer its peers. Unset: the one by which "
                 "it reaches the store."},
+    {"VERBENA_PORT_RANGE", FIELD(port_range), SETTING_PORTS,
+     .meaning = "The TCP ports that a rank may listen on, apart from the store's. Allow four "
+                "for each rank of a host. Unset: any."},
+    {"VERBENA_TCP_STRIPES", INTEGER(tcp_stripes, 0, 0, TCP_STRIPES_MAX),
+     .meaning =
+         "The TCP connections over which a rank sends a large message to a peer. 0: one, and "
+         "more where they prove faster."},
     {"VERBENA_NUMA_AFFINITY", SWITCH(numa_affinity, 0),
      .meaning = "Bind the thread that calls vb_init, and so the threads started from it later, to "
                 "the NUMA node of the rank's RDMA device."},

@@ -18,6 +18,7 @@ enum setting_type {
     SETTING_HOST,
     SETTING_ENDPOINTS,
     SETTING_ORDER,
+    SETTING_PORTS,
 };
 
 struct setting {

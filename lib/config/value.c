@@ -112,6 +112,8 @@ static bool check_text(const struct setting *setting, char *text)
         return endpoint_parse_host(span_of(text), &endpoint);
     case SETTING_ENDPOINTS:
         return endpoints_parse_first(text, &endpoint) > 0;
+    case SETTING_PORTS:
+        return port_range_parse(text, &(struct port_range){0});
     case SETTING_ORDER:
         return ring_order_normalize(text);
     default:
@@ -250,6 +252,9 @@ void setting_describe_allowed(const struct setting *setting, char *text, size_t 
     case SETTING_ENDPOINTS:
         text_append(text, capacity, "a comma list of up to %d host:port or [IPv6]:port",
                     ENDPOINTS_MAX);
+        break;
+    case SETTING_PORTS:
+        text_copy(text, capacity, "two ports as FIRST-LAST, such as 40000-40099");
         break;
     case SETTING_ORDER:
         text_append(text, capacity,

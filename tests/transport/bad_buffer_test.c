@@ -97,6 +97,31 @@ JOB(bad_buffer, receive_into_read_only_memory, BAD_JOB)
         (struct mistake){false, 2 * MIB, 0, PROT_READ, "receive buffer is not all writable"});
 }
 
+static void make_mistake_on_stripes(vb_comm *comm, int rank, struct mistake mistake)
+{
+    char *good = make_buffer(mistake.bytes, mistake.bytes, 0);
+    for (int i = 0; i < 5; i++) { /* which makes the stripes */
+        if (rank < 2)
+            MUST(transfer(comm, mistake.sends == (rank == CULPRIT), good, mistake.bytes));
+        sleep_ms(10);
+    }
+    make_mistake(comm, rank, mistake);
+}
+
+JOB(bad_buffer, striped_send_past_the_end, BAD_JOB, .settings = "VERBENA_TCP_STRIPES=4")
+{
+    make_mistake_on_stripes(comm, rank,
+                            (struct mistake){true, 2 * MIB, 2 * MIB - 16 * KIB, UNMAPPED,
+                                             "send buffer is not all mapped"});
+}
+
+JOB(bad_buffer, striped_receive_into_read_only_memory, BAD_JOB, .settings = "VERBENA_TCP_STRIPES=4")
+{
+    make_mistake_on_stripes(
+        comm, rank,
+        (struct mistake){false, 2 * MIB, 0, PROT_READ, "receive buffer is not all writable"});
+}
+
 JOB(bad_buffer, allgather_into_read_only_memory, .ranks = 2, .networks = ON_TCP,
     .ends_in_failure = true)
 {

@@ -9,7 +9,9 @@
 
 #include "base/clock.h"
 #include "base/error.h"
+#include "base/fd.h"
 #include "base/socket.h"
+#include "bootstrap/addresses.h"
 #include "config/endpoint.h"
 #include "config/table.h"
 #include "membership/liveness.h"
@@ -67,6 +69,22 @@ vb_status environment_reserve_port(const char *host, int *port)
         return FAIL(VB_ERR_SYSTEM, "cannot reserve a port on %s: %m", host);
     address = socket_own_address(fd);
     *port = address_port(&address);
+    return VB_OK;
+}
+
+vb_status environment_reserve_open_port(const struct settings *settings, int *port)
+{
+    struct address anywhere = addresses_wildcard();
+    if (!port_range_parse(settings->port_range, &anywhere.free_ports))
+        return environment_reserve_port(address_host(&anywhere).text, port);
+    struct endpoint first;
+    if (endpoints_parse_first(settings->endpoints, &first))
+        anywhere.free_ports.reserved = first.port;
+    int fd;
+    TRY(socket_listen(&anywhere, &fd));
+    anywhere = socket_own_address(fd);
+    *port = address_port(&anywhere);
+    fd_close(&fd); /* binding would not keep it from those who ask for it by number */
     return VB_OK;
 }
 

@@ -5,6 +5,8 @@
 
 /* A free port at that numeric host. The process holds it for life, yet a rank can listen there. */
 vb_status environment_reserve_port(const char *host, int *port);
+/* The same for one that other hosts will call, within VERBENA_PORT_RANGE. */
+vb_status environment_reserve_open_port(const struct settings *settings, int *port);
 
 /* What all ranks of the node share. It also sets the job's place, if the options give that. */
 vb_status environment_export_job(struct job *job);

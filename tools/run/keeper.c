@@ -606,9 +606,8 @@ static vb_status prepare(struct keeper *keeper, const sigset_t *signals)
         loop_set_timer(&keeper->loop, &keeper->hang_timer, 0);
     if (!job->options.meets)
         return VB_OK;
-    struct address anywhere = addresses_wildcard();
     int master_port;
-    TRY(environment_reserve_port(address_host(&anywhere).text, &master_port));
+    TRY(environment_reserve_open_port(job->options.settings, &master_port));
     meeting_open(&keeper->meeting, job->options.settings, &keeper->loop, master_port);
     return VB_OK;
 }

@@ -1,20 +1,25 @@
 /* The packets of protocol.h, on one socket for each link.
  *
  * tcp_flush gathers packets into a batch, and hands headers and payloads to one sendmsg. tcp_poll
- * reads headers into a small inbox, and the bulk of a payload straight to its destination. */
+ * reads headers into a small inbox, and the bulk of a payload straight to its destination.
+ *
+ * Where one connection cannot fill the network, large payloads take others: see stripes.h. */
 #include "transport/tcp/tcp.h"
 
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/socket.h>
-#include <unistd.h>
 
 #include "base/error.h"
 #include "base/fd.h"
 #include "base/heap.h"
+#include "base/log.h"
+#include "transport/links.h"
 #include "transport/protocol.h"
+#include "transport/tcp/bad_buffer.h"
+#include "transport/tcp/stripe_count.h"
+#include "transport/tcp/stripes.h"
 
 /* A CTS costs two system calls, which only a message this long hides. */
 #define EAGER_LIMIT (128 * KIB)
@@ -48,6 +53,12 @@ struct tcp_link {
     int low_water; /* above 1, never more than payload_left */
     size_t inbox_used;
     char inbox[INBOX_BYTES];
+
+    struct stripes stripes_out, stripes_in;
+    struct stripe_count stripe_count;
+    struct flow_meter meter;
+    bool learns_count;
+    bool awaits_socket; /* for ever, if it cannot be had */
 };
 
 static struct tcp_transport *as_tcp(struct transport *transport)
@@ -60,9 +71,22 @@ static struct transport_context *context_of(const struct tcp_link *link)
     return link->protocol.link.transport->context;
 }
 
+/* How many other sockets carry the payload, or 0. A DATA packet returns no credits, which leaves
+ * that field free. */
+static unsigned stripes_of(const struct packet *packet)
+{
+    return packet->kind == PACKET_DATA ? packet->eager_credits : 0;
+}
+
+static bool has_payload(const struct packet *packet)
+{
+    return packet->kind == PACKET_EAGER || (packet->kind == PACKET_DATA && !stripes_of(packet));
+}
+
+/* Those that follow the header on the link's own socket. */
 static size_t payload_bytes(const struct packet *packet)
 {
-    return packet->kind == PACKET_EAGER || packet->kind == PACKET_DATA ? packet->bytes : 0;
+    return has_payload(packet) ? packet->bytes : 0;
 }
 
 static void stop_watching(struct tcp_link *link)
@@ -70,12 +94,60 @@ static void stop_watching(struct tcp_link *link)
     if (link->watched)
         loop_remove(context_of(link)->engine_loop, &link->watch);
     link->watched = false;
+    stripes_stop(&link->stripes_out);
+    stripes_stop(&link->stripes_in);
 }
 
 static void fail_link(struct tcp_link *link, vb_status status)
 {
     link_fault(&link->protocol.link, status);
     stop_watching(link);
+}
+
+/* ---- Choosing stripes ---- */
+
+static bool lacks_sockets(const struct tcp_link *link)
+{
+    return link->stripe_count.wanted > MAX(link->stripes_out.count, 1);
+}
+
+static void request_socket_if_lacking(struct tcp_link *link)
+{
+    if (link->awaits_socket || !lacks_sockets(link))
+        return;
+    link->awaits_socket = true;
+    links_request_socket(context_of(link)->links, link->protocol.link.peer);
+}
+
+/* 0 stands for the link's own socket. */
+static unsigned stripes_to_use(const struct tcp_link *link)
+{
+    unsigned count = MIN(link->stripe_count.wanted, link->stripes_out.count);
+    return count > 1 ? count : 0;
+}
+
+static void learn_stripe_count(struct tcp_link *link)
+{
+    if (!link->learns_count || lacks_sockets(link) || !flow_meter_is_due(&link->meter))
+        return;
+    int sockets[TCP_STRIPES_MAX] = {link->watch.fd};
+    for (unsigned i = 0; i < stripes_to_use(link); i++)
+        sockets[i] = link->stripes_out.sockets[i].watch.fd;
+    unsigned before = link->stripe_count.wanted;
+    struct flow_sample sample;
+    if (flow_meter_read(&link->meter, sockets, before, &sample))
+        stripe_count_learn(&link->stripe_count, sample);
+    if (link->stripe_count.wanted != before)
+        log_trace("TCP to rank %d delivers %ju Mb/s with %u stripes; going to %u",
+                  link->protocol.link.peer, (uintmax_t)sample.bytes_per_ms / 125, before,
+                  link->stripe_count.wanted);
+}
+
+static void choose_stripes(struct tcp_link *link, struct packet *data)
+{
+    learn_stripe_count(link);
+    request_socket_if_lacking(link);
+    data->eager_credits = stripes_to_use(link);
 }
 
 /* ---- Sending ---- */
@@ -85,8 +157,11 @@ static size_t gather_batch(struct tcp_link *link, struct iovec *parts)
     if (link->batch_start == link->batch_end)
         link->batch_start = link->batch_end = 0;
     while (link->batch_end < BATCH_MAX &&
-           protocol_next(&link->protocol, &link->batch[link->batch_end]))
-        link->batch_end++;
+           protocol_next(&link->protocol, &link->batch[link->batch_end])) {
+        struct packet *packet = &link->batch[link->batch_end++].packet;
+        if (packet->kind == PACKET_DATA)
+            choose_stripes(link, packet);
+    }
 
     size_t count = 0, skip = link->batch_sent;
     for (size_t i = link->batch_start; i < link->batch_end; i++, skip = 0) {
@@ -113,38 +188,28 @@ static void account_sent(struct tcp_link *link, size_t bytes)
             break;
         link->batch_sent -= sizeof(struct packet) + payload;
         context_of(link)->counters->tcp_bytes += payload;
-        if (outgoing->packet.kind == PACKET_EAGER || outgoing->packet.kind == PACKET_DATA)
+        if (has_payload(&outgoing->packet))
             outgoing->request->done = true;
+        else if (outgoing->packet.kind == PACKET_DATA)
+            stripes_start(&link->stripes_out, outgoing->request, stripes_of(&outgoing->packet));
     }
 }
 
-static bool is_mapped(const void *start, size_t bytes)
-{
-    size_t offset = (uintptr_t)start % getpagesize();
-    /* With MS_ASYNC, msync only looks for gaps. */
-    return msync((char *)start - offset, offset + bytes, MS_ASYNC) == 0;
-}
-
-/* EFAULT is this rank's own mistake. Its status is not VB_ERR_INVALID, which would promise that the
- * group is still usable. The kernel does not say which buffer of the batch it means. */
+/* The kernel does not say which buffer of the batch an EFAULT means. */
 static vb_status explain_send_error(const struct tcp_link *link)
 {
     if (errno != EFAULT)
         return FAIL(VB_ERR_PEER, "cannot send over TCP: %m");
     for (size_t i = link->batch_start; i < link->batch_end; i++) {
         size_t bytes = payload_bytes(&link->batch[i].packet);
-        if (bytes && !is_mapped(link->batch[i].request->buffer, bytes))
-            return FAIL(VB_ERR_SYSTEM,
-                        "its send buffer is not all mapped, in the %zu bytes at %p; check the "
-                        "pointer and the count",
-                        bytes, link->batch[i].request->buffer);
+        if (bytes && !buffer_is_mapped(link->batch[i].request->buffer, bytes))
+            return fail_unreadable(link->batch[i].request->buffer, bytes);
     }
-    return FAIL(VB_ERR_SYSTEM, "its send buffer is not readable; check the pointer and the count");
+    return fail_unreadable(NULL, 0);
 }
 
-static bool send_packets(struct tcp_link *link)
+static void send_packets(struct tcp_link *link)
 {
-    bool moved = false;
     struct iovec parts[2 * BATCH_MAX];
     struct msghdr message = {.msg_iov = parts};
     while (link->watched && (message.msg_iovlen = gather_batch(link, parts))) {
@@ -154,12 +219,11 @@ static bool send_packets(struct tcp_link *link)
                 fail_link(link, explain_send_error(link));
             break;
         }
-        moved = true;
+        as_tcp(link->protocol.link.transport)->moved = true;
         account_sent(link, sent);
         if (link->batch_start < link->batch_end)
             break; /* the socket is full */
     }
-    return moved;
 }
 
 /* ---- Receiving ---- */
@@ -183,14 +247,6 @@ static void account_received(struct tcp_link *link, size_t bytes)
     }
 }
 
-static vb_status fail_unwritable(const void *destination, size_t bytes)
-{
-    return FAIL(VB_ERR_SYSTEM,
-                "its receive buffer is not all %s, in the %zu bytes at %p; check the pointer and "
-                "the count",
-                is_mapped(destination, bytes) ? "writable" : "mapped", bytes, destination);
-}
-
 /* Has the kernel write one byte there, by way of a socket option that costs nothing to read. */
 static bool probe_byte(const struct tcp_link *link, char *byte)
 {
@@ -209,6 +265,16 @@ static vb_status check_writable(const struct tcp_link *link, char *destination, 
     return fail_unwritable(destination, bytes);
 }
 
+/* Later packets may be taken in while its payload is still on the way. */
+static vb_status receive_on_stripes(struct tcp_link *link, const struct packet *packet)
+{
+    if (stripes_of(packet) > link->stripes_in.count)
+        return FAIL(VB_ERR_PEER, "it broke the protocol with more stripes than connections");
+    stripes_start(&link->stripes_in, link->protocol.receiving, stripes_of(packet));
+    link->protocol.receiving = NULL;
+    return VB_OK;
+}
+
 static vb_status empty_inbox(struct tcp_link *link)
 {
     const char *next = link->inbox, *end = next + link->inbox_used;
@@ -218,7 +284,9 @@ static vb_status empty_inbox(struct tcp_link *link)
         next += sizeof packet;
         void *destination;
         TRY(protocol_arrive(&link->protocol, &packet, &(struct target){0}, &destination));
-        if (!destination)
+        if (stripes_of(&packet))
+            TRY(receive_on_stripes(link, &packet));
+        if (!has_payload(&packet))
             continue;
         size_t here = MIN(packet.bytes, (size_t)(end - next));
         if (packet.kind == PACKET_DATA && here)
@@ -270,6 +338,8 @@ static void receive_packets(struct tcp_link *link)
         status = receive_once(link);
     if (status != VB_PENDING)
         fail_link(link, status);
+    if (unlikely(stripes_are_busy(&link->stripes_in)))
+        stripes_advance(&link->stripes_in);
     if (link->payload_left < (size_t)link->low_water)
         set_low_water(link, 1);
 }
@@ -284,7 +354,14 @@ static void on_ready(struct watch *watch, uint32_t events)
 
 static bool expects_packets(const struct tcp_link *link)
 {
-    return link->protocol.waiting || link->destination;
+    return link->protocol.waiting || link->destination || stripes_are_busy(&link->stripes_in);
+}
+
+static bool take_moved(struct tcp_transport *tcp)
+{
+    bool moved = tcp->moved;
+    tcp->moved = false;
+    return moved;
 }
 
 static bool tcp_poll(struct transport *transport)
@@ -300,25 +377,24 @@ static bool tcp_poll(struct transport *transport)
         }
         receive_packets(link);
     }
-    bool moved = tcp->moved;
-    tcp->moved = false;
-    return moved;
+    return take_moved(tcp);
 }
 
 static bool tcp_flush(struct transport *transport)
 {
-    bool moved = false;
     list_for_each (link, &as_tcp(transport)->busy_links, struct tcp_link, protocol.busy_node) {
-        moved |= send_packets(link);
+        send_packets(link);
+        if (unlikely(stripes_are_busy(&link->stripes_out)))
+            stripes_advance(&link->stripes_out);
         bool blocked = link->batch_start < link->batch_end;
         if (link->watched && blocked != link->awaits_room)
             loop_modify(transport->context->engine_loop, &link->watch,
                         EPOLLIN | (blocked ? EPOLLOUT : 0));
         link->awaits_room = blocked;
-        if (!blocked && !expects_packets(link))
+        if (!blocked && !expects_packets(link) && !stripes_are_busy(&link->stripes_out))
             list_remove(&link->protocol.busy_node);
     }
-    return moved;
+    return take_moved(as_tcp(transport));
 }
 
 /* The sockets are always in the engine's loop, so an armed poll has nothing to do. It must not run
@@ -342,6 +418,9 @@ static vb_status tcp_link_create(struct transport *transport, int peer, struct l
     link->protocol.eager_limit = EAGER_LIMIT;
     link->watch = (struct watch){-1, on_ready};
     link->low_water = 1;
+    stripes_init(&link->stripes_out, &link->protocol.link, true, &as_tcp(transport)->moved);
+    stripes_init(&link->stripes_in, &link->protocol.link, false, &as_tcp(transport)->moved);
+    link->stripe_count.wanted = MAX(transport->context->settings->tcp_stripes, 1);
     list_append(&as_tcp(transport)->links, &link->node);
     *made = &link->protocol.link;
     return VB_OK;
@@ -352,13 +431,31 @@ static vb_status tcp_link_connect(struct link *link, const struct endpoint_info 
     return VB_OK;
 }
 
+static bool stays_on_this_host(int socket)
+{
+    struct address own = socket_own_address(socket), theirs = socket_peer_address(socket);
+    return address_is_loopback(&theirs) ||
+           strcmp(address_host(&own).text, address_host(&theirs).text) == 0;
+}
+
 static vb_status tcp_link_start(struct link *base, int socket)
 {
     struct tcp_link *link = container_of(base, struct tcp_link, protocol.link);
     link->watch.fd = socket;
     TRY(loop_add(context_of(link)->engine_loop, &link->watch, EPOLLIN));
     link->watched = true;
+    link->learns_count = !context_of(link)->settings->tcp_stripes && !stays_on_this_host(socket);
     return VB_OK;
+}
+
+static void tcp_link_add_socket(struct link *base, int socket, bool was_requested)
+{
+    struct tcp_link *link = container_of(base, struct tcp_link, protocol.link);
+    stripes_add_socket(was_requested ? &link->stripes_out : &link->stripes_in, socket);
+    if (was_requested) {
+        link->awaits_socket = false;
+        request_socket_if_lacking(link);
+    }
 }
 
 /* The sockets stay open, so that peers hear the real cause before they see them close. */
@@ -373,6 +470,8 @@ static void tcp_destroy(struct transport *transport)
     list_for_each (link, &as_tcp(transport)->links, struct tcp_link, node) {
         stop_watching(link);
         fd_close(&link->watch.fd);
+        stripes_close(&link->stripes_out);
+        stripes_close(&link->stripes_in);
         protocol_link_free_channels(&link->protocol);
         free(link);
     }
@@ -384,6 +483,7 @@ static const struct transport_ops tcp_ops = {
     .link_create = tcp_link_create,
     .link_connect = tcp_link_connect,
     .link_start = tcp_link_start,
+    .link_add_socket = tcp_link_add_socket,
     .channel_open = protocol_channel_open,
     .channel_close = protocol_channel_close,
     .send = protocol_send,

@@ -2,6 +2,7 @@
  * libibverbs' own, to present NICs that Soft-RoCE cannot imitate. */
 #include <arpa/inet.h>
 #include <criterion/criterion.h>
+#include <criterion/redirect.h>
 #include <errno.h>
 #include <infiniband/verbs.h>
 
@@ -145,7 +146,7 @@ static bool expect_refusal(const char *words)
 
 TestSuite(ports, .timeout = 60);
 
-Test(ports, ranks_take_the_nearest_then_the_fastest_and_equals_in_turn)
+Test(ports, ranks_take_the_nearest_unless_it_is_much_slower_and_equals_in_turn)
 {
     add_nic("mlx5_2", IBV_LINK_LAYER_INFINIBAND)->ports[0].active_speed = 64;
     add_nic("mlx5_1", IBV_LINK_LAYER_INFINIBAND);
@@ -158,6 +159,64 @@ Test(ports, ranks_take_the_nearest_then_the_fastest_and_equals_in_turn)
     nics[2].ports[0].state = IBV_PORT_DOWN;
     expect_choice("0", 0, "mlx5_1:1");
     expect_choice("0", 1, "mlx5_1:1");
+    nics[0].ports[0].active_speed = 128;
+    expect_choice("0", 0, "mlx5_2:1");
+}
+
+static struct nic *add_roce(const char *name, int width, int speed, const char *address)
+{
+    struct nic *nic = add_nic(name, IBV_LINK_LAYER_ETHERNET);
+    nic->ports[0].active_width = width;
+    nic->ports[0].active_speed = speed;
+    set_gid(nic, 1, IBV_GID_TYPE_ROCE_V2, address);
+    return nic;
+}
+
+static const char *take_warnings(void)
+{
+    static char text[4 * KIB];
+    fclose(stderr);
+    text[fread(text, 1, sizeof text - 1, cr_get_redirected_stderr())] = '\0';
+    return text;
+}
+
+Test(ports, far_infiniband_of_400_beats_near_ethernet_of_25, .init = cr_redirect_stderr)
+{
+    add_roce("mlx5_0", 1, 32, "::ffff:192.0.2.1");
+    add_nic("mlx5_2", IBV_LINK_LAYER_INFINIBAND)->ports[0].active_speed = 128;
+    expect_choice("0", 0, "mlx5_2:1");
+    cr_expect_eq(chosen("0").gbits, 400);
+    cr_expect_str_empty(take_warnings());
+}
+
+/* Ranks on different kinds of fabric would have only TCP between them. */
+Test(ports, ranks_on_all_sockets_take_the_fabric_that_has_most)
+{
+    add_roce("mlx5_0", 2, 32, "::ffff:192.0.2.1");
+    add_nic("mlx5_2", IBV_LINK_LAYER_INFINIBAND);
+    expect_choice("0", 0, "mlx5_2:1");
+    expect_choice("7", 0, "mlx5_2:1");
+    add_roce("mlx5_1", 2, 32, "::ffff:198.51.100.1");
+    expect_choice("0", 0, "mlx5_0:1");
+    expect_choice("7", 1, "mlx5_1:1");
+}
+
+Test(ports, a_fast_port_that_is_left_unused_is_named_with_the_reason, .init = cr_redirect_stderr)
+{
+    add_roce("mlx5_0", 1, 32, "::ffff:192.0.2.1");
+    struct nic *fast = add_roce("mlx5_2", 2, 128, "fe80::1");
+    expect_choice("0", 0, "mlx5_0:1");
+    fast->ports[0].state = IBV_PORT_DOWN;
+    expect_choice("0", 0, "mlx5_0:1");
+    text_copy(settings.ib_hca, sizeof settings.ib_hca, "mlx5_0");
+    expect_choice("0", 0, "mlx5_0:1");
+    const char *text = take_warnings();
+    cr_expect(
+        strstr(text,
+               "mlx5_2:1 (400 Gb/s) is left unused, and mlx5_0:1 has 25 Gb/s: it has no routable"),
+        "%s", text);
+    cr_expect(strstr(text, "25 Gb/s: it is down"), "%s", text);
+    cr_expect_null(strstr(text, "leaves it out"), "%s", text);
 }
 
 Test(ports, the_list_includes_and_excludes_ports)

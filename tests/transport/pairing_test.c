@@ -1,13 +1,16 @@
 /* Which ports of two hosts are joined, as both ends work it out. */
 #include <arpa/inet.h>
 #include <criterion/criterion.h>
+#include <criterion/redirect.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "transport/verbs/pairing.h"
 
 /* "ADDRESS ADDRESS...", in their positions. "-" is a port that is no rail. A leading "!" marks one
- * that is down, and "?" one that is doubted. IPv4 is RoCE on a /24, and the rest is InfiniBand. */
+ * that is down, and "?" one that is doubted. IPv4 is RoCE, on a /24 unless it says otherwise, and
+ * the rest is InfiniBand. */
 static struct qp_info_list host(const char *ports)
 {
     struct qp_info_list list = {0};
@@ -20,7 +23,10 @@ static struct qp_info_list host(const char *ports)
         bool ipv4 = strchr(word, '.');
         end->health = *word == '!' ? RAIL_DOWN : *word == '?' ? RAIL_SUSPECT : RAIL_UP;
         end->position = position;
-        end->subnet_bits = ipv4 ? 120 : 64;
+        char *prefix = strchr(word, '/');
+        end->subnet_bits = prefix ? 96 + strtol(prefix + 1, NULL, 10) : ipv4 ? 120 : 64;
+        if (prefix)
+            *prefix = '\0';
         snprintf(address, sizeof address, "%s%s", ipv4 ? "::ffff:" : "",
                  word + (end->health != RAIL_UP));
         cr_assert_eq(inet_pton(AF_INET6, address, end->gid), 1);
@@ -57,6 +63,32 @@ Test(pairing, with_no_common_subnet_positions_decide)
     expect_pairs("10.1.0.1 10.1.1.1", "10.2.0.1 10.2.1.1", "0-0 1-1");
     expect_pairs("10.1.0.1 10.1.1.1", "- 10.2.1.1", "1-1");
     expect_pairs("10.1.0.1 10.1.1.1 - -", "- - 10.2.2.1 10.2.3.1", "0-2 1-3");
+}
+
+Test(pairing, routed_rails_are_used_beside_a_flat_storage_network)
+{
+    expect_pairs("10.1.0.1/31 10.2.0.1/31 10.3.0.1/31 10.4.0.1/31 10.9.0.1",
+                 "10.1.0.3/31 10.2.0.3/31 10.3.0.3/31 10.4.0.3/31 10.9.0.2", "0-0 1-1 2-2 3-3 4-4");
+    expect_pairs("10.1.0.1/30 - 10.9.0.1", "- 10.2.0.5/30 10.9.0.2", "2-2 0-1");
+}
+
+Test(pairing, cables_to_third_parties_are_not_taken_for_routed_rails)
+{
+    expect_pairs("10.0.0.0/31 10.0.0.2/31", "10.0.0.1/31 10.0.0.4/31", "0-0");
+    expect_pairs("10.0.0.1 10.0.1.1 10.9.0.0/31", "10.0.0.2 10.0.1.2 10.9.0.2/31", "0-0 1-1");
+}
+
+Test(pairing, ports_that_find_no_partner_are_named_once, .init = cr_redirect_stderr)
+{
+    expect_pairs("10.0.0.1 10.0.1.1", "10.0.0.2", "0-0");
+    expect_pairs("10.0.0.1 10.0.1.1", "10.0.0.2 !10.0.1.2", "0-0");
+    expect_pairs("10.1.0.1 10.9.0.1", "10.2.0.1 10.9.0.2", "1-1");
+    char text[KIB] = "";
+    fclose(stderr);
+    cr_assert_gt(fread(text, 1, sizeof text - 1, cr_get_redirected_stderr()), 0);
+    cr_expect(strstr(text, "10.1.0.1 is left unused towards rank 0's at ::ffff:10.2.0.1"), "%s",
+              text);
+    cr_expect_eq(strchr(text, '\n'), strrchr(text, '\n'), "%s", text);
 }
 
 Test(pairing, fabrics_with_one_prefix_are_crossed_only_as_a_last_resort)

@@ -35,6 +35,11 @@ int gid_grade(const struct ibv_gid_entry *entry, bool ethernet)
     return (int)gid_reach(&entry->gid) + (entry->gid_type == IBV_GID_TYPE_ROCE_V2 ? REACH_IPV4 : 0);
 }
 
+bool gid_grade_is_configured(int grade)
+{
+    return grade >= REACH_IPV4 + REACH_IPV6;
+}
+
 uint16_t gid_router_lid(const uint8_t gid[16])
 {
     static const uint8_t site_local[FLID_OFFSET] = {0xfe, 0xc0};

@@ -14,6 +14,8 @@ vb_status gid_choose(struct ibv_context *context, int port, const struct ibv_por
 /* More is better: InfiniBand, then RoCE v2 and then v1, each by how far its address reaches. Ports
  * of one grade are on one kind of fabric. */
 int gid_grade(const struct ibv_gid_entry *entry, bool ethernet);
+/* InfiniBand, or RoCE v2 with an address that somebody has given it. */
+bool gid_grade_is_configured(int grade);
 /* How many of its leading bits name its subnet. */
 int gid_subnet_bits(const union ibv_gid *gid, bool ethernet);
 bool gid_same_subnet(const uint8_t one[16], const uint8_t other[16], unsigned bits, bool ethernet);

@@ -1,16 +1,25 @@
 /* Rails may be isolated from each other, so two ports are joined only if they share a subnet. If no
- * two do, the network must be routed. Isolated rails may also share an address range, as InfiniBand
+ * two do, the network must be routed. So it must between ports that are each alone in a subnet with
+ * their router, even beside a flat storage network.
+ *
+ * Isolated rails may also share an address range, as InfiniBand
  * fabrics with the default prefix do. So ports in the same position on their hosts go together
  * first, and other pairs are tried only when none of those works. */
 #include "transport/verbs/pairing.h"
 
+#include <arpa/inet.h>
+#include <stdatomic.h>
 #include <string.h>
 
+#include "base/log.h"
 #include "transport/verbs/gid.h"
+
+/* An IPv4 /30 or an IPv6 /126 holds no more than the two ends of one cable. */
+#define POINT_TO_POINT_BITS 126
 
 struct matching {
     const struct qp_info_list *left, *right;
-    bool ethernet, routed;
+    bool ethernet, routed, routed_point_to_point;
 };
 
 bool qp_same_subnet(const struct qp_info *one, const struct qp_info *other, bool ethernet)
@@ -19,9 +28,16 @@ bool qp_same_subnet(const struct qp_info *one, const struct qp_info *other, bool
                            ethernet);
 }
 
+static bool is_point_to_point(const struct qp_info *end)
+{
+    return end->subnet_bits >= POINT_TO_POINT_BITS;
+}
+
 static bool can_reach(const struct matching *matching, const struct qp_info *one,
                       const struct qp_info *other)
 {
+    if (matching->routed_point_to_point && is_point_to_point(one) && is_point_to_point(other))
+        return true;
     if (!matching->routed)
         return qp_same_subnet(one, other, matching->ethernet);
     return matching->ethernet || (gid_router_lid(one->gid) && gid_router_lid(other->gid));
@@ -35,6 +51,23 @@ static bool is_routed(const struct matching *matching)
                                matching->ethernet))
                 return false;
     return true;
+}
+
+/* Hosts that are cabled straight to each other have such subnets too, but then share one of them.
+ * And a few such ports among many others are there for something else. */
+static bool is_routed_point_to_point(const struct matching *matching)
+{
+    const struct qp_info_list *left = matching->left, *right = matching->right;
+    unsigned on_left = 0, on_right = 0;
+    for (unsigned j = 0; j < right->count; j++)
+        on_right += is_point_to_point(&right->ends[j]);
+    for (unsigned i = 0; i < left->count; i++) {
+        on_left += is_point_to_point(&left->ends[i]);
+        for (unsigned j = 0; is_point_to_point(&left->ends[i]) && j < right->count; j++)
+            if (qp_same_subnet(&left->ends[i], &right->ends[j], matching->ethernet))
+                return false;
+    }
+    return 2 * on_left >= left->count && 2 * on_right >= right->count;
 }
 
 /* Matches the ports that are no worse than `matched`, and keeps the pairs no worse than `kept`. */
@@ -62,6 +95,48 @@ static unsigned match(const struct matching *matching, enum rail_health matched,
     return count;
 }
 
+/* A port that works, and is no slower than those in use, but shares no subnet with the other host.
+ */
+static const struct qp_info *find_stranded(const struct qp_info_list *list,
+                                           const struct qp_info_list *other, bool ethernet,
+                                           unsigned paired)
+{
+    uint32_t mbits_in_use = 0;
+    for_each_bit (i, paired)
+        mbits_in_use = MAX(mbits_in_use, list->ends[i].mbits);
+    for (unsigned i = 0; i < list->count; i++) {
+        const struct qp_info *end = &list->ends[i];
+        bool stranded = !(paired >> i & 1) && end->health == RAIL_UP && end->mbits >= mbits_in_use;
+        for (unsigned j = 0; j < other->count; j++)
+            stranded &= !qp_same_subnet(end, &other->ends[j], ethernet);
+        if (stranded)
+            return end;
+    }
+    return NULL;
+}
+
+/* Once in a process, since all its links are likely to be the same. */
+static void warn_of_stranded(const struct qp_info_list *own, const struct qp_info_list *theirs,
+                             bool ethernet, const struct rail_pair *pairs, unsigned count)
+{
+    static atomic_flag warned = ATOMIC_FLAG_INIT;
+    unsigned own_paired = 0, their_paired = 0;
+    for (unsigned i = 0; i < count; i++) {
+        own_paired |= 1U << pairs[i].own;
+        their_paired |= 1U << pairs[i].theirs;
+    }
+    const struct qp_info *here = find_stranded(own, theirs, ethernet, own_paired);
+    const struct qp_info *there = find_stranded(theirs, own, ethernet, their_paired);
+    if (!here || !there || atomic_flag_test_and_set(&warned))
+        return;
+    char own_gid[INET6_ADDRSTRLEN], their_gid[INET6_ADDRSTRLEN];
+    log_warn("the port at %s is left unused towards rank %d's at %s, since only other ports share "
+             "a subnet; if the network routes between these, leave the others out with "
+             "VERBENA_IB_HCA",
+             inet_ntop(AF_INET6, here->gid, own_gid, sizeof own_gid), own->peer_rank,
+             inet_ntop(AF_INET6, there->gid, their_gid, sizeof their_gid));
+}
+
 unsigned pair_rails(const struct qp_info_list *own, const struct qp_info_list *theirs,
                     bool ethernet, struct rail_pair pairs[RAILS_MAX])
 {
@@ -69,6 +144,7 @@ unsigned pair_rails(const struct qp_info_list *own, const struct qp_info_list *t
     bool swapped = memcmp(own, theirs, sizeof *own) > 0;
     struct matching matching = {swapped ? theirs : own, swapped ? own : theirs, ethernet};
     matching.routed = is_routed(&matching);
+    matching.routed_point_to_point = ethernet && is_routed_point_to_point(&matching);
 
     struct rail_pair found[RAILS_MAX];
     /* At first, a port whose counterpart is down stays unpaired: another may be on another fabric.
@@ -83,5 +159,7 @@ unsigned pair_rails(const struct qp_info_list *own, const struct qp_info_list *t
         struct rail_pair pair = found[(i + MIN(own->peer_rank, theirs->peer_rank)) % count];
         pairs[i] = swapped ? (struct rail_pair){pair.theirs, pair.own} : pair;
     }
+    if (count && !matching.routed)
+        warn_of_stranded(own, theirs, ethernet, pairs, count);
     return count;
 }

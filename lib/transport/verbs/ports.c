@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/heap.h"
+#include "base/log.h"
 #include "base/text.h"
 #include "config/name_filter.h"
 #include "transport/verbs/gid.h"
@@ -235,34 +236,73 @@ const char *verbs_fabric(const struct verbs_port *port)
                                                                    : "RoCE v2 over IPv6";
 }
 
-static bool is_better(const struct verbs_port *port, const struct verbs_port *other)
+/* ---- Choosing. First the kind of fabric, on which a host's ranks agree wherever they run. ---- */
+
+static bool is_usable_on(const struct verbs_port *port, int gid_grade)
 {
-    if (port->distance != other->distance)
-        return port->distance < other->distance;
-    if (port->gbits != other->gbits)
-        return port->gbits > other->gbits;
-    return port->gid_grade > other->gid_grade;
+    return !*port->problem && port->gid_grade == gid_grade;
 }
 
-static bool is_equal(const struct verbs_port *port, const struct verbs_port *best)
+static double fabric_gbits(const struct verbs_port *ports, size_t count, int gid_grade)
 {
-    return !*port->problem && !is_better(best, port);
+    double gbits = 0;
+    for (size_t i = 0; i < count; i++)
+        gbits += is_usable_on(&ports[i], gid_grade) ? ports[i].gbits : 0;
+    return gbits;
+}
+
+/* A port that has only a link-local address may never have been meant for RDMA. */
+static bool is_better_fabric(const struct verbs_port *ports, size_t count, int grade, int other)
+{
+    double gbits = fabric_gbits(ports, count, grade),
+           other_gbits = fabric_gbits(ports, count, other);
+    if (gid_grade_is_configured(MIN(grade, other)) && gbits != other_gbits)
+        return gbits > other_gbits;
+    return grade > other;
+}
+
+static const struct verbs_port *nearest_on_best_fabric(const struct verbs_port *ports, size_t count)
+{
+    const struct verbs_port *best = NULL;
+    for (const struct verbs_port *port = ports; port < ports + count; port++) {
+        if (*port->problem)
+            continue;
+        if (!best || (port->gid_grade == best->gid_grade
+                          ? port->distance < best->distance
+                          : is_better_fabric(ports, count, port->gid_grade, best->gid_grade)))
+            best = port;
+    }
+    return best;
+}
+
+/* A farther port's data shares a path with other ranks', and that port is likely to be theirs. */
+static double gbits_delivered(const struct verbs_port *port, const struct verbs_port *nearest)
+{
+    return port->distance == nearest->distance ? port->gbits : port->gbits / 2;
+}
+
+static bool is_better(const struct verbs_port *port, const struct verbs_port *other,
+                      const struct verbs_port *nearest)
+{
+    double gbits = gbits_delivered(port, nearest), other_gbits = gbits_delivered(other, nearest);
+    return gbits == other_gbits ? port->distance < other->distance : gbits > other_gbits;
 }
 
 const struct verbs_port *verbs_best_port(const struct verbs_port *ports, size_t count, int64_t rank)
 {
-    const struct verbs_port *best = NULL;
-    for (size_t i = 0; i < count; i++)
-        if (!*ports[i].problem && (!best || is_better(&ports[i], best)))
-            best = &ports[i];
-    if (!best)
+    const struct verbs_port *nearest = nearest_on_best_fabric(ports, count);
+    if (!nearest)
         return NULL;
-    const struct verbs_port *equals[RAILS_MAX] = {best};
+    const struct verbs_port *equals[RAILS_MAX] = {nearest};
     int64_t found = 1;
-    for (const struct verbs_port *port = best + 1; port < ports + count && found < RAILS_MAX;
-         port++)
-        if (is_equal(port, best))
+    for (const struct verbs_port *port = ports; port < ports + count; port++) {
+        if (port == nearest || !is_usable_on(port, nearest->gid_grade))
+            continue;
+        if (is_better(port, equals[0], nearest))
+            found = 0;
+        if (!found || (found < RAILS_MAX && !is_better(equals[0], port, nearest)))
             equals[found++] = port;
+    }
     return equals[MAX(rank, 0) % found];
 }
 
@@ -283,6 +323,41 @@ bool verbs_is_rail(const struct verbs_port *ports, size_t count, const struct ve
         ahead += can_assist(other, own) &&
                  (other->gbits == port->gbits ? other < port : other->gbits > port->gbits);
     return ahead < RAILS_MAX && can_assist(port, own);
+}
+
+static bool explain_unused(const struct verbs_port *port, const struct verbs_port *own, char *text,
+                           size_t capacity)
+{
+    /* A port that is down reports some default rate, which is seldom twice that of a live one. */
+    if (port->excluded || port->gbits < 2 * own->gbits)
+        return false;
+    text_copy(text, capacity, verbs_port_name(port).text);
+    text_append(text, capacity, " (%g Gb/s) is left unused, and %s has %g Gb/s: ", port->gbits,
+                verbs_port_name(own).text, own->gbits);
+    if (*port->problem)
+        text_append(text, capacity, "%s", port->problem);
+    else if (port->gid_grade == own->gid_grade)
+        text_append(text, capacity, "it is farther from this rank; VERBENA_IB_HCA can choose it");
+    else if (gid_grade_is_configured(port->gid_grade))
+        text_append(text, capacity,
+                    "the ports on %s have more in all; VERBENA_IB_HCA can choose it",
+                    verbs_fabric(own));
+    else
+        text_append(text, capacity,
+                    "it has no routable RoCE v2 address; give it one, or choose it with "
+                    "VERBENA_IB_HCA");
+    return true;
+}
+
+static void warn_of_unused(const struct verbs_port *ports, size_t count,
+                           const struct verbs_port *own)
+{
+    char text[ERROR_TEXT_MAX];
+    for (size_t i = 0; i < count; i++)
+        if (explain_unused(&ports[i], own, text, sizeof text)) {
+            log_warn("%s", text);
+            return;
+        }
 }
 
 static vb_status explain_no_port(const struct verbs_port *ports, size_t count)
@@ -306,8 +381,10 @@ vb_status verbs_choose_rails(const struct settings *settings, const struct topo 
     for (size_t i = 0; i < count; i++)
         *has_device |= !ports[i].excluded;
     const struct verbs_port *best = verbs_best_port(ports, count, settings->rank);
-    if (best)
+    if (best) {
         *rails = (struct verbs_rails){.own = *best};
+        warn_of_unused(ports, count, best);
+    }
     for (size_t i = 0; best && i < count; i++)
         if (verbs_is_rail(ports, count, best, i))
             rails->ports[rails->count++] = ports[i];

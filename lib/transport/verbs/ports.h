@@ -35,16 +35,16 @@ struct verbs_port {
 vb_status verbs_list_ports(const struct settings *settings, const struct topo *topo,
                            struct verbs_port **ports, size_t *count);
 
-/* The ports that a rank stripes over: of the usable ones the nearest, then the fastest, and then
- * those with the best kind of address. So they are on one fabric. Ports that differ from those only
+/* The ports that a rank stripes over: those that deliver most, on the kind of fabric where the host
+ * has most. All but the nearest ports count as half as fast. Ports that differ from the best only
  * in speed, and have at least half of it, join them. */
 struct verbs_rails {
     struct verbs_port own; /* its pool goes near this one; ranks take equal ports in turn */
     struct verbs_port ports[RAILS_MAX];
     size_t count;
 };
-/* If there is none, the error gives each port's problem, and *has_device tells whether the host has
- * any that VERBENA_IB_HCA allows. */
+/* It warns if a much faster port is left unused. If there is none, the error gives each port's
+ * problem, and *has_device tells whether the host has any that VERBENA_IB_HCA allows. */
 vb_status verbs_choose_rails(const struct settings *settings, const struct topo *topo,
                              struct verbs_rails *rails, bool *has_device);
 /* The same choice from a list: the rank's own port or NULL, and whether a port is a rail. */

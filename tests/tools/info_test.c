@@ -51,6 +51,14 @@ Test(info, having_no_port_is_an_obstacle)
     expect_output(&shell, has_ports ? "leaves out every port" : "no RDMA device; load", 1);
 }
 
+Test(info, a_filter_that_allows_no_interface_is_an_obstacle)
+{
+    shell_run(&shell, "VERBENA_SOCKET_IFNAME=absent verbena info --check", 1);
+    expect_output(&shell, "- VERBENA_SOCKET_IFNAME is \"absent\", which allows none", 1);
+    shell_run(&shell, "VERBENA_SOCKET_IFNAME=lo verbena info", 0);
+    expect_output(&shell, "VERBENA_SOCKET_IFNAME", 0);
+}
+
 Test(info, low_memlock_gives_the_limit_the_need_and_the_fix)
 {
     prctl(PR_CAPBSET_DROP, CAP_IPC_LOCK); /* only root can, and only root needs to */

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/heap.h"
+#include "bootstrap/addresses.h"
 #include "mem/region.h"
 #include "reduce/reduce.h"
 #include "transport/verbs/verbs.h"
@@ -133,12 +134,14 @@ static vb_status survey_with_topo(const struct settings *settings, struct topo *
     survey->kernels = reduce_name(kernels);
     TRY(probe_huge_pages(settings, survey));
 
-    /* One for each port or for their absence, and one for the limits. */
-    survey->obstacles = heap_calloc(MAX(survey->port_count, 1) + 1, sizeof *survey->obstacles);
+    /* One for each port or for their absence, one for the limits and one for the interfaces. */
+    survey->obstacles = heap_calloc(MAX(survey->port_count, 1) + 2, sizeof *survey->obstacles);
     if (!survey->obstacles)
         return VB_ERR_NOMEM;
     check_ports(settings, survey);
     check_limits(settings, survey);
+    if (addresses_check_interfaces(settings) != VB_OK)
+        ADD_OBSTACLE(survey, "%s", vb_last_error());
     return survey_gpus(&(struct gpu_surroundings){settings, topo, kernels}, &survey->gpus);
 }
 

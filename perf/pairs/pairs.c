@@ -19,6 +19,7 @@
 #define PINGS 100
 #define PING_BYTES 8
 #define PAIRS_SHOWN 20
+#define TABLE_ROWS_MAX 496 /* those of 32 ranks */
 
 struct pairs_options {
     int ranks, iterations, repeats;
@@ -216,6 +217,25 @@ static void tell_sites(struct pairs *pairs, enum transport_kind kind,
     }
 }
 
+static void print_table(const struct pairs *pairs, enum transport_kind kind,
+                        const struct readings *readings, const struct findings *findings)
+{
+    if (findings->pairs > TABLE_ROWS_MAX) {
+        printf("# too many %s pairs for a table; --json lists them\n", transport_names[kind]);
+        return;
+    }
+    int ranks = readings->ranks, width = (int)strlen("host a");
+    for (int rank = 0; rank < ranks; rank++)
+        width = MAX(width, (int)strlen(host_of(pairs, rank)));
+    printf("#%4s %-*s %5s %-*s %9s %11s %11s %9s\n", "a", width, "host a", "b", width, "host b",
+           "transport", "a>b (GB/s)", "b>a (GB/s)", "usec");
+    for_each_pair (readings, a, b)
+        printf("%5d %-*s %5d %-*s %9s %11.3f %11.3f %9.2f%s\n", a, width, host_of(pairs, a), b,
+               width, host_of(pairs, b), transport_names[kind], pairs->bandwidths[a * ranks + b],
+               pairs->bandwidths[b * ranks + a], pairs->latencies[a * ranks + b],
+               pair_bandwidth(readings, a, b) < findings->floor ? "  slow" : "");
+}
+
 /* JSON has them all, and text the slow ones that no port accounts for. */
 static void tell_pairs(struct pairs *pairs, enum transport_kind kind,
                        const struct readings *readings, const struct findings *findings)
@@ -249,6 +269,8 @@ static vb_status judge_transport(struct pairs *pairs, enum transport_kind kind, 
     take_readings(pairs, kind, sites, bandwidths);
     TRY(blame_assign(&readings, pairs->options->min_bw, &findings));
     pairs->too_slow |= pairs->options->min_bw > 0 && findings.slow;
+    if (findings.pairs && !pairs->options->json)
+        print_table(pairs, kind, &readings, &findings);
     if (findings.pairs && pairs->options->json)
         append(pairs, "transports",
                json_pack("{ss si si sf sf}", "transport", transport_names[kind], "pairs",

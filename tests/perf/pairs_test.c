@@ -149,7 +149,11 @@ Test(pairs, a_threshold_sets_the_exit_status)
     struct shell *shell = run_script(3, "verbena perf pairs --np 3 -n 2 -r 1 -s 4K --min-bw 1e6");
     expect_output(shell, "3 of 3 pairs below 1e+06 GB/s", 1);
     expect_output(shell, "slow pair: rank ", 3);
-    run_script(0, "verbena perf pairs --np 2 -n 2 -r 1 --min-bw 1e-9");
+    expect_output(shell, "a>b (GB/s)", 1);
+    expect_output(shell, "  slow\n", 3);
+    shell = run_script(0, "verbena perf pairs --np 2 -n 2 -r 1 --min-bw 1e-9");
+    expect_output(shell, "\n    0 ", 1);
+    expect_output(shell, "  slow\n", 0);
     shell = run_script(1, "verbena perf pairs");
     expect_output(shell, "the job has 1; use --np", 1);
 }

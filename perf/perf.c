@@ -50,6 +50,7 @@ static const struct perf_test tests[] = {
     {"send_bw", p2p_main, &(struct p2p_kind){VERB_SEND, false},
      "two ranks: the bandwidth of sends"},
     {"pairs", pairs_main, NULL, "every pair of ranks, to find a slow host or port"},
+    {"uneven", uneven_main, NULL, "checks the results of allgatherv and the other uneven forms"},
     {"alloc", alloc_main, NULL, "the pool's allocator, against malloc and registration"},
     {"gpu", gpu_main, NULL, "one GPU alone: its reduction kernels, and its copies"},
     {"tune", tune_main, NULL, "measures the algorithms, and writes a tuning file"},

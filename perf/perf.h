@@ -5,6 +5,7 @@
  *     pairs/         sends between all pairs of ranks, to find a slow port
  *     tuning/        tune and model
  *     windows/       one-sided reads and writes, which the library does not have
+ *     uneven.c       the results of the uneven collectives
  *     alloc.c        the allocator
  *     gpu.c          one GPU's copies and kernels
  *
@@ -33,6 +34,7 @@ bool perf_run_as_link(int argc, char **argv, int *exit_status);
 int sweep_main(const struct perf_test *test, int argc, char **argv);
 int p2p_main(const struct perf_test *test, int argc, char **argv);
 int pairs_main(const struct perf_test *test, int argc, char **argv);
+int uneven_main(const struct perf_test *test, int argc, char **argv);
 int tune_main(const struct perf_test *test, int argc, char **argv);
 int model_main(const struct perf_test *test, int argc, char **argv);
 int gpu_main(const struct perf_test *test, int argc, char **argv);

@@ -115,7 +115,6 @@ def run_afresh(case: Case) -> Outcome:
         for name, value in asdict(case).items()
     ]
     environment = {
-        "VERBENA_IB_KEEP_PINNED": "1",  # the job drops no pages
         **os.environ,
         "VERBENA_ALGO": case.algo,
         "VERBENA_CHUNK_BYTES": str(case.chunk),

@@ -3,9 +3,11 @@
 usage: cases.py [NAME...]      each case gets namespaces of its own, and several run at a time
 """
 
+import contextlib
 import http.server
 import os
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
@@ -17,7 +19,7 @@ from pathlib import Path
 
 from cluster import address
 from journal import Finding
-from stage import ENDPOINT_PORT, ETCD_HOST, Rank, Stage, await_true, expect
+from stage import ENDPOINT_PORT, ETCD_HOST, PATIENCE_SECONDS, Rank, Stage, await_true, expect
 
 AT_ONCE = 6
 # With the stage's heartbeat timeout of 4 s, a lease lasts for 5 s.
@@ -202,6 +204,36 @@ def etcd_is_down_for_longer_than_a_lease(stage: Stage) -> None:
 
 
 @case
+def a_process_starts_while_etcd_is_down(stage: Stage) -> None:
+    stage.start_etcd()
+    stage.bound(1, 2)
+    [member] = stage.start_group(0)
+    for node in (0, 1):
+        stage.cluster.filter(node, f"ip saddr {ETCD_HOST} drop;")
+    newcomer = stage.start(1)
+    time.sleep(PAST_A_LEASE)
+    member.stop()  # so that the newcomer is the first to reach etcd again
+    for node in (0, 1):
+        stage.cluster.filter(node, "")
+    await_true(lambda: "hosting" in newcomer.log.read_text(), "the newcomer does not reach etcd")
+    time.sleep(PAST_THE_CLAIM - 1)
+    member.resume()
+    stage.expect_going_on([member, newcomer], restarts=0)
+
+
+@case
+def the_members_are_suspended_while_a_newcomer_joins(stage: Stage) -> None:
+    stage.bound(1, 3)
+    members = stage.start_group(0, 1)
+    stage.cluster.filter(2, f"ip saddr {address(0)} tcp sport != {ENDPOINT_PORT} tcp flags == syn | ack drop;")
+    newcomer = stage.start(2)
+    await_true(lambda: members[0].log.read_text().count("proposing"), "nobody takes it in")
+    time.sleep(0.5)
+    suspend(members[::-1], PAST_A_LEASE, meanwhile=lambda: stage.cluster.filter(2, ""))
+    stage.expect_going_on([*members, newcomer], restarts=0)
+
+
+@case
 def the_job_is_suspended_on_etcd(stage: Stage) -> None:
     stage.start_etcd()
     stage.bound(1, 3)
@@ -269,6 +301,40 @@ def a_new_process_draws_a_dead_ranks_port(stage: Stage) -> None:
     stage.cluster.filter(0, "")
     stage.expect_going_on([survivor, successor], restarts=1)
     expect(survivor.steps()[-1].generation == 1, "a generation has failed")
+
+
+def read_frame(connection: socket.socket) -> bytes:
+    with contextlib.suppress(ConnectionResetError):
+        if header := connection.recv(8, socket.MSG_WAITALL):
+            return header + connection.recv(int.from_bytes(header[4:], "big"), socket.MSG_WAITALL)
+    return b""
+
+
+def pass_handshake_on(caller: socket.socket, callee: socket.socket) -> None:
+    """If all of it gets through, the mock then says something of its own, with no valid tag."""
+    for sender, receiver in [(caller, callee), (callee, caller)] * 2:
+        if not (frame := read_frame(sender)):
+            return
+        receiver.sendall(frame)
+    callee.sendall(b"VBN\1\0\0\0\2\x18\1" + bytes(16))
+
+
+@case
+def a_mock_without_the_token_passes_the_handshake_on(stage: Stage) -> None:
+    stage.bound(1, 2)
+    [member] = stage.start_group(0)
+    listing = subprocess.check_output(stage.cluster.inside(0, ["ss", "-Hltn"]), text=True)
+    ports = {int(line.split()[3].rpartition(":")[2]) for line in listing.splitlines()}
+    expect(len(ports) == 3, "the member has other ports than for the endpoint, links and control")
+    socket.setdefaulttimeout(PATIENCE_SECONDS)
+    for port in ports:
+        with socket.create_server((ETCD_HOST, 0)) as mock:
+            joiner = stage.start(1, VERBENA_RDZV_ENDPOINT=f"{ETCD_HOST}:{mock.getsockname()[1]}")
+            with mock.accept()[0] as caller, socket.create_connection((address(0), port)) as callee:
+                pass_handshake_on(caller, callee)
+                expect(not read_frame(callee), f"the member answers the mock at port {port}")
+            joiner.kill()
+    stage.expect_going_on([member], restarts=0)
 
 
 def play(name: str) -> int:

@@ -20,6 +20,7 @@ from journal import Finding, Journal, now
 SIZE = NODES * RANKS_PER_NODE
 HANG_SECONDS = 60
 POLL_SECONDS = 0.02
+LAST_LINES = 20
 CRASH = re.compile(r"(killed by signal (?!9 |15 )|SUMMARY: \w+Sanitizer|: runtime error: ).*")
 # A leak shows only in a process that lives long, so one node is spared for this many faults.
 SPARED_FAULTS = 100
@@ -43,6 +44,7 @@ class Chaos:
     def __init__(self, options: argparse.Namespace, folder: Path) -> None:
         self.random = random.Random(options.seed)
         self.heartbeat: float = options.heartbeat_ms / 1000
+        self.on_verbs: bool = options.verbs
         self.folder = folder
         self.journal = Journal(folder / "journal")
         self.logs = [self.log_path(node).open("a+", errors="replace") for node in range(NODES)]
@@ -218,6 +220,9 @@ class Chaos:
     def start(self, build: Path) -> None:
         os.environ["VERBENA_TOKEN"] = os.urandom(16).hex()
         os.environ["VERBENA_HEARTBEAT_TIMEOUT_MS"] = str(round(self.heartbeat * 1000))
+        os.environ["VERBENA_LAST_CALL_MS"] = "1"
+        if self.on_verbs:
+            os.environ["VERBENA_TRANSPORT"] = "shm,verbs"
         command = [str(build / "bin/verbena"), "run", "--no-bind", "-n", str(RANKS_PER_NODE)]
         # With a minimum of one node, only the quorum keeps a node that is cut off from going on.
         command += ["--nnodes", f"1:{NODES}", "--max-restarts", "1000000"]
@@ -225,9 +230,13 @@ class Chaos:
         command += [str(build / "tests/chaos-rank")]
         command += [str(self.folder / name) for name in ("journal", "end")]
         self.command = command
-        for node in range(NODES):
+        for node in range(NODES - 1):
             self.cluster.launch(node, command, self.log_path(node))
+        self.await_group(lambda pids: len(pids) == SIZE - RANKS_PER_NODE, "the job does not start")
+        self.cluster.launch(NODES - 1, command, self.log_path(NODES - 1))
         self.await_whole()
+        if len(self.journal.incarnations) > 1:
+            raise Finding("the job has started anew, and has not grown")
         # By then, sizes have varied enough for the usual links and buffers to exist.
         enough = self.journal.rounds + 50 * SIZE
         self.await_group(lambda _: self.journal.rounds >= enough, "the job makes no progress")
@@ -274,6 +283,7 @@ def main() -> int:
     parser.add_argument("--seed", type=int, default=1, help="chooses the faults and their victims")
     parser.add_argument("--faults", type=int, default=500)
     parser.add_argument("--heartbeat-ms", type=int, default=1000, help="the heartbeat timeout")
+    parser.add_argument("--verbs", action="store_true", help="runs in a Soft-RoCE guest")
     options = parser.parse_args()
     if options.faults < 1 or options.heartbeat_ms < 1:
         parser.error("--faults and --heartbeat-ms must be at least 1")
@@ -291,9 +301,10 @@ def main() -> int:
         print(
             f"\nFAILED with seed {options.seed}: {finding}\nThe logs are in {folder}.", flush=True
         )
-        for node in range(NODES):
-            print(f"\nAs node {node} sees it:", flush=True)
-            status = [str(build / "bin/verbena"), "status", str(chaos.cluster.launchers[node].pid)]
+        for node, launcher in chaos.cluster.launchers.items():
+            lines = chaos.log_path(node).read_text(errors="replace").splitlines()
+            print(f"\nAs node {node} sees it:", *lines[-LAST_LINES:], sep="\n", flush=True)
+            status = [str(build / "bin/verbena"), "status", str(launcher.pid)]
             subprocess.run(chaos.cluster.inside(node, status), check=False)
         return 1
     shutil.rmtree(folder)

@@ -1,4 +1,4 @@
-"""Nodes made of network namespaces on one bridge, each with a launcher."""
+"""Nodes made of network namespaces around one router, each with a launcher."""
 
 import subprocess
 from collections.abc import Iterable
@@ -6,6 +6,7 @@ from pathlib import Path
 
 NODES = 3
 RANKS_PER_NODE = 2
+ROUTER = "192.0.2.254"
 
 
 def address(node: int) -> str:
@@ -35,9 +36,16 @@ def measure(pid: int) -> dict[str, int]:
     }
 
 
+def configure(commands: str) -> None:
+    subprocess.run(["ip", "-batch", "-"], input=commands, text=True, check=True)
+
+
 class Cluster:
     def __init__(self) -> None:
-        subprocess.run(["ip", "link", "add", "bridge0", "up", "type", "bridge"], check=True)
+        Path("/proc/sys/net/ipv4/ip_forward").write_text("1")
+        # What is sent to a node that is unplugged gets no answer, not even an error.
+        configure(f"address add {ROUTER} dev lo\nroute add blackhole 192.0.2.0/24\n")
+        self.unheard: dict[int, set[int]] = {node: set() for node in range(NODES)}
         self.holders: dict[int, subprocess.Popen[bytes]] = {}
         self.launchers: dict[int, subprocess.Popen[bytes]] = {}
         for node in range(NODES):
@@ -50,16 +58,15 @@ class Cluster:
         assert holder.stdout
         holder.stdout.readline()
         self.holders[node] = holder
-        plug = (
-            f"link add port{node} type veth peer name eth0 address 02:00:00:00:00:0{node}"
-            f" netns {holder.pid}\n"
-            f"link set port{node} master bridge0 up\n"
+        configure(
+            f"link add port{node} type veth peer name eth0 netns {holder.pid}\n"
+            f"link set port{node} up\nroute add {address(node)} dev port{node}\n"
         )
-        subprocess.run(["ip", "-batch", "-"], input=plug, text=True, check=True)
         self.feed(
             node,
             ["ip", "-batch", "-"],
-            f"link set lo up\naddress add {address(node)}/24 dev eth0\nlink set eth0 up\n",
+            f"link set lo up\naddress add {address(node)} peer {ROUTER} dev eth0\n"
+            f"link set eth0 up\nroute add 192.0.2.0/24 via {ROUTER}\n",
         )
 
     def unplug(self, node: int) -> None:
@@ -83,8 +90,16 @@ class Cluster:
         return [rank for keeper in keepers for rank in children(keeper)]
 
     def deafen(self, node: int, others: Iterable[int]) -> None:
-        """The node drops what those others send, and nothing else."""
-        self.filter(node, "".join(f"ip saddr {address(other)} drop;" for other in others))
+        """The router drops what those others send to the node, and nothing else."""
+        old, new = self.unheard[node], set(others)
+        self.unheard[node] = new
+        configure(
+            "".join(
+                f"rule {verb} from {address(other)} to {address(node)} blackhole\n"
+                for verb, senders in (("add", new - old), ("delete", old - new))
+                for other in senders
+            )
+        )
 
     def filter(self, node: int, rules: str) -> None:
         chain = f"chain input {{ type filter hook input priority 0; {rules} }}"

@@ -10,13 +10,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from cluster import Cluster, address
+from cluster import ROUTER, Cluster, address
 from journal import Finding
 
 BUILD = Path(os.environ.get("BUILD", "build"))
 PATIENCE_SECONDS = 90
 ENDPOINT_PORT = 29400
-ETCD_HOST = "192.0.2.254"
+ETCD_HOST = ROUTER
 
 
 def await_true(condition: Callable[[], object], complaint: str) -> None:
@@ -95,7 +95,6 @@ class Stage:
             "VERBENA_LAST_CALL_MS": "1",
             "VERBENA_DEBUG": "INFO",
         }
-        subprocess.run(["ip", "address", "add", f"{ETCD_HOST}/24", "dev", "bridge0"], check=True)
 
     def bound(self, least: int, most: int) -> None:
         self.settings |= {"VERBENA_MIN_REPLICAS": str(least), "VERBENA_MAX_REPLICAS": str(most)}

@@ -53,6 +53,22 @@ Test(job, a_task_template_counts_its_master_and_a_file_of_something_else_is_refu
     expect_output(&shell, "has no field of a job", 1);
 }
 
+Test(job, runs_with_values_that_only_tensorflow_takes)
+{
+    shell_run(&shell,
+              "d=$(mktemp -d); trap 'rm -r $d' EXIT; "
+              "echo 'max_batch_size: 1024 batch_timeout_micros: 5000000' >$d/b.pbtxt; "
+              "echo 'gpu_options { per_process_gpu_memory_fraction: 1.5 }' >$d/c.pbtxt; "
+              "VERBENA_BATCHING_OPTIONS=$d/b.pbtxt VERBENA_CONFIG=$d/c.pbtxt "
+              "verbena perf allreduce --np 2 -b 8 -e 8 -n 1 -w 0",
+              0);
+    const char *fields[] = {"max_batch_size", "batch_timeout_micros",
+                            "per_process_gpu_memory_fraction"};
+    for (size_t i = 0; i < sizeof fields / sizeof *fields; i++)
+        cr_expect_gt(shell_count(&shell, fields[i]), 0, "no warning of %s in:\n%s", fields[i],
+                     shell.output);
+}
+
 Test(job, one_node_gets_loopback_and_a_token_of_its_own)
 {
     setenv("JSON", "{\"nprocPerNode\": 2}", 1);

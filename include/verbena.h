@@ -133,7 +133,7 @@ vb_status vb_config_load_file(vb_config *config, vb_config_message message, cons
 vb_status vb_config_load_bytes(vb_config *config, vb_config_message message, vb_encoding encoding,
                                const void *data, size_t bytes);
 
-/* The application may introduce the ranks to each other, in place of the built-in store. Callbacks
+/* The application may introduce the ranks to each other, in place of a rendezvous server. Callbacks
  * run only inside vb_init, on its thread, and return 0 for success. */
 
 /* Gathers `bytes` from every rank into `all`, in rank order. */

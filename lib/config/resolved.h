@@ -41,7 +41,7 @@ typedef vb_status count_units_fn(enum rank_unit unit, int *count);
 struct settings {
     /* In an elastic job, the rank is a hint for the order, or -1, and the size is max_ranks. */
     int64_t rank, world_size;
-    char endpoints[SETTING_TEXT_MAX];   /* the store's host:port list; empty in a group of one */
+    char endpoints[SETTING_TEXT_MAX];   /* where ranks meet; empty in a group of one */
     char master_host[SETTING_TEXT_MAX]; /* as given; `endpoints` has the outcome */
     int64_t master_port;
     char local_host[SETTING_TEXT_MAX]; /* by which others reach this host */
@@ -69,7 +69,7 @@ struct settings {
     bool elastic;
     bool agent_store;    /* `endpoints` is the store of torchrun's agent */
     int64_t agent_round; /* how often that agent has restarted its ranks */
-    int64_t store_rank;  /* which rank of a fixed group hosts the store; -1: another */
+    int64_t store_rank;  /* which rank of a fixed group hosts the server; -1: another */
     int64_t node_rank;   /* for the launcher; -1: unset */
 
     int64_t transports; /* a bit for each enum transport_kind; 0: whichever work */

@@ -32,10 +32,11 @@ const struct setting setting_table[] = {
     {"RANK", INTEGER(rank, -1, 0, WORLD_SIZE_MAX - 1), .meaning = "This process's rank."},
     {"WORLD_SIZE", INTEGER(world_size, 0, 1, WORLD_SIZE_MAX), .meaning = "The number of ranks."},
     {"MASTER_ADDR", FIELD(master_host), SETTING_HOST,
-     .meaning = "The host of rank 0, which runs the store."},
-    {"MASTER_PORT", INTEGER(master_port, 0, 1, UINT16_MAX), .meaning = "The store's port."},
+     .meaning = "The host of rank 0, which runs the rendezvous server."},
+    {"MASTER_PORT", INTEGER(master_port, 0, 1, UINT16_MAX),
+     .meaning = "The rendezvous server's port."},
     {"VERBENA_RDZV_ENDPOINT", FIELD(endpoints), SETTING_ENDPOINTS,
-     .meaning = "Where the store is, in place of MASTER_ADDR and MASTER_PORT."},
+     .meaning = "Where the rendezvous server or etcd is, in place of MASTER_ADDR and MASTER_PORT."},
     {"VERBENA_RDZV_IS_HOST", CHOICE(is_host, HOSTING_AUTO, hosting_names),
      .aliases = hosting_aliases,
      .meaning = "Whether the endpoint of an elastic job leads to this host. auto: if it is "
@@ -45,7 +46,7 @@ const struct setting setting_table[] = {
      .meaning = "The address by which other hosts reach this one, if it is translated or they "
                 "would choose wrongly."},
     {"VERBENA_JOB_ID", FIELD(job_id), SETTING_TEXT,
-     .meaning = "The job's name at the store, which refuses ranks of other jobs."},
+     .meaning = "The job's name at the rendezvous server, which refuses ranks of other jobs."},
     {"VERBENA_HOST_ID", FIELD(host_id), SETTING_TEXT,
      .meaning = "Ranks that differ in it count as being on different hosts."},
     {"VERBENA_TOKEN", FIELD(token), SETTING_TEXT, .secret = true,
@@ -66,7 +67,8 @@ const struct setting setting_table[] = {
                 "or worker:1, in place of RANK."},
 
     {"VERBENA_RDZV_BACKEND", CHOICE(rdzv_backend, BACKEND_C10D, backend_names),
-     .meaning = "The store. With static and c10d, a rank hosts it; etcd and etcd-v2 both mean an "
+     .meaning = "Where ranks meet. With static and c10d, a rank runs the server; etcd and etcd-v2 "
+                "both mean an "
                 "etcd server, through its v3 API."},
     {"VERBENA_MIN_REPLICAS", INTEGER(min_replicas, 0, 0, WORLD_SIZE_MAX),
      .meaning = "The fewest nodes that an elastic job runs with. 0: unset."},
@@ -210,9 +212,9 @@ const struct setting setting_table[] = {
                 "buffer."},
     {"VERBENA_SOCKET_IFNAME", FIELD(socket_ifname), SETTING_FILTER,
      .meaning = "The interfaces whose address a rank may offer its peers. Unset: the one by which "
-                "it reaches the store."},
+                "it reaches the rendezvous server."},
     {"VERBENA_PORT_RANGE", FIELD(port_range), SETTING_PORTS,
-     .meaning = "The TCP ports that a rank may listen on, apart from the store's. Allow four "
+     .meaning = "The TCP ports that a rank may listen on, apart from the endpoint's. Allow four "
                 "for each rank of a host. Unset: any."},
     {"VERBENA_TCP_STRIPES", INTEGER(tcp_stripes, 0, 0, TCP_STRIPES_MAX),
      .meaning =

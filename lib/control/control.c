@@ -85,7 +85,7 @@ Verbena__Failure control_root_cause(struct control *control)
 {
     vb_status status = control->status;
     bool is_local = status == VB_ERR_NOMEM || status == VB_ERR_SYSTEM || status == VB_ERR_EVICTED ||
-                    (status != VB_ERR_TIMEOUT && is_newcomer(control));
+                    ((status != VB_ERR_TIMEOUT || control->timed_out) && is_newcomer(control));
     Verbena__Failure failure = failure_of(is_local ? VB_ERR_PEER : status, control->cause);
     failure.origin = control->roster->rank;
     failure.origin_status = status;
@@ -446,8 +446,9 @@ static void await_members(struct control *control)
         control_report(
             control,
             FAIL(VB_ERR_TIMEOUT,
-                 "this rank was taken in, but %s has been silent for %lld ms (%s); it is "
+                 "%s was taken in, but %s has been silent for %lld ms (%s); it is "
                  "stopped, or its host is down or cut off",
+                 roster_name(control->roster, control->roster->rank).text,
                  roster_name(control->roster, 0).text, (long long)timeout_ms,
                  is_brief ? "twice VERBENA_HEARTBEAT_TIMEOUT_MS" : "VERBENA_JOIN_TIMEOUT_MS"));
 }

@@ -29,7 +29,9 @@ static void on_timer(struct timer *timer, int64_t now)
     bool has_waited = atomic_exchange(&poll->has_waited, false);
     if (has_waited || need == POLL_ALWAYS)
         poll->wait_start = now;
-    if (need == POLL_ALWAYS || (need == POLL_DURING_WAITS && (has_waited || poll->waits))) {
+    if (need == POLL_SLOWLY) {
+        loop_set_timer(poll->loop, timer, now + POLL_INTERVAL_MAX);
+    } else if (need == POLL_ALWAYS || (need == POLL_DURING_WAITS && (has_waited || poll->waits))) {
         poll->needs_wake = false;
         /* Check less often as a wait grows: the added delay stays a small part of it. */
         int64_t interval = MIN(MAX((now - poll->wait_start) / 8, POLL_INTERVAL), POLL_INTERVAL_MAX);

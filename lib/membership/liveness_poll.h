@@ -6,6 +6,7 @@
 
 enum poll_need {
     POLL_ALWAYS,       /* the owner itself waits */
+    POLL_SLOWLY,       /* the same, but it need not know soon */
     POLL_DURING_WAITS, /* see liveness_poll_note_wait */
     POLL_NEVER,        /* until liveness_poll_start: there is no neighbour */
 };

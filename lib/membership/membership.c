@@ -239,6 +239,7 @@ static bool on_generation_runs(void *owner)
     const struct roster *roster = membership->roster;
     membership->change.deadline = NEVER;
     follow_in_etcd(membership);
+    liveness_poll_start(&membership->liveness_poll);
     /* All have met, and the port is free for the program or its next vb_init. */
     if (membership->rendezvous && !membership->settings->elastic)
         rendezvous_server_close(&membership->rendezvous->server);
@@ -476,9 +477,10 @@ static enum poll_need check_neighbours(void *owner)
     }
     if (!membership->detector.count)
         return POLL_NEVER;
-    bool is_voting = !list_empty(&membership->acceptor.proposers);
-    return is_voting || membership->control->state == CONTROL_JOINING ? POLL_ALWAYS
-                                                                      : POLL_DURING_WAITS;
+    if (!list_empty(&membership->acceptor.proposers))
+        return POLL_ALWAYS;
+    /* The neighbours need the processor to get ready, and a death shows on its sockets too. */
+    return membership->control->state == CONTROL_JOINING ? POLL_SLOWLY : POLL_DURING_WAITS;
 }
 
 void membership_note_wait(struct membership *membership, bool begins)
@@ -574,6 +576,8 @@ static void on_beat_timer(struct timer *timer, int64_t now)
     beat_for_launcher(membership);
     if (membership->proposer.quorum)
         quorum_beat(membership->proposer.quorum);
+    if (membership->proposer.announcing)
+        quorum_beat(membership->proposer.announcing);
     if (membership->rendezvous)
         rendezvous_client_beat(membership->rendezvous);
 }

@@ -523,26 +523,27 @@ vb_status proposer_advance(struct membership *membership, int64_t now)
     return status;
 }
 
-/* A rank that misses the decision has to lead a round of its own to learn it. So the proposer keeps
- * its connections until that has left. */
+/* A rank that misses the decision has to lead a round of its own to learn it, and a joiner cannot
+ * even do that. So the proposer keeps its connections until all have read it. */
 void proposer_announce(struct membership *membership)
 {
     struct proposer *proposer = &membership->proposer;
     struct quorum *quorum = proposer->quorum;
     if (!quorum)
         return;
-    quorum_send(quorum, VERBENA__PAXOS_MESSAGE__KIND_DECIDED, membership->latest);
+    quorum_announce(quorum);
     proposer->quorum = NULL;
     proposer_stop(membership);
     quorum_close(&proposer->announcing);
     proposer->announcing = quorum;
-    proposer->announced = loop_now(membership->loop);
+    proposer->announces_until =
+        clock_add_ms(loop_now(membership->loop), membership->settings->heartbeat_timeout_ms);
 }
 
 int64_t proposer_tidy(struct proposer *proposer, int64_t now)
 {
     if (proposer->announcing &&
-        (quorum_flushed(proposer->announcing) || now > proposer->announced + SECOND))
+        (quorum_has_announced(proposer->announcing) || now >= proposer->announces_until))
         quorum_close(&proposer->announcing);
-    return proposer->announcing ? now + MILLISECOND : NEVER;
+    return proposer->announcing ? proposer->announces_until : NEVER;
 }

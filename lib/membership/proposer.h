@@ -11,7 +11,7 @@ struct proposer {
     struct quorum *quorum; /* while it leads */
 
     struct quorum *announcing; /* the last, while its decision is on the way */
-    int64_t announced;
+    int64_t announces_until;
 };
 
 /* Begins to seek a successor to the latest generation. */

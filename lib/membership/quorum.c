@@ -49,11 +49,26 @@ void quorum_tell_decision(struct participant *participant)
     participant->was_told = participant->answers;
 }
 
-bool quorum_flushed(const struct quorum *quorum)
+static vb_status call(struct participant *participant);
+
+void quorum_announce(struct quorum *quorum)
+{
+    quorum->announces = true;
+    quorum_send(quorum, VERBENA__PAXOS_MESSAGE__KIND_DECIDED, quorum->membership->latest);
+    list_for_each (participant, &quorum->everyone, struct participant, node) {
+        bool is_taken_in = participant->rank < 0 &&
+                           generation_find(quorum->membership->latest, participant->info->id) >= 0;
+        if (is_taken_in && !participant->connection)
+            call(participant);
+        else if (!is_taken_in && (!participant->answers || participant->gone))
+            connection_close(&participant->connection);
+    }
+}
+
+bool quorum_has_announced(const struct quorum *quorum)
 {
     list_for_each (participant, &quorum->everyone, struct participant, node)
-        if (participant->answers && !participant->gone &&
-            !connection_flushed(participant->connection))
+        if (participant->connection)
             return false;
     return true;
 }
@@ -172,11 +187,14 @@ static void on_broken(struct connection *connection)
 {
     struct participant *participant = connection->owner;
     int error = connection->error;
-    if ((error == ECONNRESET || error == EPIPE || error == ECONNABORTED) && !participant->answers &&
-        participant->resets++ < RESETS_MAX)
+    bool was_reset = (error == ECONNRESET || error == EPIPE || error == ECONNABORTED) &&
+                     participant->resets++ < RESETS_MAX;
+    if (was_reset && !participant->answers)
         connection_close(&participant->connection);
     else
         hang_up(participant, false);
+    if (was_reset && participant->quorum->announces)
+        call(participant);
     membership_review_soon(participant->quorum->membership);
 }
 
@@ -215,7 +233,9 @@ static vb_status call(struct participant *participant)
         prepare.cause = &cause;
     }
     send_to(participant, VERBENA__PAXOS_MESSAGE__KIND_PREPARE, &prepare);
-    if (quorum->proposal && !settings_use_etcd(membership->settings))
+    if (quorum->announces)
+        send_to(participant, VERBENA__PAXOS_MESSAGE__KIND_DECIDED, membership->latest);
+    else if (quorum->proposal && !settings_use_etcd(membership->settings))
         send_to(participant, VERBENA__PAXOS_MESSAGE__KIND_PROPOSE, quorum->proposal);
     return VB_OK;
 }

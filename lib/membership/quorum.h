@@ -33,6 +33,7 @@ struct quorum {
     int rank;                        /* the proposer's */
     uint32_t ballot;
     Verbena__Generation *proposal; /* once it is made */
+    bool announces;
 
     struct participant *members; /* by rank */
     struct list everyone;        /* the members, and then the joiners */
@@ -60,5 +61,8 @@ void quorum_beat(struct quorum *quorum);
 void quorum_send(struct quorum *quorum, Verbena__PaxosMessage__KindCase kind, const void *body);
 /* Once on each connection that answers: that the proposal has been chosen. */
 void quorum_tell_decision(struct participant *participant);
-/* Whether all that was said to those who answer has left. */
-bool quorum_flushed(const struct quorum *quorum);
+/* Tells of the membership's latest generation: its newcomers, and all that answer. Each hangs up
+ * once it has read that, and is told again if its connection is reset instead. */
+void quorum_announce(struct quorum *quorum);
+/* Whether all of them have hung up. */
+bool quorum_has_announced(const struct quorum *quorum);

@@ -265,12 +265,17 @@ static void on_broken(struct connection *connection)
                                   "%s, which ran the rendezvous server, left before all ranks had "
                                   "met; see its output",
                                   name_host(settings).text));
-    error_set("%s at %s, port %d: %s%s",
-              connection->denied ? "this rank is refused" : "no rendezvous server answers",
-              contact->lookup.endpoint.host, contact->lookup.endpoint.port, vb_last_error(),
-              settings->elastic && !connection->denied
-                  ? "; one of the job's ranks must run on the host of that endpoint"
-                  : "");
+    const struct endpoint *endpoint = &contact->lookup.endpoint;
+    if (connection->denied)
+        error_prefix("this rank is refused at %s, port %d", endpoint->host, endpoint->port);
+    else
+        error_set("no rendezvous server answers at %s, port %d: %s%s", endpoint->host,
+                  endpoint->port, vb_last_error(),
+                  !contact->answers && !connection->error
+                      ? "; another program may listen there, or another release of Verbena"
+                  : settings->elastic
+                      ? "; one of the job's ranks must run on the host of that endpoint"
+                      : "");
     note_problem(client, connection->denied ? VB_ERR_MISMATCH : VB_OK);
     contact->broke = true;
     hang_up(contact);

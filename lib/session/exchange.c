@@ -33,7 +33,10 @@ static vb_status add_joiner(struct exchange *exchange, struct blob packed)
         VB_ERR_NOMEM)
         return VB_ERR_NOMEM;
     if (!*joiner || !member_info_is_sound((*joiner)->info) || (size_t)(*joiner)->order != rank)
-        return FAIL(VB_ERR_PEER, "the member info of rank %zu is malformed", rank);
+        return FAIL(VB_ERR_PEER,
+                    "the member info of rank %zu is malformed; all ranks must run the same release "
+                    "of Verbena",
+                    rank);
     return VB_OK;
 }
 
@@ -130,7 +133,9 @@ static vb_status await_answer(struct exchange *exchange)
     else if (status == VB_OK && answer->kind_case == VERBENA__FROM_RENDEZVOUS__KIND_FAILURE)
         status = failure_to_error(answer->failure);
     else if (status != VB_ERR_NOMEM)
-        status = FAIL(VB_ERR_PEER, "the store's \"" STORE_ROSTER_KEY "\" is malformed");
+        status =
+            FAIL(VB_ERR_PEER, "the store's \"" STORE_ROSTER_KEY
+                              "\" is malformed; all ranks must run the same release of Verbena");
     message_free(&answer);
     return status;
 }

@@ -97,8 +97,9 @@ void rendezvous_close(struct rendezvous *rendezvous, vb_status outcome)
          outcome != VB_OK && membership_expects_latecomers(&plane->membership) &&
          clock_now() < end;)
         signal_wait(&plane->changed, &plane->lock, clock_after_ms(5));
+    bool has_met_for_good = plane->membership.latest && !plane->membership.settings->elastic;
     lock_release(&plane->lock);
-    if (!plane->membership.settings->elastic) {
+    if (has_met_for_good) {
         worker_close(plane->worker);
         plane->worker = NULL;
     }

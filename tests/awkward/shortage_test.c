@@ -1,6 +1,6 @@
 /* One rank of three runs short: each allocation fails in turn, or each limit on descriptors holds
- * in turn. Rank 0 has the store and the coordinator; rank 2 reaches it by shared memory, and rank 1
- * by TCP.
+ * in turn. Rank 0 has the rendezvous server and the coordinator; rank 2 reaches it by shared
+ * memory, and rank 1 by TCP.
  *
  * A run takes a sample, which AWKWARD_SEED chooses. AWKWARD_EVERY=1 takes all, and
  * AWKWARD_ONLY=N the one that a failure named. */

@@ -225,7 +225,9 @@ def a_process_starts_while_etcd_is_down(stage: Stage) -> None:
 def the_members_are_suspended_while_a_newcomer_joins(stage: Stage) -> None:
     stage.bound(1, 3)
     members = stage.start_group(0, 1)
-    stage.cluster.filter(2, f"ip saddr {address(0)} tcp sport != {ENDPOINT_PORT} tcp flags == syn | ack drop;")
+    stage.cluster.filter(
+        2, f"ip saddr {address(0)} tcp sport != {ENDPOINT_PORT} tcp flags == syn | ack drop;"
+    )
     newcomer = stage.start(2)
     await_true(lambda: members[0].log.read_text().count("proposing"), "nobody takes it in")
     time.sleep(0.5)

@@ -133,7 +133,8 @@ static void check_notice(struct fault *fault)
         fail_run("p%d is slow to notice the death of p%d", process->number, fault->process->number);
 }
 
-/* With nothing else amiss, its sockets show its death within a few round trips. */
+/* With nothing else amiss, its sockets show its death within a few round trips. After a
+ * partition, though, TCP may still be waiting to try again. */
 static void kill_one_plainly(void)
 {
     struct process *victim = draw_process();
@@ -141,7 +142,8 @@ static void kill_one_plainly(void)
     if (!victim)
         return;
     process_kill(victim);
-    if (!world.is_rough && !victim->is_bad)
+    if (!world.is_rough && !victim->is_bad &&
+        world.now > world.disturbed_until + heartbeat_timeout())
         last_for(20 * world.latency_max, check_notice, false)->process = victim;
 }
 
@@ -439,6 +441,7 @@ static void inject(struct timer *timer, int64_t now)
     plan.left--;
     timers_cancel(&world.timers, &plan.deadline);
     plan.awaits_recovery = false;
+    world.has_only_resets = kinds[kind].inject == reset_connections;
     kinds[kind].inject();
     plan.ambush = world.is_rough && plan.left && one_in(2) ? 1 + draw(80) : 0;
     if (world.is_rough && plan.left)

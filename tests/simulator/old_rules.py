@@ -10,7 +10,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-SEEDS = 20000
+SEEDS = 40000
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,8 @@ class Rule:
     old: str
     # What the simulator must say.
     finding: str
+    # Where to start looking, so that a rare one is found soon.
+    first_seed: int = 1
 
 
 RULES = [
@@ -64,7 +66,7 @@ RULES = [
         "shared-error",
         "a newcomer's bad setting is every rank's error",
         "control/control.c",
-        "(status != VB_ERR_TIMEOUT && is_newcomer(control))",
+        "((status != VB_ERR_TIMEOUT || control->timed_out) && is_newcomer(control))",
         "false",
         "is lost, with VB_ERR_INVALID",
     ),
@@ -175,6 +177,30 @@ RULES = [
         "restarts are spent",
     ),
     Rule(
+        "stale-start",
+        "rank 0 wakes from a pause, and runs a first generation that the others have given up",
+        "control/coordinator.c",
+        "if (has_newcomers(coordinator))",
+        "if (has_newcomers(coordinator) && coordinator->roster->generation->number)",
+        "split|starts anew",
+    ),
+    Rule(
+        "untold-eviction",
+        "a rank that was cut off until all that it knows have gone hears nothing of its eviction",
+        "membership/rendezvous_server.c",
+        "send_to(member, VERBENA__FROM_RENDEZVOUS__KIND_LATER, latest);",
+        ";",
+        "lost job|does not take in",
+    ),
+    Rule(
+        "told-once",
+        "a newcomer that loses the decision with its connection is not told again",
+        "membership/quorum.c",
+        "was_reset && participant->quorum->announces",
+        "false",
+        "from joining",
+    ),
+    Rule(
         "reset-kills",
         "a control connection that is reset means that its peer has died",
         "control/control_channel.c",
@@ -216,7 +242,7 @@ def build(rule: Rule) -> Path:
 
 
 def find(rule: Rule, program: Path) -> re.Match[str] | None:
-    command = [str(program), "--runs", str(SEEDS), "--keep-going"]
+    command = [str(program), "--seed", str(rule.first_seed), "--runs", str(SEEDS), "--keep-going"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as simulator:
         assert simulator.stdout
         for line in simulator.stdout:

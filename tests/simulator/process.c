@@ -161,7 +161,7 @@ static void on_poll(struct timer *timer, int64_t now)
 {
     struct liveness_poll *poll = container_of(timer, struct liveness_poll, timer);
     enum poll_need need = poll->check(poll->owner);
-    if (need == POLL_ALWAYS || (need == POLL_DURING_WAITS && poll->waits))
+    if (need == POLL_ALWAYS || need == POLL_SLOWLY || (need == POLL_DURING_WAITS && poll->waits))
         loop_set_timer(poll->loop, timer, now + 1 + draw(POLL_INTERVAL));
 }
 

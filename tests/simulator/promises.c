@@ -249,6 +249,9 @@ void promises_check_exit(const struct process *process, vb_status status)
         world.outcome = PASSED;
     /* It may hear of a new start in etcd before the founder does. That is checked then. */
     for_each_living(founder) if (founder->membership.registry.founding) return;
+    if (!process->has_run && !process->is_bad && !world.is_rough && world.has_only_resets &&
+        status != VB_ERR_TIMEOUT)
+        fail_run("resets keep p%d from joining", process->number);
     if (process->has_run && !process->may_be_lost && !process->wants_to_leave && !world.is_rough)
         fail_run("the healthy p%d is lost, with %s", process->number, vb_status_name(status));
 }

@@ -104,6 +104,7 @@ struct world {
     int64_t latency_max;  /* of a packet */
     int64_t prepare_max;  /* how long a sound rank may take to get ready in a new generation */
     int64_t resets_until; /* messages between hosts may reset their connections until then */
+    bool has_only_resets; /* as the latest fault */
     bool etcd_hangs;
     int failures;            /* real ones, each of which may cost a restart */
     bool is_rough;           /* faults overlap, or hit so hard that any rank may be lost */

@@ -74,7 +74,7 @@ void job_run(const struct job *job);
 /* ---- For ranks. Those that involve others reach only the ranks of this node. ---- */
 
 enum network job_network(void);
-/* Where the job's store listens. */
+/* Where the job's rendezvous server listens. */
 int job_port(void);
 /* vb_init from the environment, and a check of the transport to each peer. */
 vb_comm *job_join(void);

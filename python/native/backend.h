@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <mutex>
 
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 #include <torch/headeronly/version.h>
@@ -386,6 +387,7 @@ class Backend final : public c10d::Backend
                                          : Request::COLLECTIVE)
         {
             REQUIRE(!backend.destroyed, "the process group has been destroyed");
+            std::call_once(backend.named, [&] { backend.pass_on_description(); });
             backend.collectives += kind == Request::COLLECTIVE;
             opts.timeout_ms = (timeout.count() > 0 ? timeout : backend.options->timeout).count();
 #if TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >= 12
@@ -497,6 +499,14 @@ class Backend final : public c10d::Backend
         });
     }
 
+    /* PyTorch sets it only after it has made the backend. */
+    void pass_on_description()
+    {
+        if (getGroupDesc() != "undefined")
+            group->use(
+                [&](vb_comm *comm) { return vb_set_group_name(comm, getGroupDesc().c_str()); });
+    }
+
     const std::shared_ptr<Job> job;
     const std::shared_ptr<Group> group;
     const c10::intrusive_ptr<OwnOptions> options;
@@ -506,6 +516,7 @@ class Backend final : public c10d::Backend
     c10::intrusive_ptr<Work> batch;
     std::atomic<uint64_t> collectives = 0;
     std::atomic<bool> destroyed = false;
+    std::once_flag named;
 };
 
 } // namespace verbena

@@ -101,5 +101,8 @@ def test_a_step_records_its_operations(monkeypatch, tmp_path):
         dist.all_reduce(torch.ones(1))
     assert b"the loss" in verbena.torch.step_stats()
     assert verbena.torch.step_stats() in verbena.torch.step_stats(run_metadata=True)
+    with verbena.torch.step(3):
+        dist.all_reduce(torch.ones(1), group=dist.new_group(group_desc="tensor_parallel"))
+    assert b"group_name=tensor_parallel" in verbena.torch.step_stats()
     dist.destroy_process_group()
     assert list(tmp_path.glob("*.step_stats.pb"))

@@ -147,16 +147,20 @@ static void on_client_ready(struct watch *watch, uint32_t events)
         drop(client);
 }
 
-static struct client *oldest_client(const struct server *server)
+/* The oldest also goes if there are too many. It gives the next deadline. */
+static int64_t drop_overdue(struct server *server)
 {
-    return list_first(&server->clients, struct client, node);
+    list_for_each (client, &server->clients, struct client, node) {
+        if (client->deadline > clock_now() && server->client_count <= CLIENTS_MAX)
+            return client->deadline;
+        drop(client);
+    }
+    return NEVER;
 }
 
 static void on_caller(struct watch *watch, uint32_t events)
 {
     struct server *server = container_of(watch, struct server, listener);
-    if (server->client_count == CLIENTS_MAX)
-        drop(oldest_client(server));
     int fd = socket_accept(watch->fd);
     if (fd < 0 && errno != EAGAIN)
         usleep(ACCEPT_PAUSE_US); /* out of descriptors, say: the listener stays ready */
@@ -183,11 +187,6 @@ vb_status server_run(const struct address *address, scrape_fn *scrape, void *con
     TRY(loop_add(&server.loop, &server.listener, EPOLLIN));
     struct address own = socket_own_address(server.listener.fd);
     command_complain("serving http://%s/metrics", address_text(&own).text);
-    for (;;) {
-        struct client *oldest = oldest_client(&server);
-        if (oldest && oldest->deadline <= clock_now())
-            drop(oldest);
-        else
-            loop_run(&server.loop, oldest ? oldest->deadline : NEVER, NULL);
-    }
+    for (;;)
+        loop_run(&server.loop, drop_overdue(&server), NULL);
 }

@@ -1,6 +1,7 @@
 #include "tools/stats/files.h"
 
 #include <dirent.h>
+#include <errno.h>
 #include <fnmatch.h>
 #include <inttypes.h>
 #include <stdlib.h>
@@ -263,7 +264,11 @@ static vb_status open_member(struct member *member, const char *folder, const ch
     struct stat status;
     if (stat(path, &status) == 0 && !S_ISREG(status.st_mode))
         return FAIL(VB_ERR_INVALID, "%s is not a file", path);
-    if (!(file->stream = fopen(path, "re")) || fstat(fileno(file->stream), &status) != 0)
+    file->stream = fopen(path, "re");
+    /* A running job may have renamed or removed it since the folder was listed. */
+    if (!file->stream && errno == ENOENT && lstat(path, &status) != 0)
+        return VB_OK;
+    if (!file->stream || fstat(fileno(file->stream), &status) != 0)
         return FAIL(VB_ERR_SYSTEM, "cannot open %s: %m", path);
     file->size = status.st_size;
     return start_member(member, (struct position){file});

@@ -16,7 +16,7 @@
 #define IDLE_SECONDS 5
 #define TURNS 301
 #define WARM_CALLS 4
-#define SCRAPED_TURN (40 * MILLISECOND)
+#define SCRAPED_TURN_MIN (25 * MILLISECOND)
 /* A multiple of the period at which receives are posted and sends signalled. */
 #define TINY_CALLS 64
 
@@ -219,10 +219,10 @@ static double time_turn(void *buffer, size_t bytes, int calls, bool scraped)
 /* One scrape in each short turn stands out from the noise, where one a second would not. */
 static void time_scraping(const char *what, void *buffer, size_t bytes)
 {
-    enum { TRIAL_CALLS = 200 };
-    time_turn(buffer, bytes, TRIAL_CALLS, false);
-    double call = largest(time_turn(buffer, bytes, TRIAL_CALLS, false)) / TRIAL_CALLS;
-    int calls = (int)(SCRAPED_TURN / call) + 1;
+    int calls = 1;
+    time_turn(buffer, bytes, calls, false);
+    while (largest(time_turn(buffer, bytes, calls, false)) < SCRAPED_TURN_MIN)
+        calls *= 2;
     double alone[TURNS], added[TURNS], total = 0;
     for (int turn = 0; turn < TURNS; turn++) {
         alone[turn] = time_turn(buffer, bytes, calls, false);

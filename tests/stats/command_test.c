@@ -268,6 +268,21 @@ Test(command, keeps_overlapping_operations_apart_in_the_trace)
     expect_output(run_script(0, "grep -c '\"ph\":\"b\"' trace.json"), "6\n", 1);
 }
 
+/* The command counts the steps, and then waits in opening its trace while one is added. */
+Test(command, counts_the_last_steps_of_a_file_that_grows)
+{
+    append_step(1, 0, 3, &(struct call){ALLREDUCE, 0, 1}, 1);
+    run_script(0, "mv 1-0.step_stats.pb later");
+    for (int step = 0; step < 3; step++)
+        append_step(1, 0, step, &(struct call){ALLREDUCE, 0, 1}, 1);
+    struct shell *shell =
+        run_script(0, "mkfifo trace; verbena stats . --last 2 --trace trace & "
+                      "until grep -qs '^pos:.[1-9]' /proc/$!/fdinfo/$(ls -l /proc/$!/fd | "
+                      "awk '/step_stats/ {print $(NF-2)}'); do sleep 0.01; done; "
+                      "cat later >>1-0.step_stats.pb; cat trace >/dev/null; wait");
+    expect_output(shell, "1 member, 2 steps, 2 operations", 1);
+}
+
 Test(command, reads_up_to_a_torn_tail)
 {
     append_step(1, 0, 0, &(struct call){ALLREDUCE, 0, 1}, 1);

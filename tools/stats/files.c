@@ -156,6 +156,9 @@ static vb_status read_piece(struct member *member, bool with_nodes, struct piece
     const struct stats_file *file = member->at.file;
     size_t frame, length;
     *piece = (struct piece){member, member->at};
+    /* What a running job has added since would not be in the steps that were counted. */
+    if (member->at.offset >= file->size)
+        return VB_OK;
     TRY(read_frame(member, &frame, &length));
     uint8_t *bytes = heap_calloc(length, 1);
     if (!bytes)

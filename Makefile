@@ -1,5 +1,6 @@
 # make            the libraries, the command, the man pages and the examples, in build/
 # make install    under PREFIX (and DESTDIR); docs/install.md has uninstall and dist too
+# make mpi        the MPI layer, for the MPI of MPICC; docs/mpi.md
 # make tests      the test programs; scripts/check runs them
 #
 # SANITIZE=address,undefined or SANITIZE=thread builds with those; give each its own BUILD folder.

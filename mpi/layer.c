@@ -1,0 +1,210 @@
+#include "layer.h"
+
+#include <dlfcn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "communicators.h"
+#include "datatypes.h"
+#include "errors.h"
+#include "memory.h"
+#include "staging.h"
+#include "summary.h"
+
+/* MPICH's, which is the larger of the two kinds. */
+#define VERSION_TEXT_MAX 8192
+#define FOREVER_MS "1000000000000"
+
+struct layer layer;
+/* No message ever comes on it. */
+static MPI_Comm idle_comm;
+
+/* The two kinds have handles of different sizes, so not even passing calls on could work. */
+void layer_check_mpi(void)
+{
+    static char version[VERSION_TEXT_MAX];
+    int length;
+    PMPI_Get_library_version(version, &length);
+#ifdef OPEN_MPI
+    const char *built_for = "Open MPI";
+    bool is_other =
+        !strstr(version, "Open MPI") && (strstr(version, "PICH") || strstr(version, "Intel"));
+#else
+    const char *built_for = "MPICH's ABI";
+    bool is_other = strstr(version, "Open MPI");
+#endif
+    if (!is_other)
+        return;
+    fprintf(
+        stderr,
+        "verbena: libverbena-mpi.so was built for %s, but this program uses %.*s; build it with "
+        "this program's mpicc: make mpi MPICC=PATH\n",
+        built_for, (int)strcspn(version, ",\n"), version);
+    exit(EXIT_FAILURE);
+}
+
+/* ---- Starting together, or not at all ----
+ *
+ * vb_init may fail on one rank before an allgather in which the others wait. So the ranks vote
+ * before each allgather, and once more after vb_init. A failed rank's last vote meets whichever
+ * vote the others have come to, and nobody votes again after that. */
+
+struct startup {
+    int rank, size;
+    int failed_rank; /* the lowest that has voted so, or `size` */
+};
+
+static bool vote(struct startup *startup, bool has_failed)
+{
+    int own = has_failed ? startup->rank : startup->size;
+    if (startup->failed_rank == startup->size)
+        PMPI_Allreduce(&own, &startup->failed_rank, 1, MPI_INT, MPI_MIN, MPI_COMM_WORLD);
+    return startup->failed_rank == startup->size;
+}
+
+static int allgather(void *startup, const void *mine, void *all, size_t bytes)
+{
+    return !vote(startup, false) || PMPI_Allgather(mine, (int)bytes, MPI_BYTE, all, (int)bytes,
+                                                   MPI_BYTE, MPI_COMM_WORLD) != MPI_SUCCESS;
+}
+
+static void advance_mpi(void *context)
+{
+    int found;
+    PMPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, idle_comm, &found, MPI_STATUS_IGNORE);
+}
+
+static bool may_use_gpu(void)
+{
+    void *driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+    if (driver)
+        dlclose(driver);
+    return driver || access("/dev/nvidiactl", F_OK) == 0;
+}
+
+static vb_status configure(vb_config *config, struct startup *startup)
+{
+    const char *const defaults[][2] = {
+        /* MPI has no deadlines, and lets a debugger stop a rank. Its launcher finds dead ones. */
+        {"VERBENA_TIMEOUT_MS", FOREVER_MS},
+        {"VERBENA_HEARTBEAT_TIMEOUT_MS", FOREVER_MS},
+        {"VERBENA_FINALIZE_TIMEOUT_MS", FOREVER_MS},
+        /* A rank that slept in a barrier would be slow to serve its peers' sends and windows. */
+        {"VERBENA_SPIN_US", "1000000000"},
+        /* When the pool is full, other memory will do. */
+        {"VERBENA_POOL_WAIT_MS", "0"},
+        /* No rank knows whether another's buffer is on a GPU, where MPI may not reach it. */
+        {"VERBENA_MPI_CARRY_ALL", may_use_gpu() ? "1" : "0"},
+    };
+    vb_status status = vb_config_on_wait(config, advance_mpi, NULL);
+    for (size_t i = 0; i < sizeof defaults / sizeof *defaults; i++)
+        status = status ?: vb_config_set_default(config, defaults[i][0], defaults[i][1]);
+    return status
+               ?: vb_config_use_allgather(config, startup->rank, startup->size, allgather, startup);
+}
+
+static vb_status join(struct startup *startup, vb_comm **world)
+{
+    vb_config *config = NULL;
+    vb_status status = vb_config_create(&config);
+    status = status ?: configure(config, startup);
+    status = status ?: vb_init(config, world);
+    vb_config_destroy(config);
+    return status ?: staging_start(*world);
+}
+
+/* Whether any rank has that switch on. A launcher may give a variable only to some. */
+static bool agree_on_switch(vb_comm *world, const char *name)
+{
+    char value[2];
+    int on = vb_get_setting(world, name, value, sizeof value) == VB_OK && value[0] == '1';
+    PMPI_Allreduce(MPI_IN_PLACE, &on, 1, MPI_INT, MPI_MAX, MPI_COMM_WORLD);
+    return on;
+}
+
+/* ---- Stopping ---- */
+
+/* MPI_Finalize begins by deleting the attributes of MPI_COMM_SELF, the oldest last. So this runs
+ * in every binding, and after the collectives that other libraries make from their attributes. */
+static int stop(MPI_Comm comm, int keyval, void *value, void *context)
+{
+    vb_comm *world = layer.world;
+    layer.world = NULL;
+    communicators_stop();
+    staging_stop();
+    memory_stop();
+    /* vb_finalize waits for the others too, but would not keep MPI going for them. */
+    vb_opts opts = VB_OPTS_INIT;
+    opts.name = "MPI_Finalize";
+    if (vb_barrier(world, &opts, NULL) != VB_OK && !errors_have_occurred())
+        error_print(vb_last_error());
+    if (vb_finalize(world) != VB_OK)
+        error_print(vb_last_error());
+    if (layer.counts_calls)
+        summary_print();
+    return PMPI_Comm_free(&idle_comm);
+}
+
+static void fall_back(vb_comm *world)
+{
+    if (world) {
+        vb_abort(world, "another rank cannot start");
+        staging_stop();
+        vb_finalize(world);
+    }
+    PMPI_Comm_free(&idle_comm);
+}
+
+void layer_start(void)
+{
+    static bool has_tried; /* a Fortran binding may come here both itself and through C's */
+    if (has_tried)
+        return;
+    has_tried = true;
+
+    struct startup startup;
+    PMPI_Comm_rank(MPI_COMM_WORLD, &startup.rank);
+    PMPI_Comm_size(MPI_COMM_WORLD, &startup.size);
+    startup.failed_rank = startup.size;
+    PMPI_Comm_dup(MPI_COMM_WORLD, &idle_comm);
+    vb_comm *world = NULL;
+    if (!vote(&startup, join(&startup, &world) != VB_OK)) {
+        if (startup.failed_rank == startup.rank)
+            fprintf(stderr,
+                    "verbena[%d]: warning: MPI runs all calls, since Verbena cannot start: %s\n",
+                    startup.rank, vb_last_error());
+        fall_back(world);
+        return;
+    }
+
+    datatypes_start();
+    communicators_start();
+    memory_start(world);
+    layer = (struct layer){.world = world};
+    layer.carries_all = agree_on_switch(world, "VERBENA_MPI_CARRY_ALL");
+    layer.counts_calls = agree_on_switch(world, "VERBENA_MPI_SUMMARY");
+    int keyval;
+    PMPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, stop, &keyval, NULL);
+    PMPI_Comm_set_attr(MPI_COMM_SELF, keyval, NULL);
+    PMPI_Comm_free_keyval(&keyval);
+}
+
+int MPI_Init(int *argc, char ***argv)
+{
+    layer_check_mpi();
+    int code = PMPI_Init(argc, argv);
+    if (code == MPI_SUCCESS)
+        layer_start();
+    return code;
+}
+
+int MPI_Init_thread(int *argc, char ***argv, int required, int *provided)
+{
+    layer_check_mpi();
+    int code = PMPI_Init_thread(argc, argv, required, provided);
+    if (code == MPI_SUCCESS)
+        layer_start();
+    return code;
+}

@@ -123,16 +123,20 @@ static double copies_if_staged(const struct operation *operation)
     return blocks > 1 ? 1 - 1.0 / (double)blocks : 1;
 }
 
-/* Its length, or 0 if it needs no registration or would not repay one. */
-static size_t bytes_to_register(vb_pool *pool, const struct operation *operation,
+/* How much of it the NIC would use, or 0 if it needs no registration or would not repay one. */
+static size_t bytes_to_register(const vb_comm *comm, const struct operation *operation,
                                 const struct buffer *buffer, enum memory_kind memory)
 {
     size_t bytes =
         buffer->list || memory != MEMORY_HOST ? 0 : operation_buffer_bytes(operation, buffer);
-    return bytes < REG_CACHE_BYTES_MIN ||
-                   pool_find(pool, buffer->base, bytes, &(struct pool_span){0})
-               ? 0
-               : bytes;
+    if (bytes < REG_CACHE_BYTES_MIN ||
+        pool_find(comm->engine->pool, buffer->base, bytes, &(struct pool_span){0}))
+        return 0;
+    if (call_is_collective(&operation->call))
+        return planner_narrows(&comm->communicator->collectives.planner, &operation->call) ? 0
+                                                                                           : bytes;
+    bytes = p2p_likely_rendezvous_bytes(comm->session->p2p, operation);
+    return bytes < REG_CACHE_BYTES_MIN ? 0 : bytes;
 }
 
 /* It releases the lock meanwhile. */
@@ -140,16 +144,18 @@ static void hold_registrations(vb_comm *comm, struct operation *operation)
 {
     struct engine *engine = comm->engine;
     struct reg_cache *cache = engine->reg_cache;
-    size_t out = bytes_to_register(engine->pool, operation, &operation->out, operation->out_memory);
-    size_t in = bytes_to_register(engine->pool, operation, &operation->in, operation->in_memory);
+    size_t out = bytes_to_register(comm, operation, &operation->out, operation->out_memory);
+    size_t in = bytes_to_register(comm, operation, &operation->in, operation->in_memory);
     double share = out || in ? share_on_verbs(comm, &operation->call) : 0;
     if (!share)
         return;
     /* Ranks that share a host also share the traffic, so each stages only a part of its buffer. */
     double copies =
         share < 1 ? 0 : copies_if_staged(operation) / MAX(engine->executor->threads.count, 1);
-    struct buffer_use output = {operation->out.base, out, true, copies};
-    struct buffer_use input = {operation->in.base, in, operation->in_place, copies};
+    bool writes =
+        operation->call.kind != COLLECTIVE_BROADCAST || operation->call.peer != comm->rank;
+    struct buffer_use output = {operation->out.base, out, writes, copies};
+    struct buffer_use input = {operation->in.base, in, writes && operation->in_place, copies};
     lock_release(&engine->lock);
     /* The longer comes first, since in place it contains the other. */
     if (in > out)

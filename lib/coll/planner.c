@@ -109,9 +109,8 @@ static vb_algo choose(struct planner *planner, const struct operation *operation
 void planner_resolve(struct planner *planner, struct operation *operation)
 {
     struct call *call = &operation->call;
-    if (unlikely(planner->narrows_fp32))
-        operation->narrows =
-            call_reduces(call) && call->dtype == VB_F32 && call->op != VB_PREMUL_SUM;
+    if (planner_narrows(planner, call))
+        operation->narrows = true;
     call->algo = operation->asked_algo;
     if (likely(call->algo == VB_ALGO_AUTO) || !asked_algo_covers(planner, operation))
         call->algo = choose(planner, operation);

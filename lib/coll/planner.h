@@ -22,3 +22,10 @@ void planner_init(struct planner *planner, const struct engine *engine, const st
 void planner_resolve(struct planner *planner, struct operation *operation);
 /* Fills in the part of a plan that depends on the call. */
 void plan_describe_call(struct plan *plan, const struct operation *operation);
+
+/* Whether its fp32 travels as bf16. */
+static inline bool planner_narrows(const struct planner *planner, const struct call *call)
+{
+    return unlikely(planner->narrows_fp32) && call_reduces(call) && call->dtype == VB_F32 &&
+           call->op != VB_PREMUL_SUM;
+}

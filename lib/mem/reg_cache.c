@@ -26,7 +26,7 @@
 struct cache_entry {
     struct reg_cache *cache;
     struct pool_span span; /* it has no bytes while the entry is free */
-    bool on_demand, watched, reused;
+    bool on_demand, writes, watched, reused;
     uint64_t last_use;
     atomic_bool stale; /* it is found no more, and goes when nobody holds it */
     atomic_uint holders;
@@ -278,19 +278,20 @@ static struct cache_entry *give_up(struct cache_entry *entry)
     return NULL;
 }
 
-static struct cache_entry *look_up(struct reg_cache *cache, const void *start, size_t bytes)
+static struct cache_entry *look_up(struct reg_cache *cache, const struct buffer_use *use)
 {
     for_each_entry (entry, cache)
-        if (contains(&entry->span, start, bytes) && entry->span.registration && !entry->stale)
+        if (contains(&entry->span, use->start, use->bytes) && entry->span.registration &&
+            !entry->stale && (!entry->on_demand || entry->writes == use->writes))
             return entry;
     return NULL;
 }
 
 /* Holds an entry that is proven good, or gives NULL. It needs the lock, and may release it. */
-static struct cache_entry *reuse(struct reg_cache *cache, const void *start, size_t bytes)
+static struct cache_entry *reuse(struct reg_cache *cache, const struct buffer_use *use)
 {
     struct cache_entry *entry;
-    for (int checks = 0; checks < CHECKS_MAX && (entry = look_up(cache, start, bytes)); checks++) {
+    for (int checks = 0; checks < CHECKS_MAX && (entry = look_up(cache, use)); checks++) {
         if (entry->on_demand || page_watch_is_current(&cache->watch)) {
             cache->doubt = entry->reused ? cache->doubt : 0;
             entry->reused = true;
@@ -313,6 +314,7 @@ static struct cache_entry *claim(struct reg_cache *cache, const struct buffer_us
         if (!entry->span.bytes) {
             entry->span = (struct pool_span){(char *)use->start, use->bytes};
             entry->stale = !keeps;
+            entry->writes = use->writes;
             entry->reused = false;
             entry->last_use = ++cache->uses;
             entry->holders = 1;
@@ -324,12 +326,14 @@ static struct cache_entry *claim(struct reg_cache *cache, const struct buffer_us
     return NULL;
 }
 
-static void *attach_on_demand(const struct cache_registrar *registrar, struct pool_span span)
+static void *attach_on_demand(const struct cache_registrar *registrar, struct pool_span span,
+                              bool writes)
 {
+    enum cache_mapping mapping = writes ? CACHE_ON_DEMAND : CACHE_ON_DEMAND_READ_ONLY;
     if (!registrar->prefetch ||
-        registrar->attach(registrar->context, &span, true, &span.registration) != VB_OK)
+        registrar->attach(registrar->context, &span, mapping, &span.registration) != VB_OK)
         return NULL;
-    if (registrar->prefetch(registrar->context, &span, span.base, span.bytes, true))
+    if (registrar->prefetch(registrar->context, &span, span.base, span.bytes, writes))
         return span.registration;
     registrar->detach(registrar->context, span.registration);
     return NULL;
@@ -344,7 +348,7 @@ static void *attach_pinned(struct reg_cache *cache, struct pool_span span)
         if (!registrar->may_pin(registrar->context, span.bytes))
             return NULL;
     }
-    return registrar->attach(registrar->context, &span, false, &span.registration) == VB_OK
+    return registrar->attach(registrar->context, &span, CACHE_PINNED, &span.registration) == VB_OK
                ? span.registration
                : NULL;
 }
@@ -358,7 +362,8 @@ static bool fill(struct reg_cache *cache, struct cache_entry *entry, bool keeps,
     bool watched = keeps && cache->has_watch && page_watch_add(&cache->watch, mappings);
     bool stays_pinned = watched && cache->keep_pinned;
     struct kept_error kept = keep_error();
-    void *on_demand = keeps ? attach_on_demand(&cache->registrar, entry->span) : NULL;
+    void *on_demand =
+        keeps ? attach_on_demand(&cache->registrar, entry->span, entry->writes) : NULL;
     void *pinned =
         !on_demand && (stays_pinned || may_pin_once) ? attach_pinned(cache, entry->span) : NULL;
     restore_error(&kept);
@@ -398,7 +403,7 @@ static struct cache_entry *hold(struct reg_cache *cache, const struct buffer_use
     if (!may_keep(cache) || !is_usable(cache))
         return hold_new(cache, use, false);
     pthread_mutex_lock(&cache->lock);
-    struct cache_entry *entry = reuse(cache, use->start, use->bytes);
+    struct cache_entry *entry = reuse(cache, use);
     bool keeps = !entry && (cache->registrar.prefetch || cache->has_watch) && admits(cache);
     pthread_mutex_unlock(&cache->lock);
     if (!entry)
@@ -412,26 +417,28 @@ void reg_cache_hold(struct reg_cache *cache, const struct buffer_use *use,
     if (cache_holds_find(holds, use->start, use->bytes))
         return;
     struct cache_entry *entry = hold(cache, use);
-    holds->entries[cache_holds_any(holds)] = entry;
+    holds->held[cache_holds_any(holds)] =
+        (struct cache_hold){entry, range_of((uintptr_t)use->start, use->bytes)};
 }
 
 void cache_holds_retain(const struct cache_holds *holds)
 {
-    for (size_t i = 0; i < COUNT_OF(holds->entries) && holds->entries[i]; i++)
-        holds->entries[i]->holders++;
+    for (size_t i = 0; i < COUNT_OF(holds->held) && holds->held[i].entry; i++)
+        holds->held[i].entry->holders++;
 }
 
 void cache_holds_release(const struct cache_holds *holds)
 {
-    for (size_t i = 0; i < COUNT_OF(holds->entries) && holds->entries[i]; i++)
-        release(holds->entries[i]);
+    for (size_t i = 0; i < COUNT_OF(holds->held) && holds->held[i].entry; i++)
+        release(holds->held[i].entry);
 }
 
 const struct pool_span *cache_holds_find(const struct cache_holds *holds, const void *start,
                                          size_t bytes)
 {
-    for (size_t i = 0; i < COUNT_OF(holds->entries) && holds->entries[i]; i++)
-        if (contains(&holds->entries[i]->span, start, bytes))
-            return &holds->entries[i]->span;
+    for (size_t i = 0; i < COUNT_OF(holds->held) && holds->held[i].entry; i++)
+        if (holds->held[i].buffer.start <= (uintptr_t)start &&
+            (uintptr_t)start + bytes <= holds->held[i].buffer.end)
+            return &holds->held[i].entry->span;
     return NULL;
 }

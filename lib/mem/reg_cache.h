@@ -3,6 +3,8 @@
  * An address proves nothing about its pages. So an entry is one of these:
  *
  *     on demand     the NIC follows the page tables. A watch only tells when to prefetch again.
+ *                   Inputs and outputs share no entry: under one that allows writes, mlx5 faults
+ *                   every page in for writing, which fails if it has become read-only.
  *     pinned once   for one operation, where that takes less time than staging
  *     kept pinned   until a page_watch tells of a loss. The watch misses two calls, so this takes
  *                   the application's word that it makes neither.
@@ -13,6 +15,7 @@
  * All functions are thread-safe. */
 #pragma once
 
+#include "base/range.h"
 #include "mem/pool_span.h"
 
 /* Staging a shorter buffer costs too little to repay a registration soon. */
@@ -21,9 +24,11 @@
 struct reg_cache;
 struct cache_entry;
 
+enum cache_mapping { CACHE_PINNED, CACHE_ON_DEMAND, CACHE_ON_DEMAND_READ_ONLY };
+
 /* The cache calls it with no lock held. */
 struct cache_registrar {
-    vb_status (*attach)(void *context, const struct pool_span *span, bool on_demand,
+    vb_status (*attach)(void *context, const struct pool_span *span, enum cache_mapping mapping,
                         void **registration);
     void (*detach)(void *context, void *registration);
     /* Has the NIC map a part of an on-demand span. NULL if it has no on-demand paging. */
@@ -45,7 +50,10 @@ struct buffer_use {
 
 /* The entries that one operation uses, for its output and its input. Zeroed, it is empty. */
 struct cache_holds {
-    struct cache_entry *entries[2];
+    struct cache_hold {
+        struct cache_entry *entry;
+        struct range buffer; /* the entry may cover more, but is proven good only for this */
+    } held[2];
 };
 
 vb_status reg_cache_create(const struct cache_registrar *registrar, bool keep_pinned,
@@ -67,5 +75,5 @@ const struct pool_span *cache_holds_find(const struct cache_holds *holds, const 
 
 static inline bool cache_holds_any(const struct cache_holds *holds)
 {
-    return unlikely(holds->entries[0] != NULL);
+    return unlikely(holds->held[0].entry != NULL);
 }

@@ -133,6 +133,14 @@ static vb_status listen_to_all(struct p2p *p2p, const struct group *group)
     return VB_OK;
 }
 
+size_t p2p_likely_rendezvous_bytes(const struct p2p *p2p, const struct operation *operation)
+{
+    size_t bytes = operation->call.count * operation->element_size;
+    if (operation->call.kind == CALL_SEND)
+        return bytes > (size_t)p2p->engine->settings->eager_bytes ? bytes : 0;
+    return MIN(bytes, p2p->rendezvous_bytes[capacity_slot(bytes)]);
+}
+
 vb_status p2p_prepare(struct p2p *p2p, const struct group *group, const struct operation *operation)
 {
     const struct call *call = &operation->call;

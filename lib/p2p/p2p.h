@@ -24,6 +24,10 @@ vb_status p2p_create(struct engine *engine, struct p2p **p2p);
 /* With the transports halted. Sets the pointer to NULL; does nothing if it is. */
 void p2p_destroy(struct p2p **p2p);
 
+/* How much of a large buffer will go by rendezvous. A receive may be far longer than its message,
+ * so it is expected to get what the last one of its capacity got. */
+size_t p2p_likely_rendezvous_bytes(const struct p2p *p2p, const struct operation *operation);
+
 /* Does all that can fail, so that p2p_submit cannot. The lock is kept between the two. */
 vb_status p2p_prepare(struct p2p *p2p, const struct group *group,
                       const struct operation *operation);

@@ -7,6 +7,13 @@
 
 #define RENDEZVOUS_PIECES 4
 
+#define CAPACITY_SLOTS 64
+
+static inline size_t capacity_slot(size_t capacity)
+{
+    return (hash_mix(1, capacity) >> 32) % CAPACITY_SLOTS;
+}
+
 struct p2p {
     struct progress progress;
     struct engine *engine;
@@ -33,6 +40,7 @@ struct p2p {
 
     struct list requests, spare_requests;
     uint64_t last_send_id;
+    size_t rendezvous_bytes[CAPACITY_SLOTS]; /* of the last large receive, by capacity_slot */
     bool warned_of_cycle;
 };
 

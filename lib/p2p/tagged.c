@@ -128,8 +128,10 @@ static void deliver(struct p2p_request *receive, struct flow *flow,
         return;
     }
     size_t count = header->bytes / vb_dtype_size(header->dtype);
-    bool fits = header->dtype == operation->call.dtype &&
-                header->bytes <= operation->call.count * operation->element_size;
+    size_t capacity = operation->call.count * operation->element_size;
+    bool fits = header->dtype == operation->call.dtype && header->bytes <= capacity;
+    if (capacity >= REG_CACHE_BYTES_MIN)
+        p2p->rendezvous_bytes[capacity_slot(capacity)] = fits && !header->small ? header->bytes : 0;
     if (operation->received)
         *operation->received = (vb_received){header->source, count};
     if (timing_is_on(&work->timing)) {

@@ -1,7 +1,9 @@
 """Virtual time is exact, so these hold on any machine and under any load."""
 
+import os
 import unittest
 from dataclasses import replace
+from unittest.mock import patch
 
 from case import KIB, MIB, Case, ModelError, run, run_afresh, time_of
 from targets import count_trips
@@ -71,6 +73,11 @@ class TheLibrary(unittest.TestCase):
     def test_on_demand_paging_neither_stages_nor_faults(self) -> None:
         call = run(replace(PAIR, memory="malloc", odp=True)).repeated
         self.assertEqual((call.staged_bytes, call.faults), (0, 0))
+
+    def test_a_buffer_that_travels_narrowed_is_not_registered(self) -> None:
+        with patch.dict(os.environ, VERBENA_BF16_WIRE="1"):
+            outcome = run_afresh(replace(PAIR, memory="malloc", threads=1))
+        self.assertEqual(outcome.repeated.registering, 0)
 
     def test_a_small_allreduce_is_one_send(self) -> None:
         call = run(replace(PAIR, size=8)).repeated

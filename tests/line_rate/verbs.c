@@ -117,7 +117,8 @@ struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, ui
                  REGISTRATION_TIME + (on_demand ? 0 : PAGE_TIME * (int64_t)paging_pages(length)));
     struct region *region = allocate(sizeof *region);
     uint32_t key = 2 * ++registrations | (on_demand ? KEY_ON_DEMAND : 0);
-    region->mr = (struct ibv_mr){pd->context, pd, addr, length, .lkey = key, .rkey = key};
+    region->mr = (struct ibv_mr){pd->context, pd, addr, length, .lkey = key};
+    region->mr.rkey = access & IBV_ACCESS_REMOTE_WRITE ? key : 0; /* so that a write fails */
     table_insert(&regions, &region->by_key, key);
     return &region->mr;
 }

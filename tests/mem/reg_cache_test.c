@@ -22,14 +22,15 @@
 
 TestSuite(reg_cache, .timeout = 60);
 
-static atomic_uintptr_t attached, detached, pinned, prefetches;
+static atomic_uintptr_t attached, detached, pinned, read_only, prefetches;
 static uintptr_t pins_max = UINTPTR_MAX;
 
 /* A registration is its number. */
-static vb_status attach(void *context, const struct pool_span *span, bool on_demand,
+static vb_status attach(void *context, const struct pool_span *span, enum cache_mapping mapping,
                         void **registration)
 {
-    pinned += !on_demand;
+    pinned += mapping == CACHE_PINNED;
+    read_only += mapping == CACHE_ON_DEMAND_READ_ONLY;
     *registration = (void *)++attached;
     return VB_OK;
 }
@@ -269,6 +270,29 @@ Test(reg_cache, the_last_operations_pin_never_takes_the_next_ones_room)
     pins_max = 1;
     for (uintptr_t i = 1; i < 300; i++)
         cr_assert_eq(use_large(cache, buffer), i);
+    destroy(cache);
+}
+
+/* mprotect gives no notice. */
+Test(reg_cache, an_input_is_never_paged_in_for_writing)
+{
+    struct reg_cache *cache = create(true, false);
+    char *former_output = map_private(BYTES), *input = map_private(2 * BYTES);
+    cr_expect_eq(use(cache, former_output), 1);
+    cr_expect_eq(use_as(cache, (struct buffer_use){input, 2 * BYTES, false, 1}), 2);
+    cr_expect_eq(read_only, 1);
+
+    /* The input's entry covers this output, but must not receive for it. */
+    struct cache_holds holds = {0};
+    reg_cache_hold(cache, &(struct buffer_use){input, BYTES, false, 1}, &holds);
+    cr_expect_null(cache_holds_find(&holds, input + BYTES, BYTES));
+    reg_cache_hold(cache, &(struct buffer_use){input + BYTES, BYTES, true, 1}, &holds);
+    cr_expect_eq(cache_holds_find(&holds, input, BYTES)->registration, (void *)2);
+    cr_expect_eq(cache_holds_find(&holds, input + BYTES, BYTES)->registration, (void *)3);
+    cache_holds_release(&holds);
+
+    cr_assert_eq(mprotect(former_output, BYTES, PROT_READ), 0);
+    cr_expect_eq(use_as(cache, (struct buffer_use){former_output, BYTES, false, 1}), 0);
     destroy(cache);
 }
 

@@ -52,6 +52,19 @@ static uint64_t sum(vb_comm *comm, void *buffer, size_t bytes)
     return sum_from(comm, buffer, buffer, bytes);
 }
 
+/* From rank 1 to rank 0. Gives the bytes that it has staged. */
+static uint64_t pass_message(vb_comm *comm, char *buffer, size_t bytes, size_t capacity)
+{
+    uint64_t staged = counters_of(comm).staged_bytes;
+    vb_work *work;
+    memset(buffer, vb_rank(comm), bytes);
+    MUST(vb_rank(comm) ? vb_send(comm, buffer, bytes, VB_U8, 0, 0, NULL, &work)
+                       : vb_recv(comm, buffer, capacity, VB_U8, 1, 0, NULL, &work));
+    MUST(vb_wait(work));
+    CHECK(buffer[0] == 1 && memcmp(buffer, buffer + 1, bytes - 1) == 0);
+    return counters_of(comm).staged_bytes - staged;
+}
+
 static void check_cached(vb_comm *comm, void *buffer, size_t bytes)
 {
     CHECK_EQ(sum(comm, buffer, bytes), 0);
@@ -95,6 +108,30 @@ JOB(ordinary, by_default_pages_may_change_with_no_notice, .ranks = 2, ON_STRICT,
     strict_leave(comm);
 }
 
+static bool is_resident(char *page)
+{
+    unsigned char resident;
+    CHECK(mincore(page, 1, &resident) == 0);
+    return resident & 1;
+}
+
+/* Pinning would bring the whole capacity into memory. */
+JOB(ordinary, a_receive_pins_only_what_its_messages_fill, .ranks = 2, ON_STRICT,
+    .settings = "VERBENA_THREADS=1")
+{
+    comm = join_by_default(rank);
+    size_t capacity = 16 * MIB;
+    char *buffer = mmap(NULL, capacity, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    for (int i = 0; i < 2; i++)
+        pass_message(comm, buffer, 8, capacity);
+    CHECK(!is_resident(buffer + 3 * MIB));
+    pass_message(comm, buffer, 4 * MIB, capacity);
+    CHECK(pass_message(comm, buffer, 4 * MIB, capacity) < KIB);
+    pass_message(comm, buffer, 5 * MIB, capacity);
+    CHECK(!is_resident(buffer + capacity / 2));
+    strict_leave(comm);
+}
+
 /* ---- The rest keep their buffers pinned ---- */
 
 JOB(ordinary, a_buffer_stays_pinned_until_it_is_freed, .ranks = 2, ON_STRICT)
@@ -105,13 +142,8 @@ JOB(ordinary, a_buffer_stays_pinned_until_it_is_freed, .ranks = 2, ON_STRICT)
     check_cached(comm, buffer, MIB);
     CHECK_EQ(sum_from(comm, buffer + BYTES, out, BYTES), 0);
 
-    uint64_t staged = counters_of(comm).staged_bytes;
-    vb_work *work;
-    memset(out, rank, BYTES);
-    MUST(rank ? vb_send(comm, out, BYTES, VB_U8, 0, 0, NULL, &work)
-              : vb_recv(comm, out, BYTES, VB_U8, 1, 0, NULL, &work));
-    MUST(vb_wait(work));
-    CHECK(out[0] == 1 && out[BYTES - 1] == 1 && counters_of(comm).staged_bytes - staged < KIB);
+    pass_message(comm, out, BYTES, BYTES); /* a receive learns how much to expect */
+    CHECK(pass_message(comm, out, BYTES, BYTES) < KIB);
 
     CHECK(strict_is_registered(buffer));
     volatile uintptr_t address = (uintptr_t)buffer; /* or the compiler sees a use after free */

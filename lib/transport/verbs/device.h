@@ -96,7 +96,8 @@ enum registration_method {
     UNREGISTERED,
     BY_DMABUF,
     BY_ADDRESS,
-    ON_DEMAND /* only for host memory */
+    ON_DEMAND, /* this and the next only for host memory */
+    ON_DEMAND_READ_ONLY
 };
 
 /* Work requests that one doorbell will post. */

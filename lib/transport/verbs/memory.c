@@ -79,6 +79,13 @@ static size_t into_page(const void *address)
     return (uintptr_t)address % getpagesize();
 }
 
+static unsigned host_access(enum registration_method method)
+{
+    if (method == ON_DEMAND_READ_ONLY)
+        return IBV_ACCESS_ON_DEMAND | IBV_ACCESS_RELAXED_ORDERING;
+    return PAYLOAD_ACCESS | (method == ON_DEMAND ? IBV_ACCESS_ON_DEMAND : 0);
+}
+
 /* The dmabuf, unless it is -1, starts at the span's first page. Either way the keys take the GPU's
  * own addresses. */
 static vb_status register_piece(struct verbs_device *device, const struct pool_span *span,
@@ -88,9 +95,7 @@ static vb_status register_piece(struct verbs_device *device, const struct pool_s
     char *start = span->base + offset;
     size_t bytes = MIN(device->verbs->limits.registration_max, span->bytes - offset);
     if (span->memory != MEMORY_DEVICE)
-        return verbs_register(device, start, bytes,
-                              PAYLOAD_ACCESS | (method == ON_DEMAND ? IBV_ACCESS_ON_DEMAND : 0),
-                              mr);
+        return verbs_register(device, start, bytes, host_access(method), mr);
     *mr = dmabuf < 0 ? ibv_reg_mr(device->pd, start, bytes, PAYLOAD_ACCESS)
                      : ibv_reg_dmabuf_mr(device->pd, into_page(span->base) + offset, bytes,
                                          (uintptr_t)start, dmabuf, PAYLOAD_ACCESS);
@@ -197,8 +202,6 @@ struct ibv_mr *const *verbs_find_mrs(const struct verbs *verbs, const void *poin
 
 /* ---- Ordinary memory ---- */
 
-/* A held span may be longer than the operation's buffer. The program may have unmapped the rest
- * since, and the pool may have grown there, so a held span never stands in for the pool's. */
 struct ibv_mr *const *verbs_find_request_mrs(const struct verbs *verbs,
                                              const struct request *request, const void *buffer)
 {
@@ -209,10 +212,14 @@ struct ibv_mr *const *verbs_find_request_mrs(const struct verbs *verbs,
     return span && span->registration ? verbs_span_mrs(verbs, span, buffer, request->bytes) : NULL;
 }
 
-static vb_status attach_ordinary(void *verbs, const struct pool_span *span, bool on_demand,
-                                 void **attached)
+static vb_status attach_ordinary(void *verbs, const struct pool_span *span,
+                                 enum cache_mapping mapping, void **attached)
 {
-    return verbs_register_span(verbs, span, on_demand ? ON_DEMAND : BY_ADDRESS, attached);
+    static const enum registration_method methods[] = {[CACHE_PINNED] = BY_ADDRESS,
+                                                       [CACHE_ON_DEMAND] = ON_DEMAND,
+                                                       [CACHE_ON_DEMAND_READ_ONLY] =
+                                                           ON_DEMAND_READ_ONLY};
+    return verbs_register_span(verbs, span, methods[mapping], attached);
 }
 
 static bool prefetch_piece(struct ibv_mr *mr, const char *start, size_t bytes, bool writes)

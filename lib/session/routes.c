@@ -46,13 +46,14 @@ static struct route find_route(void *owner, int rank)
 }
 
 /* TCP takes over from rails that were lost. In the first generation none has been, and a pair that
- * no rail joins shows a mistake in the set-up. */
+ * no rail joins shows a mistake in the set-up, unless that was made for NCCL and only borrowed. */
 static vb_status find_fallback(void *owner, int rank, struct transport **transport)
 {
     struct routes *routes = owner;
     const struct roster *roster = routes->engine->roster;
-    unsigned common = roster->members[roster->rank]->transports & roster->members[rank]->transports;
-    if (!roster->generation->number || !(common & 1U << TRANSPORT_TCP) ||
+    const Verbena__MemberInfo *own = roster->members[roster->rank], *theirs = roster->members[rank];
+    bool is_mistake = !roster->generation->number && !own->borrows_ports && !theirs->borrows_ports;
+    if (is_mistake || !(own->transports & theirs->transports & 1U << TRANSPORT_TCP) ||
         roster_transport(roster, roster->rank, rank) != TRANSPORT_VERBS)
         return VB_ERR_MISMATCH;
     if (!routes->survey.warned)
@@ -71,7 +72,9 @@ static vb_status find_fallback(void *owner, int rank, struct transport **transpo
 vb_status routes_listen(struct routes *routes, const struct address *address, uint64_t member_id,
                         Verbena__MemberInfo *info)
 {
+    const struct settings *settings = routes->engine->settings;
     info->transports = allowed_transports(routes);
+    info->borrows_ports = settings->borrowed.ib_hca || settings->borrowed.ib_gid_index;
     if (routes->transports[TRANSPORT_VERBS]) {
         info->fabric = (char *)routes->survey.nic.fabric;
         info->nic_mbits = routes->survey.nic.mbits;

@@ -76,6 +76,17 @@ JOB(profiles, infiniband_subnets_without_a_router_say_so, .ranks = 2, ON_STRICT)
     strict_check_no_leaks();
 }
 
+/* The same mistake, in a set-up that nobody made for Verbena. */
+JOB(profiles, a_borrowed_gid_that_leads_nowhere_falls_back_to_tcp, .ranks = 2,
+    .networks = ON_SHM_AND_VERBS, .hosts = "ab", .joins_itself = true,
+    .settings = "1:NCCL_IB_GID_INDEX=0 VERBENA_DEBUG=warn")
+{
+    comm = strict_join(rank, infiniband(rank, rank ? "fec1:0:1" : "fec1:0:2"));
+    MUST(vb_barrier(comm, NULL, NULL));
+    CHECK_SAYS(job_stderr(), "using TCP in place of RDMA");
+    strict_leave(comm);
+}
+
 JOB(profiles, iwarp_and_efa_fall_back_to_tcp_with_one_warning, .ranks = 2,
     .networks = ON_SHM_AND_VERBS, .hosts = "ab", .joins_itself = true,
     .settings = "VERBENA_DEBUG=warn")

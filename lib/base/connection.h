@@ -4,6 +4,7 @@
  * tag, which its length leaves out. */
 #pragma once
 
+#include <errno.h>
 #include <protobuf-c/protobuf-c.h>
 
 #include "base/list.h"
@@ -72,6 +73,13 @@ void connection_stop_reading(struct connection *connection);
 void connection_close(struct connection **connection);
 /* Closes all but the socket, from which no byte past the last message has been read. */
 int connection_detach(struct connection **connection);
+
+/* For `broken`. That may be the network's doing, and says nothing of the peer. */
+static inline bool connection_was_reset(const struct connection *connection)
+{
+    int error = connection->error;
+    return error == ECONNRESET || error == EPIPE || error == ECONNABORTED;
+}
 
 /* Whether nothing has come for that long, on the loop's clock. */
 static inline bool connection_is_silent(const struct connection *connection, int64_t timeout_ms)

@@ -5,7 +5,6 @@
  * The proposer connects to its own listener too, so that it votes as any other member does. */
 #include "membership/quorum.h"
 
-#include <errno.h>
 #include <stdlib.h>
 
 #include "base/heap.h"
@@ -182,13 +181,11 @@ static void hang_up(struct participant *participant, bool silent)
         participant->first_call = now_of(participant->quorum);
 }
 
-/* A reset may be the network's doing. If the participant has died, the next call is refused. */
+/* If a reset came from the participant's death, the next call is refused. */
 static void on_broken(struct connection *connection)
 {
     struct participant *participant = connection->owner;
-    int error = connection->error;
-    bool was_reset = (error == ECONNRESET || error == EPIPE || error == ECONNABORTED) &&
-                     participant->resets++ < RESETS_MAX;
+    bool was_reset = connection_was_reset(connection) && participant->resets++ < RESETS_MAX;
     if (was_reset && !participant->answers)
         connection_close(&participant->connection);
     else

@@ -20,6 +20,7 @@
 #define FIRST_PAUSE                                                                                \
     (200 * MICROSECOND) /* between calls; it grows with the square of their count                  \
                          */
+#define RESETS_MAX 16   /* in a row; after more, the server counts as dead */
 #define CONNECT_PATIENCE_MS 500
 #define MEMBER_PATIENCE_MS 2000
 
@@ -277,7 +278,7 @@ static void on_broken(struct connection *connection)
                       ? "; one of the job's ranks must run on the host of that endpoint"
                       : "");
     note_problem(client, connection->denied ? VB_ERR_MISMATCH : VB_OK);
-    contact->broke = true;
+    contact->broke |= !connection_was_reset(connection) || contact->lookup.attempt > RESETS_MAX;
     hang_up(contact);
     review_soon(contact->client);
 }

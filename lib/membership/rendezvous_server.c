@@ -501,9 +501,11 @@ static void on_beat_timer(struct timer *timer, int64_t now)
     if (server->settings->elastic) {
         drop_silent(server, &server->members);
         drop_silent(server, &server->joiners);
+        review_queue(server, true);
+    } else {
+        review_queue(server, true);
+        check_departures(server, now);
     }
-    check_departures(server, now);
-    review_queue(server, true);
     loop_set_timer(server->loop, timer, now + heartbeat_interval(server->settings));
 }
 

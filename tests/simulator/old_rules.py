@@ -201,6 +201,15 @@ RULES = [
         "from joining",
     ),
     Rule(
+        "reset-moves-server",
+        "with etcd, a joiner whose calls are reset takes the rendezvous server for dead",
+        "membership/rendezvous_client.c",
+        "!connection_was_reset(connection) ||",
+        "true ||",
+        "restarts are spent",
+        first_seed=40555,
+    ),
+    Rule(
         "reset-kills",
         "a control connection that is reset means that its peer has died",
         "control/control_channel.c",

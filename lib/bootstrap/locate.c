@@ -32,11 +32,11 @@ vb_status locate_rank(const struct settings *settings, struct rendezvous_address
     for (int64_t deadline = clock_after_ms(settings->join_timeout_ms);
          !find_any_route(endpoints, count, &target, &own); usleep(RESOLVE_PAUSE_US))
         if (clock_now() >= deadline)
-            return FAIL_WITHIN(
-                VB_ERR_TIMEOUT,
-                "found no way to MASTER_ADDR or VERBENA_RDZV_ENDPOINT within %lld ms "
-                "(VERBENA_JOIN_TIMEOUT_MS)",
-                (long long)settings->join_timeout_ms);
+            return FAIL_WITHIN(VB_ERR_TIMEOUT,
+                               "found no way to %s within %lld ms (VERBENA_JOIN_TIMEOUT_MS)",
+                               settings->bootstrap.get ? "VERBENA_STORE_ADDR"
+                                                       : "MASTER_ADDR or VERBENA_RDZV_ENDPOINT",
+                               (long long)settings->join_timeout_ms);
     TRY(addresses_choose(settings, &own, &target, addresses));
     /* Peers take loopback to mean the endpoint's host, which says nothing if there are several. */
     if (count > 1 && address_is_loopback(&addresses->offer) &&

@@ -44,6 +44,7 @@ struct settings {
     char endpoints[SETTING_TEXT_MAX];   /* where ranks meet; empty in a group of one */
     char master_host[SETTING_TEXT_MAX]; /* as given; `endpoints` has the outcome */
     int64_t master_port;
+    char store_host[SETTING_TEXT_MAX]; /* of the application's store */
     char local_host[SETTING_TEXT_MAX]; /* by which others reach this host */
     int64_t is_host;                   /* enum hosting */
     char job_id[SETTING_TEXT_MAX];
@@ -120,6 +121,7 @@ struct settings {
     int64_t timeline_step;             /* 0: every step */
     int64_t job_version;
 
+    int64_t torch_default; /* only python/verbena acts on it */
     int64_t log_placement;
     int64_t debug; /* enum log_level */
     char debug_file[SETTING_TEXT_MAX];

@@ -153,6 +153,13 @@ static vb_status fill(const vb_config *layers, const vb_config *config, bool for
     settings->rank = config->bootstrap_rank;
     settings->world_size = config->bootstrap_size;
     settings->endpoints[0] = '\0';
+    /* Only the route to it counts, so any port will do. */
+    struct endpoint store;
+    if (config->bootstrap.get && settings->world_size > 1 &&
+        endpoint_parse_host(span_of(settings->store_host), &store)) {
+        store.port = 1;
+        endpoint_format(&store, settings->endpoints, sizeof settings->endpoints);
+    }
     return bounds_check_size(settings);
 }
 

@@ -42,6 +42,9 @@ const struct setting setting_table[] = {
      .meaning = "Whether the endpoint of an elastic job leads to this host. auto: if it is "
                 "MASTER_ADDR on rank 0, or if one of its "
                 "interfaces has that address."},
+    {"VERBENA_STORE_ADDR", FIELD(store_host), SETTING_HOST,
+     .meaning = "With vb_config_use_store: that store's host. Ranks then choose their addresses by "
+                "the route to it, as they do by the route to MASTER_ADDR."},
     {"VERBENA_LOCAL_ADDR", FIELD(local_host), SETTING_HOST,
      .meaning = "The address by which other hosts reach this one, if it is translated or they "
                 "would choose wrongly."},
@@ -243,6 +246,8 @@ const struct setting setting_table[] = {
      .meaning = "The MPI layer says at MPI_Finalize what it carried, what it passed on, and why."},
     {"VERBENA_MPI_CARRY_ALL", SWITCH(mpi_carry_all, 0),
      .meaning = "The MPI layer also carries the calls and sizes at which MPI is faster."},
+    {"VERBENA_TORCH_DEFAULT", SWITCH(torch_default, 0),
+     .meaning = "PyTorch uses Verbena wherever it would use Gloo."},
 
     {"VERBENA_LOG_PLACEMENT", SWITCH(log_placement, 0),
      .meaning = "Log each rank's NIC, NUMA node and transports."},

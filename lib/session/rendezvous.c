@@ -41,8 +41,11 @@ vb_status rendezvous_open(struct rendezvous *rendezvous, struct control_plane *p
     }
     if (settings->world_size == 1 || settings->bootstrap.allgather)
         return VB_OK;
-    if (settings->bootstrap.get)
+    if (settings->bootstrap.get) {
+        if (settings->endpoints[0])
+            TRY(locate_rank(settings, &rendezvous->addresses));
         return store_open_callbacks(settings, &rendezvous->store);
+    }
     struct address own, agent;
     TRY(store_open_agent(settings, rendezvous->deadline, &rendezvous->store, &own, &agent));
     return addresses_choose(settings, &own, &agent, &rendezvous->addresses);

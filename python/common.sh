@@ -14,6 +14,12 @@ install_package() {
         --no-cache-dir --root-user-action ignore --target "$PYTHONPATH" "$1"
 }
 
+# install_built_package: the same for ./python, with the library and the command of $BUILD.
+install_built_package() {
+    make -s -j"$(nproc)" BUILD="${BUILD:-build}" all
+    LIBVERBENA_A=$(realpath "${BUILD:-build}/lib/libverbena.a") install_package ./python
+}
+
 # On loopback and a free port. The number of ranks comes next.
 # shellcheck disable=SC2034
 torchrun=("$prefix/bin/torchrun" --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0

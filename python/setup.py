@@ -1,7 +1,7 @@
-"""Builds the C library with its own Makefile, and links it into the extension.
+"""Builds the C library and the command with their own Makefile, and the extension on that library.
 
 With LIBVERBENA_PREFIX, the extension instead loads the libverbena.so in that folder's lib/, whose
-header is in its include/. That takes only a C++ compiler.
+header is in its include/. That takes only a C++ compiler, and installs no command.
 """
 
 import os
@@ -11,7 +11,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from setuptools import Extension, setup
+from setuptools import Command, Extension, setup
 from setuptools.command.build_ext import build_ext
 from setuptools.command.sdist import sdist
 from setuptools.errors import SetupError
@@ -20,7 +20,8 @@ HERE = Path(__file__).resolve().parent
 # A source distribution carries a copy of what a checkout has in the folder above.
 LIBRARY = HERE / "library" if (HERE / "library").is_dir() else HERE.parent
 PREFIX = Path(folder).resolve() if (folder := os.environ.get("LIBVERBENA_PREFIX")) else None
-LIBRARY_PARTS = ["LICENSE", "Makefile", "include", "lib", "proto"]
+LIBRARY_PARTS = ["LICENSE", "Makefile", "include", "lib", "perf", "proto", "tools"]
+OLDEST_PYTORCH = "2.8"
 ADVICE = (
     "On Debian or Ubuntu: apt-get install g++ make pkg-config protobuf-c-compiler libibverbs-dev "
     "libprotobuf-c-dev libhwloc-dev libnuma-dev libjansson-dev libsodium-dev"
@@ -53,16 +54,17 @@ def check_system() -> None:
         raise SetupError(f"Verbena needs {', '.join(missing)}, which this system lacks. {ADVICE}")
 
 
-def build_library() -> Path:
-    """LIBVERBENA_A names a libverbena.a that has been built from these sources already."""
+def build_product(name: str) -> Path:
+    """LIBVERBENA_A names the libverbena.a of a folder where `make` has built these sources."""
     if built := os.environ.get("LIBVERBENA_A"):
-        return Path(built).resolve()
+        return Path(built).resolve().parents[1] / name
     # Relative, since make cannot take a path with a space.
     folder = Path(os.path.relpath(HERE / "build" / "library", LIBRARY))
-    archive = folder / "lib" / "libverbena.a"
     jobs = os.environ.get("MAX_JOBS") or len(os.sched_getaffinity(0))
-    subprocess.check_call(["make", "-s", f"-j{jobs}", f"BUILD={folder}", archive], cwd=LIBRARY)
-    return LIBRARY / archive
+    subprocess.check_call(
+        ["make", "-s", f"-j{jobs}", f"BUILD={folder}", folder / name], cwd=LIBRARY
+    )
+    return LIBRARY / folder / name
 
 
 def link_library(extension: Extension) -> None:
@@ -72,7 +74,7 @@ def link_library(extension: Extension) -> None:
         extension.runtime_library_dirs.append(str(PREFIX / "lib"))
     else:
         check_system()
-        extension.extra_objects.append(str(build_library()))
+        extension.extra_objects.append(str(build_product("lib/libverbena.a")))
         extension.extra_link_args += make_variable("LIBS")
 
 
@@ -85,6 +87,10 @@ class BuildExtension(build_ext):
             raise SetupError(
                 f"{error}: install PyTorch first, and give pip --no-build-isolation"
             ) from error
+        if torch.__version__ < OLDEST_PYTORCH + ".0a0":
+            raise SetupError(
+                f"Verbena needs PyTorch {OLDEST_PYTORCH} or later, and this is {torch.__version__}"
+            )
         link_library(extension)
         extension.library_dirs += cpp_extension.library_paths()
         extension.extra_compile_args += [
@@ -93,6 +99,25 @@ class BuildExtension(build_ext):
         extension.define_macros.append(("BUILT_FOR_TORCH", f'"{torch.__version__}"'))
         self.force = True  # what is left of an earlier build may be for another PyTorch
         super().build_extension(extension)
+
+
+class BuildScripts(Command):
+    """The command is a program in C, which the usual step would take for text."""
+
+    def initialize_options(self) -> None:
+        pass
+
+    def finalize_options(self) -> None:
+        pass
+
+    def get_source_files(self) -> list[str]:
+        return []
+
+    def run(self) -> None:
+        folder = Path(self.get_finalized_command("build").build_scripts)
+        folder.mkdir(parents=True, exist_ok=True)
+        command = build_product("bin/verbena")
+        subprocess.check_call(["strip", "--strip-debug", "-o", folder / "verbena", command])
 
 
 class SourceDistribution(sdist):
@@ -116,9 +141,14 @@ setup(
             depends=sorted(f"native/{header.name}" for header in HERE.glob("native/*.h")),
             libraries=["c10", "torch_cpu", "torch_python"],
             # The time goes in the library, which has its own flags.
-            extra_compile_args=["-std=c++20", "-O1", "-g0", "-fvisibility=hidden"],
+            extra_compile_args=["-std=c++20", "-O1", "-g0", "-fopenmp-simd", "-fvisibility=hidden"],
             extra_link_args=["-Wl,--exclude-libs,ALL"],
         )
     ],
-    cmdclass={"build_ext": BuildExtension, "sdist": SourceDistribution},
+    scripts=[] if PREFIX else ["verbena"],
+    cmdclass={
+        "build_ext": BuildExtension,
+        "build_scripts": BuildScripts,
+        "sdist": SourceDistribution,
+    },
 )

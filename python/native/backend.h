@@ -2,13 +2,15 @@
 #pragma once
 
 #include <map>
-#include <mutex>
 
 #include <torch/csrc/distributed/c10d/Backend.hpp>
-#include <torch/headeronly/version.h>
 
+#include "exit.h"
+#include "monitored_barrier.h"
 #include "pool.h"
 #include "shapes.h"
+#include "sparse_allreduce.h"
+#include "version.h"
 #include "work.h"
 
 namespace verbena
@@ -46,7 +48,9 @@ class Backend final : public c10d::Backend
     AnyWork allreduce(Tensors &tensors, const c10d::AllreduceOptions &given) override
     {
         const at::Tensor &tensor = only(tensors);
-        Call call(*this, OpType::ALLREDUCE, tensors, given.timeout);
+        if (tensor.is_sparse())
+            return allreduce_sparse(tensors, given);
+        Call call(*this, OpType::ALLREDUCE, "verbena:all_reduce", tensors, tensors, given.timeout);
         Elements elements(tensor);
         void *data = call.buffers.add(tensor, Buffers::UPDATE);
         size_t count = elements.count(tensor);
@@ -58,11 +62,27 @@ class Backend final : public c10d::Backend
                                                                      : call.run(start);
     }
 
+    AnyWork allreduce_sparse(Tensors &tensors, const c10d::AllreduceOptions &given) override
+    {
+        const at::Tensor &tensor = only(tensors);
+        REQUIRE(tensor.is_sparse() && (tensor.is_cpu() || tensor.is_cuda()),
+                "expected a sparse COO tensor on the CPU or a GPU");
+        REQUIRE(given.reduceOp == c10d::ReduceOp::SUM,
+                "unsupported reduction operation: sparse tensors take only ReduceOp.SUM");
+        Call call(*this, OpType::_ALLREDUCE_SPARSE, "verbena:sparse_all_reduce", tensors, tensors,
+                  given.timeout);
+        auto operation = std::make_shared<SparseAllreduce>(job, group, rank_, size_, tensor);
+        operation->start(call.opts, first_sparse_tag + sparse_calls, call.trace());
+        sparse_calls++;
+        return call.add(operation, tensor.is_cuda() ? Gpu(tensor.device()) : std::nullopt);
+    }
+
     /* One operation for each run of tensors of one type. */
     AnyWork allreduce_coalesced(Tensors &tensors,
                                 const c10d::AllreduceCoalescedOptions &given) override
     {
-        Call call(*this, OpType::ALLREDUCE_COALESCED, tensors, given.timeout);
+        Call call(*this, OpType::ALLREDUCE_COALESCED, "verbena:all_reduce", tensors, tensors,
+                  given.timeout);
         for (at::TensorList rest = tensors; !rest.empty();) {
             size_t length = 1;
             while (length < rest.size() && rest[length].dtype() == rest[0].dtype())
@@ -83,7 +103,7 @@ class Backend final : public c10d::Backend
     AnyWork reduce(Tensors &tensors, const c10d::ReduceOptions &given) override
     {
         const at::Tensor &tensor = only(tensors);
-        Call call(*this, OpType::REDUCE, tensors, given.timeout);
+        Call call(*this, OpType::REDUCE, "verbena:reduce", tensors, tensors, given.timeout);
         Elements elements(tensor);
         int root = checked_rank(given.rootRank, size_);
         void *data = call.buffers.add(tensor, root == rank_ ? Buffers::UPDATE : Buffers::READ);
@@ -98,7 +118,8 @@ class Backend final : public c10d::Backend
                            const c10d::ReduceScatterOptions &given) override
     {
         const at::Tensor &output = only(outputs);
-        Call call(*this, OpType::REDUCE_SCATTER, outputs, given.timeout);
+        Call call(*this, OpType::REDUCE_SCATTER, "verbena:reduce_scatter", only(inputs), outputs,
+                  given.timeout);
         Elements elements(output);
         auto ins = call.buffers.add_each(per_rank(only(inputs), size_), Buffers::READ);
         void *out = call.buffers.add(output, Buffers::WRITE);
@@ -128,7 +149,7 @@ class Backend final : public c10d::Backend
     AnyWork broadcast(Tensors &tensors, const c10d::BroadcastOptions &given) override
     {
         const at::Tensor &tensor = only(tensors);
-        Call call(*this, OpType::BROADCAST, tensors, given.timeout);
+        Call call(*this, OpType::BROADCAST, "verbena:broadcast", tensors, tensors, given.timeout);
         Elements elements(tensor);
         int root = checked_rank(given.rootRank, size_);
         void *data = call.buffers.add(tensor, root == rank_ ? Buffers::READ : Buffers::WRITE);
@@ -141,7 +162,8 @@ class Backend final : public c10d::Backend
     AnyWork allgather(TensorLists &outputs, Tensors &inputs,
                       const c10d::AllgatherOptions &given) override
     {
-        Call call(*this, OpType::ALLGATHER, per_rank(only(outputs), size_), given.timeout);
+        Call call(*this, OpType::ALLGATHER, "verbena:all_gather", inputs,
+                  per_rank(only(outputs), size_), given.timeout);
         return start_allgather(call, outputs[0], only(inputs));
     }
 
@@ -154,7 +176,8 @@ class Backend final : public c10d::Backend
             require_pairs(of_rank, inputs);
             all.insert(all.end(), of_rank.begin(), of_rank.end());
         }
-        Call call(*this, OpType::ALLGATHER_COALESCED, std::move(all), given.timeout);
+        Call call(*this, OpType::ALLGATHER_COALESCED, "verbena:all_gather", inputs, std::move(all),
+                  given.timeout);
         for (size_t i = 0; i < inputs.size(); i++) {
             Tensors column;
             for (const Tensors &of_rank : outputs)
@@ -181,7 +204,7 @@ class Backend final : public c10d::Backend
         const at::Tensor &input = only(inputs);
         int root = checked_rank(given.rootRank, size_);
         Tensors blocks = root == rank_ ? root_blocks(outputs, size_, input) : Tensors();
-        Call call(*this, OpType::GATHER, blocks, given.timeout);
+        Call call(*this, OpType::GATHER, "verbena:gather", inputs, blocks, given.timeout);
         Elements elements(input);
         void *in = call.buffers.add(input, Buffers::READ);
         auto outs = call.buffers.add_each(blocks, Buffers::WRITE);
@@ -197,9 +220,9 @@ class Backend final : public c10d::Backend
     {
         const at::Tensor &output = only(outputs);
         int root = checked_rank(given.rootRank, size_);
-        Call call(*this, OpType::SCATTER, outputs, given.timeout);
-        Elements elements(output);
         Tensors blocks = root == rank_ ? root_blocks(inputs, size_, output) : Tensors();
+        Call call(*this, OpType::SCATTER, "verbena:scatter", blocks, outputs, given.timeout);
+        Elements elements(output);
         auto ins = call.buffers.add_each(blocks, Buffers::READ);
         void *out = call.buffers.add(output, Buffers::WRITE);
         std::vector<size_t> counts(size_, elements.count(output));
@@ -214,7 +237,8 @@ class Backend final : public c10d::Backend
                           std::vector<int64_t> &input_rows,
                           const c10d::AllToAllOptions &given) override
     {
-        Call call(*this, OpType::ALLTOALL_BASE, {output}, given.timeout);
+        Call call(*this, OpType::ALLTOALL_BASE, "verbena:all_to_all", input, {output},
+                  given.timeout);
         Elements elements(input);
         void *in = call.buffers.add(input, Buffers::READ);
         void *out = call.buffers.add(output, Buffers::WRITE);
@@ -228,7 +252,8 @@ class Backend final : public c10d::Backend
 
     AnyWork alltoall(Tensors &outputs, Tensors &inputs, const c10d::AllToAllOptions &given) override
     {
-        Call call(*this, OpType::ALLTOALL, per_rank(outputs, size_), given.timeout);
+        Call call(*this, OpType::ALLTOALL, "verbena:all_to_all", inputs, per_rank(outputs, size_),
+                  given.timeout);
         Elements elements(per_rank(inputs, size_)[0]);
         auto ins = call.buffers.add_each(inputs, Buffers::READ);
         auto outs = call.buffers.add_each(outputs, Buffers::WRITE);
@@ -242,7 +267,7 @@ class Backend final : public c10d::Backend
     AnyWork send(Tensors &tensors, int peer, int tag) override
     {
         const at::Tensor &tensor = only(tensors);
-        Call call(*this, OpType::SEND, tensors, c10d::kUnsetTimeout);
+        Call call(*this, OpType::SEND, "verbena:send", tensors, tensors, c10d::kUnsetTimeout);
         Elements elements(tensor);
         void *data = call.buffers.add(tensor, Buffers::READ);
         return call.start([&](vb_comm *comm, const vb_opts *opts, vb_work **work) {
@@ -253,12 +278,12 @@ class Backend final : public c10d::Backend
 
     AnyWork recv(Tensors &tensors, int peer, int tag) override
     {
-        return receive(OpType::RECV, tensors, checked_rank(peer, size_), tag);
+        return receive(OpType::RECV, "verbena:recv", tensors, checked_rank(peer, size_), tag);
     }
 
     AnyWork recvAnysource(Tensors &tensors, int tag) override
     {
-        return receive(OpType::RECVANYSOURCE, tensors, VB_ANY_SOURCE, tag);
+        return receive(OpType::RECVANYSOURCE, "verbena:recvAnySource", tensors, VB_ANY_SOURCE, tag);
     }
 
     /* One that names a GPU also stands for the work on its current stream, as NCCL's does. */
@@ -269,13 +294,16 @@ class Backend final : public c10d::Backend
             gpu = c10::Device(at::kCUDA, static_cast<c10::DeviceIndex>(given.device_ids[0]));
         if (gpu && gpu->is_cuda() && c10::impl::hasDeviceGuardImpl(at::kCUDA))
             current_stream(*gpu).synchronize();
-        return Call(*this, OpType::BARRIER, {}, given.timeout).start(vb_barrier);
+        return Call(*this, OpType::BARRIER, "verbena:barrier", {}, {}, given.timeout)
+            .start(vb_barrier);
     }
 
-    /* Any barrier that times out names all the ranks that have not come. */
-    void monitoredBarrier(const c10d::BarrierOptions &given, bool /* wait_all_ranks */) override
+    void monitoredBarrier(const c10d::BarrierOptions &given, bool wait_all_ranks) override
     {
-        barrier(given)->wait();
+        REQUIRE(!destroyed, "the process group has been destroyed");
+        monitor_barrier(group, rank_, size_, monitoring_tag,
+                        given.timeout.count() < 0 ? options->timeout : given.timeout,
+                        wait_all_ranks, [&] { barrier(given)->wait(); });
     }
 
     /* Operations start at once all the same, and the Work at the end stands for all of them. */
@@ -298,14 +326,30 @@ class Backend final : public c10d::Backend
         return options->backend;
     }
 
-    c10::intrusive_ptr<Options> getBackendOptions() override
+    /* As PyTorch's tools show the group. Before its first operation. */
+    void describe(const std::string &name, const std::string &description,
+                  const std::vector<int> &global_ranks)
+    {
+        setGroupUid(name);
+        setGroupDesc(description);
+        info->global_ranks = global_ranks;
+    }
+
+    /* These two override methods from 2.9. */
+    c10::intrusive_ptr<Options> getBackendOptions()
     {
         return options;
     }
 
-    void setTimeout(milliseconds timeout) override
+    void setTimeout(milliseconds timeout)
     {
+        REQUIRE(timeout.count() > 0, "the timeout must be at least 1 ms");
         options->timeout = timeout;
+    }
+
+    /* The flight recorder always has the durations. */
+    void enableCollectivesTiming() override
+    {
     }
 
     void setSequenceNumberForGroup() override
@@ -326,15 +370,10 @@ class Backend final : public c10d::Backend
 
     at::Tensor allocateTensor(long count, at::TensorOptions wanted) override
     {
-        try {
-            return pool_tensor(*job, {count}, wanted, "DDP bucket");
-        } catch (const c10::OutOfMemoryError &) {
-            if (!wanted.device().is_cuda())
-                throw;
-            return at::empty({count}, wanted); /* PyTorch's cache may hold all the GPU's room */
-        }
+        return buffer_tensor(*job, count, wanted, "DDP bucket or FSDP buffer");
     }
 
+#if PYTORCH_AT_LEAST(2, 9)
     /* Once init_process_group has a device_id, a device mesh makes its groups only in this way. */
     bool supportsSplitting() const override
     {
@@ -357,9 +396,14 @@ class Backend final : public c10d::Backend
                                                       own - ranks.begin(), ranks.size(),
                                                       given->timeout, gpu_buckets);
             last_split->options->group_name = given->group_name;
+            std::vector<int> global_ranks;
+            for (int member : ranks)
+                global_ranks.push_back(info->global_ranks.at(member));
+            last_split->describe(given->group_name, "", global_ranks);
         }
         return last_split;
     }
+#endif
 
     void abort() override
     {
@@ -369,78 +413,127 @@ class Backend final : public c10d::Backend
 
     void shutdown() override
     {
-        if (!destroyed.exchange(true))
-            job->close_group(group);
+        if (destroyed.exchange(true))
+            return;
+        abort_if_exiting(*job);
+        job->close_group(group);
     }
 
   private:
     /* Up to here, waking the background thread would be a large part of an allreduce's time. */
     static constexpr size_t blocking_bytes_max = 256 << 10;
 
+    /* PyTorch's own tags are ints. */
+    static constexpr int64_t monitoring_tag = INT64_C(1) << 32,
+                             first_sparse_tag = monitoring_tag + 1;
+
     /* One call of PyTorch's, while its operations are being started. */
     struct Call {
-        Call(Backend &of_backend, OpType type, Tensors outputs, milliseconds timeout)
-            : backend(of_backend),
+        Call(Backend &of_backend, OpType type, const char *named, at::TensorList given_inputs,
+             Tensors outputs, milliseconds timeout)
+            : backend(of_backend), title(named), inputs(given_inputs),
               work(c10::make_intrusive<Work>(backend.rank_, type, std::move(outputs))),
               kind(type == OpType::SEND  ? Request::SEND
                    : c10d::isP2POp(type) ? Request::RECEIVE
                                          : Request::COLLECTIVE)
         {
             REQUIRE(!backend.destroyed, "the process group has been destroyed");
-            std::call_once(backend.named, [&] { backend.pass_on_description(); });
-            backend.collectives += kind == Request::COLLECTIVE;
             opts.timeout_ms = (timeout.count() > 0 ? timeout : backend.options->timeout).count();
-#if TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >= 12
+#if PYTORCH_AT_LEAST(2, 12)
             if (const std::string &name = c10d::get_comm_profiling_name(); !name.empty())
                 opts.name = name.c_str();
 #endif
         }
 
+        Call(const Call &) = delete;
+        Call &operator=(const Call &) = delete;
+
+        ~Call()
+        {
+            if (traced)
+                traced->release(std::uncaught_exceptions() == earlier_exceptions);
+        }
+
         /* Starts an operation on the buffers that were added since the last. */
         AnyWork start(Request::Start operation)
         {
-            follow_current_stream();
-            auto request = std::make_shared<Request>(backend.group, kind,
-                                                     std::exchange(buffers, {}), opts, operation);
-            work->add(request);
-            if (backend.batch)
-                backend.batch->add(request);
-            return work;
+            Gpu gpu = buffers.gpu();
+            opts.stream = current_stream_handle(gpu);
+            return add(std::make_shared<Request>(backend.group, kind, std::exchange(buffers, {}),
+                                                 opts, trace(), operation),
+                       gpu);
         }
 
         /* Runs it to its end on this thread. PyTorch has released the GIL. */
         AnyWork run(Request::Start operation)
         {
-            follow_current_stream();
+            opts.stream = current_stream_handle(buffers.gpu());
+            trace();
             UninterruptibleWait uninterruptible;
             check(backend.group->record_status(backend.group->use(
                 [&](vb_comm *comm) { return operation(comm, &opts, nullptr); })));
             buffers.write_back();
+            return add(nullptr, buffers.gpu());
+        }
+
+        /* Null stands for an operation that has ended. */
+        AnyWork add(const std::shared_ptr<Operation> &operation, Gpu gpu)
+        {
+            for (Work *owner : {work.get(), backend.batch.get()}) {
+                if (owner && operation)
+                    owner->add(operation);
+                if (owner && gpu)
+                    owner->use_gpu(*gpu);
+            }
             return work;
         }
 
-        void follow_current_stream()
+        /* It starts with the first operation, so a call with a bad argument does not count. */
+        const std::shared_ptr<Trace> &trace()
         {
-            Gpu gpu = buffers.gpu();
-            opts.stream = current_stream_handle(gpu);
-            if (gpu)
-                work->use_gpu(*gpu);
-            if (gpu && backend.batch)
-                backend.batch->use_gpu(*gpu);
+            if (traced)
+                return traced;
+            backend.take_name();
+            uint64_t sequence = backend.collectives += kind == Request::COLLECTIVE;
+            work->set_sequence_number(sequence);
+            std::shared_ptr<FlightRecorder::Entry> entry;
+            if (kind == Request::COLLECTIVE && FlightRecorder::get().is_on()) {
+                entry = std::make_shared<FlightRecorder::Entry>(
+                    backend.info, sequence, title, inputs, work->output_tensors(), opts.timeout_ms);
+                FlightRecorder::get().record(entry);
+            }
+            return traced = std::make_shared<Trace>(opts.name ?: title, inputs, std::move(entry));
         }
 
         Backend &backend;
+        const char *title;
+        at::TensorList inputs;
+        const int earlier_exceptions = std::uncaught_exceptions();
+        std::shared_ptr<Trace> traced;
         c10::intrusive_ptr<Work> work;
         Request::Kind kind;
         Buffers buffers;
         vb_opts opts = VB_OPTS_INIT;
     };
 
+    /* PyTorch names a backend only after making it, and tells nobody. */
+    void take_name()
+    {
+        std::call_once(named, [this] {
+            info->name = getGroupUid();
+            info->description = getGroupDesc();
+            if (!getGroupDesc().empty() && getGroupDesc() != "undefined")
+                check(group->use([this](vb_comm *comm) {
+                    return vb_set_group_name(comm, getGroupDesc().c_str());
+                }));
+        });
+    }
+
     AnyWork reduce_scatter_each(OpType type, const Tensors &outputs, const Tensors &inputs,
                                 const c10d::ReduceScatterOptions &given)
     {
         require_pairs(outputs, inputs);
-        Call call(*this, type, outputs, given.timeout);
+        Call call(*this, type, "verbena:reduce_scatter", inputs, outputs, given.timeout);
         for (size_t i = 0; i < inputs.size(); i++) {
             Elements elements(outputs[i]);
             void *in = call.buffers.add(inputs[i], Buffers::READ);
@@ -459,7 +552,7 @@ class Backend final : public c10d::Backend
                            const c10d::AllgatherOptions &given)
     {
         require_pairs(outputs, inputs);
-        Call call(*this, type, outputs, given.timeout);
+        Call call(*this, type, "verbena:all_gather", inputs, outputs, given.timeout);
         for (size_t i = 0; i < inputs.size(); i++) {
             Elements elements(inputs[i]);
             void *in = call.buffers.add(inputs[i], Buffers::READ);
@@ -487,24 +580,16 @@ class Backend final : public c10d::Backend
     }
 
     /* A shorter message leaves the rest of the tensor as it was. */
-    AnyWork receive(OpType type, const Tensors &tensors, int peer, int tag)
+    AnyWork receive(OpType type, const char *title, const Tensors &tensors, int peer, int tag)
     {
         const at::Tensor &tensor = only(tensors);
-        Call call(*this, type, tensors, c10d::kUnsetTimeout);
+        Call call(*this, type, title, tensors, tensors, c10d::kUnsetTimeout);
         Elements elements(tensor);
         void *data = call.buffers.add(tensor, Buffers::UPDATE);
         return call.start([&](vb_comm *comm, const vb_opts *opts, vb_work **work) {
             return vb_recv(comm, data, elements.count(tensor), elements.dtype(), peer, tag, opts,
                            work);
         });
-    }
-
-    /* PyTorch sets it only after it has made the backend. */
-    void pass_on_description()
-    {
-        if (getGroupDesc() != "undefined")
-            group->use(
-                [&](vb_comm *comm) { return vb_set_group_name(comm, getGroupDesc().c_str()); });
     }
 
     const std::shared_ptr<Job> job;
@@ -514,9 +599,12 @@ class Backend final : public c10d::Backend
     std::map<std::vector<int>, uint64_t> splits; /* how often each list of ranks was split off */
     c10::intrusive_ptr<Backend> last_split;
     c10::intrusive_ptr<Work> batch;
-    std::atomic<uint64_t> collectives = 0;
-    std::atomic<bool> destroyed = false;
+    const std::shared_ptr<FlightRecorder::GroupInfo> info =
+        std::make_shared<FlightRecorder::GroupInfo>();
     std::once_flag named;
+    std::atomic<uint64_t> collectives = 0;
+    std::atomic<int64_t> sparse_calls = 0;
+    std::atomic<bool> destroyed = false;
 };
 
 } // namespace verbena

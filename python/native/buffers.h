@@ -25,7 +25,8 @@ class Buffers
         REQUIRE(tensor.is_cpu() || tensor.is_cuda(),
                 "this backend takes CPU and CUDA tensors, and got one on ", tensor.device());
         REQUIRE(tensor.layout() == at::kStrided && !tensor.is_nested() && !tensor.is_quantized(),
-                "this backend takes dense tensors, not sparse, nested or quantized ones");
+                "this operation takes dense tensors, not sparse, nested or quantized ones; "
+                "all_reduce also takes sparse COO tensors");
         if (tensor.is_cuda()) {
             REQUIRE(!device || device == tensor.device(),
                     "a rank uses one GPU, but got tensors on ", *device, " and ", tensor.device());

@@ -128,11 +128,44 @@ class Job : public std::enable_shared_from_this<Job>
     {
         if (getpid() != owner || closed.exchange(true))
             return;
-        std::thread([job = shared_from_this()] { job->finalize(); }).detach();
+        std::thread([job = shared_from_this()] {
+            job->drain();
+            job->finalize();
+        }).detach();
         wait_in_slices([this](milliseconds slice) {
             std::unique_lock lock(mutex);
             return finalized.wait_for(lock, slice, [this] { return !pool; });
         });
+    }
+
+    /* Waits for pending operations. One cannot be cancelled, and if nobody answers it, it would run
+     * to its deadline: so those that may hang get only a short time. */
+    void drain()
+    {
+        auto deadline = Clock::now() + std::chrono::seconds(2);
+        wait_in_slices([&](milliseconds /* slice */) {
+            if (!any_group([](const Group &group) { return group.pending > 0; }))
+                return true;
+            if (Clock::now() >= deadline &&
+                any_group([](const Group &group) { return group.may_hang > 0; }))
+                world->abort("its process group was destroyed with operations pending");
+            std::this_thread::sleep_for(milliseconds(1));
+            return false;
+        });
+    }
+
+    /* The rest of close(), which needs no interpreter. */
+    void finalize()
+    {
+        bool told = has_failed();
+        auto all = snapshot();
+        for (auto group = all.rbegin(); group != all.rend(); ++group)
+            if ((*group)->finalize() != VB_OK && !told) {
+                TORCH_WARN("verbena: ", vb_last_error());
+            }
+        std::lock_guard lock(mutex);
+        pool.reset();
+        finalized.notify_all();
     }
 
     void reform()
@@ -182,31 +215,6 @@ class Job : public std::enable_shared_from_this<Job>
             if (holds(*group))
                 return true;
         return false;
-    }
-
-    /* An operation cannot be cancelled, and one that nobody answers would run to its deadline. */
-    void abort_hung_work()
-    {
-        auto deadline = Clock::now() + std::chrono::seconds(2);
-        while (any_group([](const Group &group) { return group.may_hang > 0; })) {
-            if (Clock::now() >= deadline)
-                return world->abort("its process group was destroyed with operations pending");
-            std::this_thread::sleep_for(milliseconds(1));
-        }
-    }
-
-    void finalize()
-    {
-        abort_hung_work();
-        bool told = has_failed();
-        auto all = snapshot();
-        for (auto group = all.rbegin(); group != all.rend(); ++group)
-            if ((*group)->finalize() != VB_OK && !told) {
-                TORCH_WARN("verbena: ", vb_last_error());
-            }
-        std::lock_guard lock(mutex);
-        pool.reset();
-        finalized.notify_all();
     }
 
     std::mutex mutex;

@@ -26,31 +26,44 @@ class LazyViewKernel final : public c10::OperatorKernel
                 continue;
             for (auto key : {c10::DispatchKey::Conjugate, c10::DispatchKey::Negative}) {
                 auto kernel = torch::CppFunction::makeFromBoxedFunctor(
-                    std::make_unique<LazyViewKernel>(*op, key, *group));
+                    std::make_unique<LazyViewKernel>(key, *group));
                 library->impl(c10::toString(name).c_str(), torch::dispatch(key, std::move(kernel)));
             }
         }
     }
 
-    LazyViewKernel(const c10::OperatorHandle &op, c10::DispatchKey key, int group_index)
-        : resolve(op.getComputedKernelForDispatchKey(key)),
-          later_keys(c10::DispatchKeySet::FULL_AFTER, key), group_argument(group_index)
+    LazyViewKernel(c10::DispatchKey key, int group_index)
+        : later_keys(c10::DispatchKeySet::FULL_AFTER, key), group_argument(group_index)
     {
     }
 
     void operator()(const c10::OperatorHandle &op, c10::DispatchKeySet keys, c10::Stack *stack)
     {
-        auto arguments = torch::jit::last(*stack, op.schema().arguments().size());
+        auto arguments = stack->end() - std::ssize(op.schema().arguments());
         auto group = arguments[group_argument].toCustomClass<c10d::ProcessGroup>();
-        if (keys.has_backend(c10::BackendComponent::CUDABit)
+        bool ours =
+            keys.has_backend(c10::BackendComponent::CUDABit)
                 ? is_ours(*group, at::kCUDA)
-                : keys.has_backend(c10::BackendComponent::CPUBit) && is_ours(*group, at::kCPU))
-            op.redispatchBoxed(keys & later_keys, stack);
-        else
-            resolve.callBoxed(op, keys, stack);
+                : keys.has_backend(c10::BackendComponent::CPUBit) && is_ours(*group, at::kCPU);
+        if (!ours)
+            std::for_each(arguments, stack->end(), resolve);
+        op.redispatchBoxed(keys & later_keys, stack);
     }
 
   private:
+    /* In place of PyTorch's own kernel, which 2.8 offers no way to call. */
+    static void resolve(c10::IValue &argument)
+    {
+        auto plain = [](const at::Tensor &tensor) { return tensor.resolve_conj().resolve_neg(); };
+        if (argument.isTensor() && argument.toTensor().defined()) {
+            argument = plain(argument.toTensor());
+        } else if (argument.isTensorList()) {
+            std::vector<at::Tensor> tensors = argument.toTensorVector();
+            std::ranges::transform(tensors, tensors.begin(), plain);
+            argument = tensors;
+        }
+    }
+
     /* By name, since TORCH_DISTRIBUTED_DEBUG=DETAIL wraps the backend. */
     static bool is_ours(c10d::ProcessGroup &group, c10::DeviceType device)
     {
@@ -61,7 +74,6 @@ class LazyViewKernel final : public c10::OperatorKernel
         }
     }
 
-    const c10::SafeKernelFunction resolve; /* PyTorch's own kernel */
     const c10::DispatchKeySet later_keys;
     const int group_argument;
 };

@@ -1,11 +1,13 @@
 /* verbena.torch._native. It is one translation unit, since each would parse PyTorch's headers. */
 #include <pthread.h>
 
+#include <pybind11/chrono.h>
 #include <torch/csrc/utils/pybind.h>
 
 #include "backend.h"
 #include "generation_store.h"
 #include "lazy_views.h"
+#include "process_group.h"
 #include "store.h"
 
 namespace verbena
@@ -123,6 +125,8 @@ void bind_backend(py::module_ &module)
              [](const Options &options, const py::dict & /* memo */) { return options.clone(); });
     py::class_<Backend, c10d::Backend, c10::intrusive_ptr<Backend>>(module, "Backend")
         .def_property_readonly("options", &Backend::getBackendOptions)
+        .def("describe", &Backend::describe)
+        .def("_set_default_timeout", &Backend::setTimeout)
         /* Only the members of a subgroup take part in making it. */
         .def("perform_nocolor_split", [](const Backend &, const py::object & /* device */) {});
 }
@@ -150,6 +154,7 @@ void bind_job(py::module_ &module)
             },
             WithoutGil())
         .def("close", &Job::close)
+        .def("close_at_exit", close_at_exit)
         .def(
             "abort", [](Job &job, const char *reason) { job.world->abort(reason); }, WithoutGil())
         .def(
@@ -188,8 +193,10 @@ PYBIND11_MODULE(_native, module)
 {
     using namespace verbena;
     Completions::start_afresh();
+    FlightRecorder::start_afresh();
     pthread_atfork(nullptr, nullptr, [] {
         Completions::start_afresh();
+        FlightRecorder::start_afresh();
         UninterruptibleWait::forget_parent();
     });
     module.attr("BUILT_FOR_TORCH") = BUILT_FOR_TORCH;
@@ -198,6 +205,12 @@ PYBIND11_MODULE(_native, module)
     module.def("receive_lazy_views", LazyViewKernel::install);
     module.def("is_in_pool", is_in_pool);
     module.def("drain_completions", [] { Completions::get().drain(); });
+    module.def("in_hook", Completions::in_hook);
+    module.def("suspend_hook", [] { Completions::get().suspend(); });
+    module.def("resume_hook", [] { Completions::get().resume(); });
+    module.def("make_process_group", ProcessGroup::make);
+    module.def("recorded_collectives",
+               [](bool with_frames) { return FlightRecorder::get().dump(with_frames); });
     module.def("report_interrupts_to", UninterruptibleWait::report_to);
     module.def("no_wait_ended_since", UninterruptibleWait::none_ended_since);
 }

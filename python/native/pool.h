@@ -75,6 +75,17 @@ inline at::Tensor pool_tensor(Job &job, at::IntArrayRef sizes, at::TensorOptions
     return tensor;
 }
 
+/* Memory to communicate from, which only gains by being in the pool. That may be full, as when
+ * PyTorch's cache holds all of a GPU's room. */
+inline at::Tensor buffer_tensor(Job &job, long count, at::TensorOptions options, const char *name)
+{
+    try {
+        return pool_tensor(job, {count}, options, name);
+    } catch (const c10::OutOfMemoryError &) {
+        return at::empty({count}, options);
+    }
+}
+
 inline bool is_in_pool(const at::Tensor &tensor)
 {
     return tensor.has_storage() && tensor.storage().data_ptr().get_deleter() == PoolChunk::release;

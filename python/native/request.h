@@ -6,25 +6,44 @@
 #include "buffers.h"
 #include "completions.h"
 #include "job.h"
+#include "trace.h"
 
 namespace verbena
 {
 
-/* It must live until it has ended: an owner that lets go earlier first calls when_ended(). */
-class Request
+/* What a Work stands for. It must live until it has ended: an owner that lets go earlier first
+ * calls when_ended(). */
+class Operation
+{
+  public:
+    virtual ~Operation() = default;
+    virtual bool has_ended() = 0;
+    /* False if the deadline comes first. That, like Ctrl-C, leaves the operation running. */
+    virtual bool wait_until(Clock::time_point deadline) = 0;
+    /* Runs the task now if the operation has ended, or else on a thread of Completions. */
+    virtual void when_ended(std::function<void()> task) = 0;
+    /* After the end: fills the outputs and lets go of the memory, once. Gives the error, if any. */
+    virtual std::exception_ptr finish() = 0;
+    virtual void abort() = 0;
+};
+
+class Request final : public Operation
 {
   public:
     enum Kind : uint8_t { COLLECTIVE, SEND, RECEIVE };
     using Start = c10::function_ref<vb_status(vb_comm *, const vb_opts *, vb_work **)>;
 
     Request(std::shared_ptr<Group> in_group, Kind of_kind, Buffers memory, vb_opts opts,
-            Start start)
-        : group(std::move(in_group)), kind(of_kind), buffers(std::move(memory))
+            std::shared_ptr<Trace> of_call, Start start)
+        : group(std::move(in_group)), kind(of_kind), trace(std::move(of_call)),
+          buffers(std::move(memory))
     {
         opts.received = &received;
         check(group->record_status(
             group->use([&](vb_comm *comm) { return start(comm, &opts, &work); })));
         group->pending++;
+        if (trace)
+            trace->hold();
         if (kind != COLLECTIVE)
             mark_may_hang();
         check(vb_on_done(work, on_done, this));
@@ -33,19 +52,18 @@ class Request
     Request(const Request &) = delete;
     Request &operator=(const Request &) = delete;
 
-    ~Request()
+    ~Request() override
     {
         vb_work_release(work);
     }
 
-    bool has_ended()
+    bool has_ended() override
     {
         std::lock_guard lock(mutex);
         return ended;
     }
 
-    /* False if the deadline comes first. That, like Ctrl-C, leaves the operation running. */
-    bool wait_until(Clock::time_point deadline)
+    bool wait_until(Clock::time_point deadline) override
     {
         auto unless_ended = c10::make_scope_exit([this] { mark_may_hang(); });
         return wait_in_slices(
@@ -58,20 +76,18 @@ class Request
             deadline);
     }
 
-    /* Runs the task now if the operation has ended, or else on a thread of Completions. */
-    void when_ended(std::function<void()> task)
+    void when_ended(std::function<void()> task) override
     {
-        std::unique_lock lock(mutex);
-        if (!ended) {
-            tasks.push_back(Completions::get().prepare(std::move(task)));
-            return;
-        }
-        lock.unlock();
-        task();
+        schedule(std::move(task), false);
     }
 
-    /* After the end: fills the outputs and lets go of the memory, once. Gives the error, if any. */
-    std::exception_ptr finish()
+    /* For a task that runs no hook, and that a slow hook must not hold up. */
+    void when_ended_out_of_turn(std::function<void()> task)
+    {
+        schedule(std::move(task), true);
+    }
+
+    std::exception_ptr finish() override
     {
         std::optional<Buffers> released; /* after the lock, since that may take the GIL */
         std::lock_guard lock(mutex);
@@ -93,13 +109,24 @@ class Request
         return received.source;
     }
 
-    void abort()
+    void abort() override
     {
         if (!has_ended())
             group->abort("a Work was aborted");
     }
 
   private:
+    void schedule(std::function<void()> task, bool out_of_turn)
+    {
+        std::unique_lock lock(mutex);
+        if (!ended) {
+            tasks.push_back(Completions::get().prepare(std::move(task), out_of_turn));
+            return;
+        }
+        lock.unlock();
+        task();
+    }
+
     void mark_may_hang()
     {
         std::lock_guard lock(mutex);
@@ -112,6 +139,8 @@ class Request
     {
         auto *request = static_cast<Request *>(context);
         std::unique_lock lock(request->mutex);
+        if (request->trace)
+            request->trace->release(outcome == VB_OK);
         request->ended = true;
         request->status = outcome;
         if (outcome != VB_OK)
@@ -119,15 +148,17 @@ class Request
         if (request->kind != RECEIVE || outcome != VB_ERR_MISMATCH) /* the job goes on after that */
             request->group->record_status(outcome);
         request->group->may_hang -= request->may_hang;
-        request->group->pending--;
+        std::shared_ptr<Group> group = request->group;
         std::vector<Completions::Task> due = std::move(request->tasks);
         lock.unlock();
         for (Completions::Task &task : due)
             Completions::get().push(std::move(task));
+        group->pending--; /* last, so that whoever sees none pending can drain the tasks */
     }
 
     const std::shared_ptr<Group> group;
     const Kind kind;
+    const std::shared_ptr<Trace> trace; /* or null */
     vb_work *work = nullptr;
     vb_received received{};
 

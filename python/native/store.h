@@ -11,13 +11,17 @@ namespace verbena
 class StoreAdapter
 {
   public:
-    static std::shared_ptr<Job> join(c10d::Store &store, int rank, int size)
+    /* The store's host is empty if it has none, as a file has not. */
+    static std::shared_ptr<Job> join(c10d::Store &store, int rank, int size,
+                                     const std::string &host)
     {
         vb_config *made;
         check(vb_config_create(&made));
         std::unique_ptr<vb_config, void (*)(vb_config *)> config(made, vb_config_destroy);
         StoreAdapter adapter(store);
         check(vb_config_use_store(made, rank, size, set, get, &adapter));
+        if (!host.empty())
+            check(vb_config_set(made, "VERBENA_STORE_ADDR", host.c_str()));
         try {
             return std::make_shared<Job>(made);
         } catch (const c10::Error &error) {

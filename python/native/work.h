@@ -6,6 +6,7 @@
 #include <torch/csrc/distributed/c10d/Work.hpp>
 
 #include "request.h"
+#include "version.h"
 
 namespace verbena
 {
@@ -13,7 +14,7 @@ namespace verbena
 class Work final : public c10d::Work
 {
   public:
-    using Requests = std::vector<std::shared_ptr<Request>>;
+    using Requests = std::vector<std::shared_ptr<Operation>>;
 
     Work(int rank, c10d::OpType type, std::vector<at::Tensor> results)
         : c10d::Work(rank, type), outputs(std::move(results))
@@ -28,9 +29,24 @@ class Work final : public c10d::Work
             request->when_ended([request] { request->finish(); });
     }
 
-    void add(std::shared_ptr<Request> request)
+    void add(std::shared_ptr<Operation> request)
     {
         requests.push_back(std::move(request));
+    }
+
+    const std::vector<at::Tensor> &output_tensors() const
+    {
+        return outputs;
+    }
+
+    void set_sequence_number(uint64_t number)
+    {
+        sequence = number;
+    }
+
+    uint64_t getSequencenumber() const override
+    {
+        return sequence;
     }
 
     /* Before the first getFuture(). */
@@ -44,7 +60,7 @@ class Work final : public c10d::Work
         if (!have_ended())
             return false;
         finish(requests);
-        auto promised = future_if_any();
+        auto promised = future_to_await();
         return !promised || promised->completed();
     }
 
@@ -60,8 +76,9 @@ class Work final : public c10d::Work
 
     int sourceRank() const override
     {
-        REQUIRE(requests.size() == 1, "only a receive has a source");
-        return requests[0]->source();
+        auto *request = requests.size() == 1 ? dynamic_cast<Request *>(requests[0].get()) : nullptr;
+        REQUIRE(request, "only a receive has a source");
+        return request->source();
     }
 
     std::vector<at::Tensor> result() override
@@ -80,21 +97,25 @@ class Work final : public c10d::Work
         for (const auto &request : requests)
             if (!request->wait_until(deadline))
                 throw_error(VB_ERR_TIMEOUT,
-                            c10::str(c10d::opTypeToString(opType_), " timed out: it has not ended ",
-                                     "after a wait of ", timeout.count(), " ms, and goes on"));
+                            c10::str(timed_out(std::to_string(timeout.count()),
+                                               opType_ == c10d::OpType::SEND ? "send" : "recv"),
+                                     c10d::opTypeToString(opType_),
+                                     " timed out in wait(), and goes on"));
         std::exception_ptr error = finish(requests);
-        if (auto promised = future_if_any())
+        if (auto promised = future_to_await())
             promised->wait();
         if (error)
             std::rethrow_exception(error);
         return true;
     }
 
+#if PYTORCH_AT_LEAST(2, 9)
     /* PyTorch's own would spin a kernel until the end, and the library may wait for that kernel. */
     void blockCurrentStream() override
     {
         wait(kNoTimeout);
     }
+#endif
 
     void abort() override
     {
@@ -177,15 +198,17 @@ class Work final : public c10d::Work
         return true;
     }
 
-    c10::intrusive_ptr<c10::ivalue::Future> future_if_any()
+    /* A Work is complete only with its future. But that may not get its turn during a hook. */
+    c10::intrusive_ptr<c10::ivalue::Future> future_to_await()
     {
         std::lock_guard lock(mutex_);
-        return future;
+        return Completions::in_hook() ? nullptr : future;
     }
 
     Requests requests;
     std::vector<at::Tensor> outputs;
     Gpu gpu;
+    uint64_t sequence = 0;
     c10::intrusive_ptr<c10::ivalue::Future> future;
 };
 

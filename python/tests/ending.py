@@ -16,6 +16,9 @@ if child:
     try:
         if ending == "forgets":
             dist.all_reduce(tensor)
+        elif ending.startswith("exits"):
+            os.waitid(os.P_PID, child, os.WEXITED | os.WNOWAIT)  # as if it computed until then
+            dist.all_reduce(tensor)
         else:
             dist.recv(tensor, 1)
     except dist.DistBackendError as error:
@@ -25,6 +28,13 @@ if child:
 elif ending == "forgets":
     future = dist.all_reduce(tensor, async_op=True).get_future()
     future.then(lambda done: print(f"the hook saw {done.value()[0].item()}"))
+elif ending == "exits":
+    raise SystemExit(3)
+elif ending == "exits and destroys":
+    try:
+        sys.exit("no data")
+    finally:
+        dist.destroy_process_group()
 elif ending == "raises":
     raise KeyError
 else:

@@ -9,10 +9,12 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
+import verbena
 
 HERE = Path(__file__).parent
 EXAMPLE = str(HERE.parent / "examples" / "elastic.py")
-VERBENA = Path(os.environ.get("BUILD", "build"), "bin", "verbena")
+VERBENA = Path(verbena.__file__).parents[1] / "bin" / "verbena"  # where pip's --target puts it
 SECONDS = 200
 
 
@@ -26,12 +28,30 @@ def output_of(*command):
     [
         ("forgets", "the hook saw 2.0", 0),
         ("raises", "rank 0: .*rank 1 .*it ended with KeyError", 1),
+        ("exits", "rank 0: .*rank 1 .*it exited with status 3", 3),
+        ("exits and destroys", r"rank 0: .*rank 1 .*it called sys.exit\('no data'\)", 1),
         ("is killed", "rank 0: .*rank 1 .*VB_ERR_PEER", -signal.SIGKILL),
     ],
 )
-def test_a_rank_that_never_destroys_its_group(tmp_path, ending, heard, status):
+def test_how_a_rank_ends(tmp_path, ending, heard, status):
     output = output_of(sys.executable, HERE / "ending.py", ending, tmp_path / "store")
     assert re.search(heard, output) and f"ended with status {status}\n" in output
+
+
+def test_the_backend_needs_no_import_and_loads_only_when_used():
+    expected = ["gloo gloo gloo 0 False", "cpu:gloo cpu:gloo gloo 0 False"]
+    expected += ["verbena verbena verbena 1 True"]
+    expected += ["GLOO gloo verbena 1 True", "cpu:gloo cpu:gloo verbena 1 True"]
+    *shown, refusal = output_of(sys.executable, HERE / "no_import.py").splitlines()
+    if not torch.accelerator.current_accelerator():
+        assert re.fullmatch("None (undefined|gloo) verbena 1 True", shown.pop())
+    assert shown == expected and 'VERBENA_TORCH_DEFAULT is "maybe"' in refusal
+
+
+def test_ranks_offer_the_address_by_which_they_reach_the_store():
+    as_user = ["--user", "--map-root-user"] if os.geteuid() else []
+    output = output_of("unshare", *as_user, "--net", sys.executable, HERE / "two_hosts.py")
+    assert output == "sum 2.0, status 0\n"
 
 
 def test_the_example_survives_the_loss_of_rank_0(monkeypatch, capsys):

@@ -1,1 +1,1 @@
-"""Verbena's Python package. `import verbena.torch` registers the torch.distributed backend."""
+"""Verbena's Python package. verbena.torch is a backend for torch.distributed."""

@@ -30,10 +30,11 @@ def test_a_group_has_its_own_timeout(fresh_rank, meet):
     group = dist.new_group(timeout=timedelta(milliseconds=400))
     meet()
     if fresh_rank == 0:
-        with pytest.raises(dist.DistBackendError, match="waited 400 ms.*VB_ERR_TIMEOUT"):
+        with pytest.raises(dist.DistBackendError, match="waited 400 ms.*VB_ERR_TIMEOUT") as caught:
             dist.all_reduce(torch.ones(1), group=group)
+        assert "VERBENA_TIMEOUT_MS" not in str(caught.value)
     meet()
-    with pytest.raises(dist.DistBackendError, match="waited 400 ms"):
+    with pytest.raises(dist.DistBackendError, match="Timed out waiting 400ms.*group's timeout"):
         for _ in range(2):
             dist.barrier()
 
@@ -46,6 +47,41 @@ def test_a_monitored_barrier_names_the_absent(fresh_rank, meet):
     if fresh_rank == 0:
         with pytest.raises(dist.DistBackendError, match="(?=.*rank 1 )(?=.*rank 2 )"):
             verbena.torch.monitored_barrier(timeout=timedelta(seconds=2), wait_all_ranks=True)
+    meet()
+
+
+@pytest.mark.parametrize("absent, named", [([1], "Rank 1"), ([1, 2], "Ranks 1, 2")])
+def test_pytorchs_monitored_barrier_fails_in_gloos_words(fresh_rank, meet, absent, named):
+    dist.monitored_barrier()
+    meet()
+    if fresh_rank == 0:
+        words = rf"\[Rank 0\]: {named} failed to pass monitoredBarrier in 1000 ms"
+        with pytest.raises(RuntimeError, match=words):
+            dist.monitored_barrier(timeout=timedelta(seconds=1), wait_all_ranks=len(absent) > 1)
+    elif fresh_rank not in absent:
+        with pytest.raises(RuntimeError, match="Rank 2 successfully reached monitoredBarrier"):
+            dist.monitored_barrier()
+    meet()
+
+
+def test_a_monitored_barrier_with_a_timeout_of_0(fresh_rank):
+    for barrier in (dist.monitored_barrier, verbena.torch.monitored_barrier):
+        if fresh_rank == 0:
+            with pytest.raises(RuntimeError, match="Rank 0 timed out in monitoredBarrier after 0"):
+                barrier(timeout=timedelta(0))
+    if fresh_rank == 0:
+        with pytest.raises(RuntimeError, match="Rank 0 timed out in monitoredBarrier"):
+            dist.group.WORLD.monitored_barrier(timedelta(0))
+    dist.new_group(timeout=timedelta(days=10000)).monitored_barrier()  # as Lightning does
+
+
+@pytest.mark.filterwarnings("ignore:.*deprecated")
+def test_a_groups_timeout_can_be_changed(fresh_rank, meet):
+    dist.distributed_c10d._set_pg_timeout(timedelta(milliseconds=150))
+    meet()
+    if fresh_rank == 0:
+        with pytest.raises(dist.DistBackendError, match="Timed out waiting 150ms"):
+            dist.recv(torch.ones(1), 1)
     meet()
 
 

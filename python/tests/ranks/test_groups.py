@@ -1,6 +1,7 @@
 """Making and destroying process groups."""
 
 import contextlib
+import os
 from datetime import timedelta
 from pathlib import Path
 
@@ -87,6 +88,31 @@ def test_as_the_backend_of_one_device():
     dist.destroy_process_group()
 
 
+def test_in_gloos_place(monkeypatch):
+    monkeypatch.setenv("VERBENA_TORCH_DEFAULT", "1")
+    dist.init_process_group("gloo")
+    groups = [None, dist.new_group(), dist.new_group(backend="gloo")]
+    assert [sum_of_ranks(group) for group in groups] == [3] * 3
+    assert verbena.torch.counters()["operations"] == 3
+    assert {dist.get_backend(group) for group in groups} == {"gloo"}
+    dist.monitored_barrier()
+    dist.destroy_process_group()
+
+
+def test_a_job_whose_store_is_on_loopback_listens_only_there():
+    def listeners():
+        own = {os.readlink(link) for link in Path("/proc/self/fd").iterdir() if link.exists()}
+        tables = [path.read_text().splitlines()[1:] for path in Path("/proc/net").glob("tcp*")]
+        rows = [line.split() for table in tables for line in table]
+        return {row[1] for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in own}
+
+    before = listeners()
+    dist.init_process_group("verbena")
+    assert {address.partition(":")[0] for address in listeners() - before} == {"0100007F"}
+    dist.destroy_process_group()
+
+
+@pytest.mark.skipif(torch.__version__ < "2.9", reason="backends could not be split before")
 def test_with_a_device_id(gpu):
     """PyTorch then makes a mesh's groups by splitting."""
     dist.init_process_group("verbena", device_id=gpu)

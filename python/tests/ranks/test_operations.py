@@ -367,7 +367,9 @@ BAD_CALLS = {
     "CPU and CUDA tensors": lambda: dist.group.WORLD._get_backend(torch.device("cuda")).allreduce(
         [ones(1).to("meta")]
     ),
-    "dense tensors": lambda: dist.all_reduce(ones(2).cpu().to_sparse()),
+    "dense tensors": lambda: dist.group.WORLD._get_backend(torch.device("cpu")).broadcast(
+        [ones(2).cpu().to_sparse()]
+    ),
     "share memory": lambda: dist.all_reduce(ones(1).expand(2)),
     "band|BAND|bitwise": lambda: dist.all_reduce(ones(1), ReduceOp.BAND),
     "complex tensors take only": lambda: dist.reduce(ones(1) * 1j, 0, ReduceOp.MAX),

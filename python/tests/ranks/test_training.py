@@ -95,6 +95,28 @@ def test_fsdp2_matches_one_process(rank, device, alone, shape):
     torch.testing.assert_close([part.full_tensor() for part in train(model, own_share())], alone)
 
 
+@pytest.mark.parametrize("shape", [(3,), (1, 3)])
+def test_fsdp2_stages_nothing(rank, shape):
+    mesh = init_device_mesh("cpu", shape, mesh_dim_names=("replicate", "shard")[-len(shape) :])
+    model = torch.nn.Sequential(torch.nn.Linear(8, 60_000), torch.nn.Linear(60_000, 3))
+    for module in (*model, model):
+        fully_shard(module, mesh=mesh)
+    before = verbena.torch.counters()
+    weights = train(model, own_share(), steps=2)
+    moved = {name: count - before[name] for name, count in verbena.torch.counters().items()}
+    assert moved["shm_bytes"] > 1 << 22 and moved["staged_bytes"] == 0
+    assert all(verbena.torch.is_in_pool(weight.grad.to_local()) for weight in weights)
+
+
+def test_fsdp2_takes_a_gpus_pool_when_asked(rank, gpu, alone):
+    with torch.device("cpu"):  # where the reference drew its numbers
+        model = fully_shard(make_model(gpu), mesh=init_device_mesh("cuda", (3,)))
+        model.set_allocate_memory_from_process_group_for_comm(True)
+        weights = train(model, own_share())
+    assert all(verbena.torch.is_in_pool(weight.grad.to_local()) for weight in weights)
+    torch.testing.assert_close([part.full_tensor() for part in weights], alone)
+
+
 def test_dtensor(rank, device):
     mesh = init_device_mesh(device.type, (3,))
     assert dist.get_backend(mesh.get_group()) == "verbena"

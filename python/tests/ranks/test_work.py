@@ -82,7 +82,9 @@ def test_a_wait_that_times_out_harms_nothing(rank, meet):
     tensor = torch.ones(1)
 
     def look(work):
-        with pytest.raises(dist.DistBackendError, match="ALLREDUCE timed out"):
+        with pytest.raises(
+            dist.DistBackendError, match="Timed out waiting 20ms.*ALLREDUCE timed out"
+        ):
             work.wait(timedelta(milliseconds=20))
 
     start_early(rank, meet, lambda: dist.all_reduce(tensor, async_op=True), look).wait()
@@ -107,6 +109,24 @@ def test_a_hook_may_wait_for_a_later_future(rank, meet):
         return first.then(lambda done: done.value()[0] + second.wait()[0])
 
     assert start_early(rank, meet, start, id).wait().item() == 6
+
+
+@pytest.mark.parametrize("slow_in", ["sleep", "collective"])
+def test_hooks_keep_their_order_behind_a_slow_one(rank, meet, slow_in):
+    order = []
+
+    def slow(_):
+        if rank == (0 if slow_in == "sleep" else 1):
+            time.sleep(0.7)
+        sum_later(torch.ones(1)).wait()
+        order.append("first")
+
+    def start():
+        first = sum_later(torch.ones(1)).then(slow)
+        return first, sum_later(torch.ones(1)).then(lambda _: order.append("second"))
+
+    torch.futures.wait_all(start_early(rank, meet, start, id))
+    assert rank or order == ["first", "second"]
 
 
 def test_a_hook_that_raises_fails_only_its_future(rank, meet):

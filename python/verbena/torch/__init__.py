@@ -1,9 +1,11 @@
-"""Importing this registers the backend for torch.distributed.init_process_group("verbena")."""
+"""The backend for torch.distributed.init_process_group("verbena"), and what it adds."""
 
 import os
 from typing import TYPE_CHECKING
 
 import torch
+
+from .. import _plugin
 
 try:
     from . import _native
@@ -14,7 +16,8 @@ except ImportError as error:
         "built against."
     ) from error
 
-from ._groups import create_backend, monitored_barrier
+from . import _flight_recorder, _fsdp, _hooks
+from ._groups import monitored_barrier
 from ._memory import dump_memory, empty, is_in_pool, memory_dump
 from ._replicated import Elastic, train_elastic
 from ._statistics import counters, step, step_stats
@@ -40,14 +43,14 @@ if _native.BUILT_FOR_TORCH != str(torch.__version__):
         "--no-cache-dir --no-build-isolation"
     )
 
+_plugin.register()
+_plugin.dump_extenders.append(_flight_recorder.extend)
+_plugin.after_import(_fsdp.MODULE, _fsdp.allocate_in_pool)
+_hooks.report_waits()
 _native.receive_lazy_views()
 
 # Otherwise DDP never asks the backend for its buckets' memory.
 os.environ.setdefault("DDP_DISABLE_COMM_MEM", "0")
-
-torch.distributed.Backend.register_backend(
-    "verbena", create_backend, extended_api=True, devices=["cpu", "cuda"]
-)
 
 if TYPE_CHECKING:
     from ._sharded import ShardedElastic

@@ -9,7 +9,7 @@ from datetime import timedelta
 
 import torch
 import torch.distributed as dist
-from torch._C._distributed_c10d import Backend, _DistributedBackendOptions
+from torch._C._distributed_c10d import _DistributedBackendOptions
 
 from . import _interrupts, _native, _rendezvous
 
@@ -60,7 +60,7 @@ def _share_holding(ranks: list[int]) -> _Share | None:
     return next((share for share in _open_shares() if share.ranks.keys() >= set(ranks)), None)
 
 
-def create_backend(group: _DistributedBackendOptions, options: object) -> Backend:
+def create_backend(group: _DistributedBackendOptions, description: str) -> _native.Backend:
     """PyTorch calls this on the members of each new process group."""
     rank, size, ranks = group.group_rank, group.group_size, group.global_ranks_in_group
     if group.timeout <= timedelta(0):
@@ -68,14 +68,16 @@ def create_backend(group: _DistributedBackendOptions, options: object) -> Backen
     share = _share_holding(ranks) if ranks else _share_for_world()
     members: tuple[int, ...] = ()
     if share is None:
-        store = _rendezvous.meet(group.store, rank, size, group.timeout)
-        share = adopt(_native.Job.from_store(store, rank, size), ranks or list(range(size)))
+        store, host = _rendezvous.meet(group.store, rank, size, group.timeout)
+        share = adopt(_native.Job.from_store(store, rank, size, host), ranks or list(range(size)))
     elif ranks or any(theirs != ours for theirs, ours in share.ranks.items()):
         members = tuple(share.ranks[member] for member in ranks or range(size))
     share.subgroups[members] += 1
-    return share.job.make_backend(
+    backend = share.job.make_backend(
         members, share.subgroups[members], rank, size, _milliseconds(group.timeout), _gpu_buckets()
     )
+    backend.describe(group.group_id, description, ranks or range(size))
+    return backend
 
 
 def _gpu_buckets() -> bool:
@@ -95,14 +97,14 @@ def monitored_barrier(
 ) -> None:
     """A barrier that fails after `timeout`, or else the group's, naming the ranks that never came.
 
-    It always names them all, whatever `wait_all_ranks` says. Such a failure ends the job.
+    Such a failure ends the job. A timeout of 0 fails at once on rank 0, as it does with Gloo.
     """
     if timeout is not None and not isinstance(timeout, timedelta):
         raise TypeError(f"verbena: the timeout must be a datetime.timedelta, and is {timeout!r}")
-    if timeout is not None and timeout <= timedelta(0):
-        raise ValueError(f"verbena: the timeout must be positive, and is {timeout}")
+    if timeout is not None and timeout < timedelta(0):
+        raise ValueError(f"verbena: the timeout must not be negative, and is {timeout}")
     if dist.get_rank(group) >= 0:
-        rounded = timedelta(milliseconds=_milliseconds(timeout) if timeout else -1)
+        rounded = timedelta(milliseconds=-1 if timeout is None else _milliseconds(timeout))
         group = group or dist.group.WORLD
         group.monitored_barrier(rounded, wait_all_ranks)  # type: ignore[union-attr]
 
@@ -112,8 +114,13 @@ def _close_all() -> None:
     """Hooks and tensors need the interpreter, so no operation may outlive it."""
     if (error := getattr(sys, "last_value", None)) and not hasattr(sys, "ps1"):
         _abort_all(f"it ended with {type(error).__name__}")
+    # multiprocessing calls this itself in a forked child, which then skips the C library's exit().
+    exits = sys._getframe().f_back is None
     for share in _open_shares():
-        share.job.close()
+        if exits:
+            share.job.close_at_exit()
+        else:
+            share.job.close()
     _native.drain_completions()
 
 

@@ -4,6 +4,7 @@ The store may outlive a process group, and under torchrun the workers too, so an
 stale. Counters never are: rank 0 draws a round, and tells it to each rank that draws a ticket.
 """
 
+import ipaddress
 import time
 from collections.abc import Iterator
 from datetime import timedelta
@@ -29,17 +30,35 @@ def _absence(store: Store, size: int, timeout: timedelta) -> Exception:
     )
 
 
+def _host_of(store: Store) -> str:
+    """Empty unless it is a TCPStore, and "localhost" for any way to say "this host"."""
+    while isinstance(store, PrefixStore):
+        store = store.underlying_store
+    host = store.host if isinstance(store, dist.TCPStore) else ""
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return host.lower()
+    return "localhost" if address.is_loopback or address.is_unspecified else host
+
+
+def _name_for_all(hosts: list[str]) -> str:
+    """The store's host often calls itself localhost, while other hosts must still reach it."""
+    return next((host for host in hosts if host != "localhost"), "localhost")
+
+
 def _lead(store: Store, size: int, timeout: timedelta) -> Store:
     name = f"round/{store.add('rounds', 1)}"
     fresh = PrefixStore(name, store)
-    fresh.set("here/0", "")
+    fresh.set("here/0", _host_of(store))
     answered = store.add("answered", 0)
+    everyone = [f"here/{rank}" for rank in range(size)]
     for _ in _polls(timeout):
         for ticket in range(answered + 1, store.add("tickets", 0) + 1):
             store.set(f"answer/{ticket}", name)
             answered = store.add("answered", 1)
-        if fresh.check([f"here/{rank}" for rank in range(size)]):
-            fresh.set("complete", "")
+        if fresh.check(everyone):
+            fresh.set("complete", _name_for_all([fresh.get(key).decode() for key in everyone]))
             return fresh
     raise _absence(fresh, size, timeout)
 
@@ -50,7 +69,7 @@ def _follow(store: Store, rank: int, size: int, timeout: timedelta) -> Store:
     for _ in _polls(timeout):
         if fresh is None and store.check([answer]):
             fresh = PrefixStore(store.get(answer).decode(), store)
-            fresh.set(f"here/{rank}", "")
+            fresh.set(f"here/{rank}", _host_of(store))
         if fresh is not None and fresh.check(["complete"]):
             return fresh
     if fresh is None:
@@ -58,7 +77,12 @@ def _follow(store: Store, rank: int, size: int, timeout: timedelta) -> Store:
     raise _absence(fresh, size, timeout)
 
 
-def meet(store: Store, rank: int, size: int, timeout: timedelta) -> Store:
-    """Returns once all ranks have come. Unlike the library's own wait, Ctrl-C can end this one."""
+def meet(store: Store, rank: int, size: int, timeout: timedelta) -> tuple[Store, str]:
+    """Returns once all ranks have come. Unlike the library's own wait, Ctrl-C can end this one.
+
+    Gives the store under a fresh prefix, and its host, from which the library finds its address.
+    """
     store = PrefixStore("verbena", store)
-    return _lead(store, size, timeout) if rank == 0 else _follow(store, rank, size, timeout)
+    fresh = _lead(store, size, timeout) if rank == 0 else _follow(store, rank, size, timeout)
+    host = _host_of(store)
+    return fresh, fresh.get("complete").decode() if host == "localhost" else host

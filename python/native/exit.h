@@ -1,0 +1,44 @@
+/* A rank that ends with an error must not wait for the others, who may be far from their end. */
+#pragma once
+
+#include <cstdlib>
+
+#include "job.h"
+
+namespace verbena
+{
+
+/* For Python's atexit, which is not told the status. So this waits only for the operations, which
+ * may need the interpreter, and the job closes in the C library's exit(). */
+inline void close_at_exit(const std::shared_ptr<Job> &job)
+{
+    job->drain();
+    auto close = [](int status, void *context) {
+        Job &ending = **static_cast<std::shared_ptr<Job> *>(context);
+        if (ending.closed.exchange(true))
+            return;
+        if (status)
+            ending.world->abort(c10::str("it exited with status ", status).c_str());
+        ending.finalize();
+    };
+    on_exit(close, new std::shared_ptr(job));
+}
+
+/* For a destroy_process_group() in a `finally` that sys.exit(1) passes through. */
+inline void abort_if_exiting(Job &job)
+{
+    std::string reason;
+    {
+        pybind11::gil_scoped_acquire gil;
+        pybind11::tuple handled = pybind11::module_::import("sys").attr("exc_info")();
+        if (!PyErr_GivenExceptionMatches(handled[0].ptr(), PyExc_SystemExit))
+            return;
+        pybind11::object code = handled[1].attr("code");
+        if (code.is_none() || code.equal(pybind11::int_(0)))
+            return;
+        reason = "it called sys.exit(" + std::string(pybind11::repr(code)) + ")";
+    }
+    job.world->abort(reason.c_str());
+}
+
+} // namespace verbena

@@ -49,7 +49,7 @@ static bool descends_from(pid_t pid, pid_t ancestor)
 static bool is_keeper(pid_t pid)
 {
     char name[SETTING_TEXT_MAX];
-    process_read_record(pid, "status", '\n', "Name:", name);
+    process_read_record(pid, "comm", '\n', "", name);
     return !strcmp(name, KEEPER_NAME);
 }
 

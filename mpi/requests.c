@@ -140,15 +140,22 @@ static bool advance_one(struct request *request, bool blocks)
 
 /* Completes those of ours that have ended, or if it blocks all of ours. Gives the index of the
  * first that has failed, or NONE. */
-static int advance(int count, const MPI_Request *handles, bool blocks)
+__attribute__((noinline)) static int advance_ours(int count, const MPI_Request *handles,
+                                                  bool blocks)
 {
     int failed = NONE;
-    for (int i = 0; i < count && may_be_ours(handles); i++) {
+    for (int i = 0; i < count; i++) {
         struct request *request = find(handles[i]);
         if (request && advance_one(request, blocks) && failed == NONE)
             failed = i;
     }
     return failed;
+}
+
+/* With none of ours pending, a wait for sends and receives costs one load more. */
+static inline int advance(int count, const MPI_Request *handles, bool blocks)
+{
+    return may_be_ours(handles) ? advance_ours(count, handles, blocks) : NONE;
 }
 
 static int raise_failure(MPI_Request handle)

@@ -242,6 +242,10 @@ static void alltoall(struct call *call)
         received[from] = pairs[from][call->rank];
     call->in = call->in_place ? in_place() : make_side(pairs[call->rank], call->size, !is_even);
     call->out = make_side(received, call->size, !is_even);
+#ifdef OPEN_MPI
+    /* Its own MPI_Ialltoallv in place can send part of another rank's block. */
+    call->blocks |= call->in_place && !is_even;
+#endif
     if (is_even)
         CALL(call, Alltoall, alltoall, EVEN(call->in), EVEN(call->out));
     else

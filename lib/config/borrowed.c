@@ -23,14 +23,16 @@ static vb_status as_it_is(struct span value, char text[SETTING_TEXT_MAX])
     return VB_OK;
 }
 
-/* NCCL reads numbers as C does, so 010 is 8. */
+/* NCCL reads numbers as C does, so 010 is 8. It ignores what follows, so a comment may. */
 static vb_status read_number(struct span value, long long *number)
 {
     char *end;
     errno = 0;
     *number = strtoll(value.start, &end, 0);
-    return errno || end != span_end(value) ? FAIL(VB_ERR_INVALID, "it is not a whole number")
-                                           : VB_OK;
+    struct span rest = span_between(end, span_end(value));
+    if (errno || end == value.start || (rest.length && *rest.start != '#'))
+        return FAIL(VB_ERR_INVALID, "it is not a whole number");
+    return VB_OK;
 }
 
 static vb_status as_number(struct span value, char text[SETTING_TEXT_MAX])

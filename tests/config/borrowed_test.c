@@ -28,6 +28,8 @@ Test(borrowed, each_variable_is_read_in_its_own_syntax, .init = cr_redirect_stde
         {"NCCL_IB_HCA=^=mlx5_1,mlx5_4", "VERBENA_IB_HCA", "^=mlx5_1,mlx5_4"},
         {"NCCL_IB_HCA==mlx5_0:1:0:0,mlx5_1::0:1,", "VERBENA_IB_HCA", "=mlx5_0:1,mlx5_1"},
         {"NCCL_IB_GID_INDEX=3", "VERBENA_IB_GID_INDEX", "3"},
+        {"NCCL_IB_GID_INDEX=3\t# RoCE v2", "VERBENA_IB_GID_INDEX", "3"},
+        {"NCCL_IB_DISABLE=1#until the switch is back", "VERBENA_TRANSPORT", "shm,tcp"},
         {"NCCL_IB_GID_INDEX=-1", "VERBENA_IB_GID_INDEX", "-1"},
         {"NCCL_IB_PKEY=1", "VERBENA_IB_PKEY", "1"},
         {"NCCL_IB_TC=0x6a", "VERBENA_IB_TC", "106"},

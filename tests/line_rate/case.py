@@ -13,7 +13,9 @@ PROGRAM = Path(os.environ.get("BUILD", "build")) / "tests/line-rate-job"
 
 
 class ModelError(Exception):
-    pass
+    def __init__(self, case: "Case", reason: str) -> None:
+        super().__init__(f"{case} failed:\n{reason}")
+        self.reason = reason
 
 
 class Limits(NamedTuple):
@@ -126,7 +128,7 @@ def run_afresh(case: Case) -> Outcome:
         [PROGRAM, *arguments], env=environment, capture_output=True, text=True, check=False
     )
     if process.returncode:
-        raise ModelError(f"{case} failed:\n{process.stderr.strip()}")
+        raise ModelError(case, process.stderr.strip())
     report = json.loads(process.stdout)
     first, repeated = (Call(**call) for call in report["calls"])
     return Outcome(report["algorithm"], report["set_up"], first, repeated)

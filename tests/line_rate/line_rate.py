@@ -6,22 +6,47 @@ case that they describe. The library's other settings come from the environment.
 """
 
 import argparse
+import os
 import re
 import signal
 import sys
+from collections.abc import Callable
 from dataclasses import replace
 
 import targets
 from case import KIB, Case, ModelError, run, size_text, time_of
 
 BAR_WIDTH = 50
+# A case sets these in its ranks, so the caller's values have to come in through the flags.
+VARIABLES = {
+    "threads": "VERBENA_THREADS",
+    "algo": "VERBENA_ALGO",
+    "chunk": "VERBENA_CHUNK_BYTES",
+}
 
 
 def parse_size(text: str) -> int:
-    match = re.fullmatch(r"(\d+)\s*([KMG]?)(?:I?B)?", text.strip().upper())
+    match = re.fullmatch(r"(\d+|\d*\.\d+(?=\s*[KMG]))\s*([KMG]?)(?:I?B)?", text.strip().upper())
     if not match:
         raise argparse.ArgumentTypeError(f"{text!r} is not a size such as 4096, 64K or 256M")
-    return int(match[1]) << 10 * " KMG".index(match[2] or " ")
+    return int(float(match[1]) * (1 << 10 * " KMG".index(match[2] or " ")))
+
+
+def number_in(unit: str, spellings: str) -> Callable[[str], float]:
+    """The unit may follow the number. Letter case counts only in Gb and GB."""
+
+    def parse(text: str) -> float:
+        try:
+            return float(re.sub(f"(?i:{spellings})$", "", text.strip()))
+        except ValueError:
+            raise argparse.ArgumentTypeError(f"{text!r} is not a number of {unit}") from None
+
+    return parse
+
+
+def parse_collective(text: str) -> str:
+    """It may have nccl-tests' name, such as all_reduce."""
+    return text.strip().lower().replace("-", "_").replace("all_", "all").replace("to_", "to")
 
 
 def parse_case() -> Case:
@@ -31,25 +56,30 @@ def parse_case() -> Case:
 
     def add(name: str, meaning: str, **options: object) -> None:
         default = getattr(Case, name.replace("-", "_"))
+        if name in VARIABLES:
+            default = f"{VARIABLES[name]}, or else {default}"
+            if (value := os.environ.get(VARIABLES[name], "").strip()) not in ("", "0"):
+                options["default"] = value
         parser.add_argument(f"--{name}", help=f"{meaning} ({default})", **options)  # type: ignore[arg-type]
 
     collectives = ["allreduce", "reduce_scatter", "allgather", "broadcast", "alltoall"]
-    add("collective", "what to run", type=str.lower, choices=collectives)
+    add("collective", "what to run", type=parse_collective, choices=collectives)
     add("size", "the bytes of the larger buffer", type=parse_size)
     add("dtype", "the elements' type", type=str.lower, choices=["fp32", "bf16"])
     add("memory", "where the buffers are", type=str.lower, choices=["pool", "malloc"])
     add("hosts", "how many; with only --ranks, one for each", type=int)
-    add("ranks", "in all; with only --hosts, one on each", type=int)
+    add("ranks", "in all, up to 64; with only --hosts, one on each", type=int)
     add("nics", "on each host, among which its ranks are divided", type=int)
-    add("rails", "of each NIC, over which its ranks stripe", type=int)
-    add("rate", "of each rail, in Gb/s", type=float)
-    add("latency", "one way, in microseconds", type=float)
+    add("rails", "the ports of each NIC, over which its ranks stripe", type=int)
+    add("rate", "of each rail, in Gb/s", type=number_in("Gb/s", "G|G(?-i:b)(it)?(/s|ps)?"))
+    add("latency", "one way, in microseconds", type=number_in("microseconds", "[uµ]s(ec)?"))
     add("threads", "that copy and reduce for each rank, the polling one included", type=int)
-    add("thread-rate", "R: what one thread copies or reduces, in GB/s", type=float)
+    gigabytes = number_in("GB/s", "G|G(?-i:B)(/s|ps)?")
+    add("thread-rate", "what one thread copies or reduces, in GB/s", type=gigabytes)
     add("odp", "the NIC has on-demand paging", action="store_true")
     add("exact", "really move the payloads, and check the result", action="store_true")
-    add("algo", "as VERBENA_ALGO")
-    add("chunk", "as VERBENA_CHUNK_BYTES", type=parse_size)
+    add("algo", "the algorithm")
+    add("chunk", "the unit of pipelining", type=parse_size)
     given = vars(parser.parse_args())
     given.setdefault("hosts", given.get("ranks", Case.hosts))
     given.setdefault("ranks", given["hosts"])
@@ -112,7 +142,8 @@ def main() -> int:
         if len(sys.argv) == 1:
             return 0 if targets.judge(case) else 1
     except ModelError as error:
-        print(error, file=sys.stderr)
+        # The targets run many cases, but flags describe only one.
+        print(error if len(sys.argv) == 1 else error.reason, file=sys.stderr)
         return 2
     print(f"modelled: {time_of(case):.1f} us, {case.limit() / time_of(case):.1%} of the limit")
     return 0

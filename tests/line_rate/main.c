@@ -340,14 +340,14 @@ static double number(char **arguments, const char *name, double least, double mo
     char *end;
     double value = strtod(argument(arguments, name), &end);
     if (*end || !(value >= least && value <= most))
-        model_fail("%s must be from %g to %g", name, least, most);
+        model_fail("%s must be from %.12g to %.12g", name, least, most);
     return value;
 }
 
 static void read_arguments(char **arguments)
 {
     cluster = (struct cluster){
-        .ranks = (int)number(arguments, "ranks", 2, MODEL_RANKS_MAX),
+        .ranks = (int)number(arguments, "ranks", 0, INT32_MAX),
         .rails = (int)number(arguments, "rails", 1, MODEL_RAILS_MAX),
         .threads = (int)number(arguments, "threads", 1, MODEL_THREADS_MAX),
         .gbits = number(arguments, "rate", 1, 10000),
@@ -356,9 +356,19 @@ static void read_arguments(char **arguments)
         .on_demand_paging = number(arguments, "odp", 0, 1) != 0,
         .exact = number(arguments, "exact", 0, 1) != 0,
     };
-    int hosts = (int)number(arguments, "hosts", 2, cluster.ranks);
+    int hosts = (int)number(arguments, "hosts", 0, INT32_MAX);
+    if (hosts < 2 || cluster.ranks < hosts)
+        model_fail("the model needs two hosts or more, and a rank on each; --ranks counts those of "
+                   "all hosts");
+    if (cluster.ranks > MODEL_RANKS_MAX)
+        model_fail("the model runs up to %d ranks; `verbena perf model` predicts larger jobs",
+                   MODEL_RANKS_MAX);
     cluster.ranks_per_host = cluster.ranks / hosts;
-    int nics = (int)number(arguments, "nics", 1, cluster.ranks_per_host);
+    int nics = (int)number(arguments, "nics", 1, MODEL_RANKS_MAX);
+    if (nics > cluster.ranks_per_host)
+        model_fail("%d NICs need as many ranks on each host, so --ranks %d; for a rank that "
+                   "stripes over several ports, use --rails",
+                   nics, nics * hosts);
     cluster.ranks_per_nic = cluster.ranks_per_host / nics;
     if (cluster.ranks_per_nic * nics * hosts != cluster.ranks)
         model_fail("%d ranks cannot be spread evenly over %d hosts of %d NICs", cluster.ranks,

@@ -1,11 +1,14 @@
 """Virtual time is exact, so these hold on any machine and under any load."""
 
+import io
 import os
 import unittest
+from contextlib import redirect_stderr
 from dataclasses import replace
 from unittest.mock import patch
 
 from case import KIB, MIB, Case, ModelError, run, run_afresh, time_of
+from line_rate import parse_case
 from targets import count_trips
 
 PAIR = Case(ranks=2, hosts=2, size=16 * MIB)
@@ -44,8 +47,41 @@ class TheModel(unittest.TestCase):
         self.assertAlmostEqual(call.reducing + call.workers, 8 * MIB / 10e3, delta=0.01)
 
     def test_a_cluster_that_cannot_be_is_refused(self) -> None:
-        with self.assertRaisesRegex(ModelError, "5 ranks cannot be spread evenly over 2 hosts"):
-            run(replace(PAIR, ranks=5))
+        for case, reason in (
+            (replace(PAIR, ranks=5), "5 ranks cannot be spread evenly over 2 hosts"),
+            (replace(PAIR, hosts=4), "a rank on each"),
+            (replace(PAIR, ranks=128), "up to 64 ranks"),
+            (replace(PAIR, nics=8), "so --ranks 16"),
+        ):
+            with self.assertRaisesRegex(ModelError, reason):
+                run(case)
+
+
+class TheFlags(unittest.TestCase):
+    @staticmethod
+    def parse(flags: str, **environment: str) -> Case:
+        with (
+            patch("sys.argv", ["line-rate", *flags.split()]),
+            patch.dict(os.environ, environment, clear=True),
+        ):
+            return parse_case()
+
+    def test_variables_count_unless_a_flag_is_given(self) -> None:
+        case = self.parse("", VERBENA_THREADS="1\r", VERBENA_ALGO="tree", VERBENA_CHUNK_BYTES="16k")
+        self.assertEqual(case, Case(threads=1, algo="tree", chunk=16 * KIB))
+        self.assertEqual(self.parse("--threads 2", VERBENA_THREADS="1"), Case(threads=2))
+        self.assertEqual(self.parse("", VERBENA_THREADS="0"), Case())
+
+    def test_values_may_have_their_units(self) -> None:
+        case = self.parse("--size 1.5M --latency 2us --thread-rate 5GB/s --collective All_Gather")
+        self.assertEqual(case, Case("allgather", 1536 * KIB, latency=2, thread_rate=5))
+        for rate in ("200G", "200Gb/s", "200gbps", "200Gbit"):
+            self.assertEqual(self.parse(f"--rate {rate}").rate, 200)
+
+    def test_bytes_are_not_taken_for_bits(self) -> None:
+        with redirect_stderr(io.StringIO()) as said, self.assertRaises(SystemExit):
+            self.parse("--rate 50GB/s")
+        self.assertIn("is not a number of Gb/s", said.getvalue())
 
 
 class TheLibrary(unittest.TestCase):

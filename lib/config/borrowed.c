@@ -149,6 +149,8 @@ const struct borrowed_variable borrowed_variables[] = {
     {"NCCL_IB_TIMEOUT", "VERBENA_IB_TIMEOUT", as_timeout},
     {"NCCL_IB_RETRY_CNT", "VERBENA_IB_RETRY_CNT", as_number},
     {"NCCL_IB_QPS_PER_CONNECTION", "VERBENA_IB_QPS_PER_CONNECTION", as_number},
+    {"NCCL_IB_ECE_ENABLE", "VERBENA_IB_ECE", as_number},
+    {"NCCL_IB_ADAPTIVE_ROUTING", "VERBENA_IB_ADAPTIVE_ROUTING", as_number},
     {"NCCL_P2P_DISABLE", "VERBENA_GPU_MAPPED", off_if_set},
     {"NCCL_P2P_LEVEL", "VERBENA_GPU_MAPPED", off_if_local},
     {"NCCL_NET_GDR_LEVEL", "VERBENA_GPU_DIRECT", off_if_local},

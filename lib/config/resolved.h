@@ -104,7 +104,8 @@ struct settings {
     char kernels[SETTING_TEXT_MAX]; /* a kernel set's name; empty: the best that works */
 
     int64_t ib_reg_cache, ib_keep_pinned;
-    int64_t gpu_mapped, gpu_direct; /* whether those paths may be tried */
+    int64_t ib_ece, ib_adaptive_routing; /* the latter is -1 if the fabric decides */
+    int64_t gpu_mapped, gpu_direct;      /* whether those paths may be tried */
 
     char ib_hca[SETTING_TEXT_MAX];
     int64_t ib_gid_index; /* -1: chosen from the table */

@@ -213,6 +213,12 @@ const struct setting setting_table[] = {
      .meaning = "Without on-demand paging, keep ordinary memory pinned between operations. Only "
                 "for programs that use neither MADV_GUARD_INSTALL nor SHM_REMAP on a former "
                 "buffer."},
+    {"VERBENA_IB_ECE", SWITCH(ib_ece, 1),
+     .meaning = "Turn on the vendor's extensions that both NICs offer (enhanced connection "
+                "establishment)."},
+    {"VERBENA_IB_ADAPTIVE_ROUTING", INTEGER(ib_adaptive_routing, -1, -1, 1),
+     .meaning = "1: send large payloads as plain writes, which switches may route adaptively. 0: "
+                "do not. -1: do so on InfiniBand, and on RoCE with ECE."},
     {"VERBENA_SOCKET_IFNAME", FIELD(socket_ifname), SETTING_FILTER,
      .meaning = "The interfaces whose address a rank may offer its peers. Unset: the one by which "
                 "it reaches the rendezvous server."},

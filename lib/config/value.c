@@ -254,7 +254,7 @@ void setting_describe_allowed(const struct setting *setting, char *text, size_t 
                     ENDPOINTS_MAX);
         break;
     case SETTING_PORTS:
-        text_copy(text, capacity, "two ports as FIRST-LAST, such as 40000-40099");
+        text_copy(text, capacity, "two ports from 1 to 65535 as LOW-HIGH, such as 40000-40099");
         break;
     case SETTING_ORDER:
         text_append(text, capacity,

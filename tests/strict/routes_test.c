@@ -102,6 +102,24 @@ JOB(routes, ece_is_on_between_equal_offers, .ranks = 4, ON_STRICT)
     CHECK_EQ(strict_written_with_immediate(), (rank < 2 ? 2 : 3) * BYTES);
 }
 
+/* Only the sender's setting counts for adaptive routing. */
+JOB(routes, settings_overrule_ece_and_adaptive_routing, .ranks = 2, ON_STRICT,
+    .settings = "0:VERBENA_IB_ECE=0 1:VERBENA_IB_ADAPTIVE_ROUTING=1")
+{
+    struct profile profile = roce(rank, 0, 0);
+    profile.ece_options = 1;
+    strict_leave(join_and_exchange(rank, profile));
+    CHECK_EQ(strict_ece_options(0), 0);
+    CHECK_EQ(strict_written_with_immediate(), rank ? 0 : BYTES);
+}
+
+JOB(routes, adaptive_routing_can_be_off_on_infiniband, .ranks = 2, ON_STRICT,
+    .settings = "VERBENA_IB_ADAPTIVE_ROUTING=0")
+{
+    strict_leave(join_and_exchange(rank, on_infiniband(rank, roce(rank, 8, 0))));
+    CHECK_EQ(strict_written_with_immediate(), BYTES);
+}
+
 JOB(routes, ece_that_one_end_refuses_is_an_error, .ranks = 2, ON_STRICT)
 {
     struct profile profile = roce(rank, 0, 0);

@@ -91,7 +91,7 @@ vb_status qp_open(struct queue_pair *qp, struct verbs_link *link, struct ibv_cq 
     if (error)
         return verbs_refused(qp->rail->device, "ibv_modify_qp to INIT", error);
     struct ibv_ece ece = {0};
-    if (ibv_query_ece(qp->ibv, &ece) == 0) { /* most devices have none */
+    if (settings_of(qp)->ib_ece && ibv_query_ece(qp->ibv, &ece) == 0) { /* most devices have none */
         qp->own.ece_vendor = ece.vendor_id;
         qp->own.ece_options = ece.options;
     }
@@ -184,7 +184,8 @@ static vb_status accept_ece(struct queue_pair *qp)
 /* On RoCE it is such an extension. */
 bool qp_may_route_adaptively(const struct queue_pair *qp)
 {
-    return !qp->rail->port.ethernet || agrees_on_ece(qp);
+    int64_t wanted = settings_of(qp)->ib_adaptive_routing;
+    return wanted >= 0 ? wanted != 0 : !qp->rail->port.ethernet || agrees_on_ece(qp);
 }
 
 static vb_status move_to_rtr(struct queue_pair *qp, bool last_attempt)

@@ -36,6 +36,7 @@ RULES = [
         "{ if (registry->founding || registry->proposal) status = check_record(registry);"
         " else registry->holds_until = after_lease(registry, registry->asked); }",
         "split",
+        first_seed=497,
     ),
     Rule(
         "alone-on-etcd",
@@ -45,6 +46,7 @@ RULES = [
         "static void follow_in_etcd(struct membership *membership) {"
         " if (membership->settings->world_size == 1) { membership->registry.own = NULL; return; }",
         "split",
+        first_seed=1737,
     ),
     Rule(
         "patient-member",
@@ -53,6 +55,7 @@ RULES = [
         "timeout_ms = MIN(timeout_ms, MEMBER_PATIENCE_MS);",
         ";",
         "starts anew",
+        first_seed=1260,
     ),
     Rule(
         "newcomers-vote",
@@ -77,6 +80,7 @@ RULES = [
         "bool is_quorate = has_quorum(quorum);",
         "bool is_quorate = settings_use_etcd(membership->settings) || has_quorum(quorum);",
         "is lost, with VB_ERR_EVICTED",
+        first_seed=299,
     ),
     Rule(
         "outage-costs",
@@ -93,6 +97,7 @@ RULES = [
         "membership->loop->clock.gap_max =",
         "(void)membership->loop;",
         "is lost, with VB_ERR_EVICTED",
+        first_seed=1402,
     ),
     Rule(
         "exit-unheard",
@@ -102,6 +107,7 @@ RULES = [
         "vb_status status = membership->control->status == VB_ERR_EVICTED"
         ' ? FAIL(VB_ERR_EVICTED, "evicted") : check_allowed(membership);',
         "lost job",
+        first_seed=5148,
     ),
     Rule(
         "any-callee",
@@ -126,6 +132,7 @@ RULES = [
         "|| queue[i]->predecessor",
         "",
         "lost job",
+        first_seed=16419,
     ),
     Rule(
         "newcomer-ends",
@@ -143,6 +150,7 @@ RULES = [
         "!count->kept && count->may_return",
         "false",
         "an empty generation",
+        first_seed=34656,
     ),
     Rule(
         "hasty-join",
@@ -167,6 +175,7 @@ RULES = [
         "} else if (is_newcomer(control)) {",
         "} else if (false) {",
         "is lost|restarts are spent",
+        first_seed=1148,
     ),
     Rule(
         "stale-ready",
@@ -175,6 +184,7 @@ RULES = [
         "if (has_newcomers(coordinator))",
         "if (has_newcomers(coordinator) && !coordinator->roster->generation->number)",
         "restarts are spent",
+        first_seed=1688,
     ),
     Rule(
         "stale-start",
@@ -182,7 +192,8 @@ RULES = [
         "control/coordinator.c",
         "if (has_newcomers(coordinator))",
         "if (has_newcomers(coordinator) && coordinator->roster->generation->number)",
-        "split|starts anew",
+        "split|starts anew|none of its members has the job's state",
+        first_seed=1008324,
     ),
     Rule(
         "untold-eviction",
@@ -191,6 +202,7 @@ RULES = [
         "send_to(member, VERBENA__FROM_RENDEZVOUS__KIND_LATER, latest);",
         ";",
         "lost job|does not take in",
+        first_seed=1176986,
     ),
     Rule(
         "told-once",
@@ -199,6 +211,7 @@ RULES = [
         "was_reset && participant->quorum->announces",
         "false",
         "from joining",
+        first_seed=332,
     ),
     Rule(
         "reset-moves-server",

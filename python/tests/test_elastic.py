@@ -1,5 +1,6 @@
 """Training while ranks come and go. Each is a fork, and writes its result to a file."""
 
+import contextlib
 import multiprocessing
 import os
 import pickle
@@ -8,6 +9,7 @@ import signal
 import socket
 import sys
 from datetime import timedelta
+from unittest import mock
 
 import pytest
 import torch
@@ -249,6 +251,115 @@ def test_a_rank_leaves_and_the_rest_share_a_store_with_gloo(team):
     ]
 
 
+def test_a_loop_that_admits_after_its_step_takes_in_a_joiner(team):
+    def member(_):
+        os.environ["VERBENA_MAX_RESTARTS"] = "0"
+        parts, loader = with_adam(linear_layers(0)), Loader()
+        job = Elastic(*parts[:2], extra_state=[loader, parts[2]])
+        while job.next_step < 3:
+            with job.step():
+                learn(job.wrapped, *parts[1:], samples(loader.take(), 4))
+            team.may_join.set()
+            job.admit()
+            while dist.get_world_size() < 3:
+                job.admit()
+        job.close()
+        return weights_of(job.model)
+
+    assert team.run(member, 2, most=3, joiners=1) == [undisturbed(linear_layers(0), 3, 4)] * 3
+
+
+class Hiccup(Exception):
+    pass
+
+
+@pytest.mark.parametrize("where", ["before the vote", "in the vote", "in the update"])
+def test_a_rank_that_goes_on_after_its_own_exception_does_not_fall_behind(team, where):
+    def member(origin):
+        model, optimizer, schedule = with_adam(linear_layers(0))
+        loader, barrier, due = Loader(), dist.barrier, [where] if origin == 0 else []
+        job = Elastic(model, optimizer, extra_state=[loader, schedule])
+
+        def hiccup(here):
+            if here in due and step == 1:
+                raise Hiccup(due.pop())
+
+        for step in job.steps(3):  # noqa: B007
+            with contextlib.suppress(Hiccup), job.step():
+                optimizer.zero_grad()
+                job.wrapped(samples(loader.take(), 4)).square().mean().backward()
+                hiccup("before the vote")
+                with (
+                    mock.patch.object(dist, "barrier", lambda: barrier() or hiccup("in the vote")),
+                    optimizer.register_step_pre_hook(lambda *_: hiccup("in the update")),
+                ):
+                    optimizer.step()
+                schedule.step()
+        job.close()
+        return weights_of(model)
+
+    assert team.run(member, 2) == [undisturbed(linear_layers(0), 3, 4)] * 2
+
+
+def all_reduce_that_fails(team, here):
+    """It ends well on the other rank, and then the generation fails."""
+    dist.all_reduce(torch.ones(1))
+    if here:
+        assert team.may_join.wait(SECONDS)
+        dist.group.WORLD.abort()
+        dist.all_reduce(torch.ones(1))
+    team.may_join.set()
+
+
+class WithoutHooks:
+    def __init__(self, optimizer):
+        self.optimizer = optimizer
+
+    def __getattr__(self, name):
+        if "hook" in name:
+            raise AttributeError(name)
+        return getattr(self.optimizer, name)
+
+
+def test_the_helper_keeps_the_habits_of_its_first_release(team):
+    """An optimizer with no hooks; and statistics, then a collective, before the scheduler."""
+
+    def member(origin):
+        os.environ["VERBENA_STEP_STATS"] = str(team.folder / "stats")
+        model, inner, schedule = with_adam(linear_layers(0))
+        optimizer, loader = WithoutHooks(inner), Loader()
+
+        def backward(ddp, step):
+            with verbena.torch.step(step):
+                ddp(samples(loader.take(), 4)).square().mean().backward()
+
+        def after_step(step):
+            assert verbena.torch.step_stats()
+            if step == 1:
+                all_reduce_that_fails(team, origin == 0)
+            schedule.step()
+
+        options = {"after_step": after_step, "extra_state": [schedule, loader]}
+        verbena.torch.train_elastic(model, optimizer, backward, 4, **options)
+        dist.destroy_process_group()
+        return weights_of(model)
+
+    assert team.run(member, 2) == [undisturbed(linear_layers(0), 4, 4)] * 2
+
+
+def test_a_step_that_is_rolled_back_restores_the_learning_rate(team):
+    def member(_):
+        model, optimizer, _ = with_adam(linear_layers(0))
+        job = Elastic(model, optimizer)
+        with pytest.raises(Hiccup), job.step():
+            optimizer.param_groups[0]["lr"] /= 2
+            raise Hiccup
+        job.close()
+        return optimizer.param_groups[0]["lr"]
+
+    assert team.run(member, 1) == [0.01]
+
+
 def test_misuse_is_refused(team):
     def member(_):
         model, optimizer, _ = with_adam(linear_layers(0))
@@ -405,6 +516,88 @@ def test_growth_cuts_the_shards_anew_and_loses_no_step(team, build):
         return weights
 
     assert team.run(member, 2, most=3, joiners=1) == [undisturbed(transformer(), 3, 3, 6)] * 3
+
+
+def test_a_mesh_of_an_earlier_shape_gives_a_rank_its_new_shards(team):
+    """From 3 ranks to 2 and back, after which a survivor has another rank."""
+
+    def member(origin):
+        loader = Loader()
+        job = ShardedElastic(
+            sharded_over(1), checkpoints=team.folder / "saved", extra_state=[loader]
+        )
+        for step in job.steps(3):
+            if step == 2:
+                team.may_join.set()
+                while dist.get_world_size() < 3:
+                    job.admit()
+            with job.step():
+                learn(*job.built, samples(loader.take(), 3, 6))
+            if step == 0:
+                assert job.save()
+                if origin == 0:
+                    return job.leave()
+        weights = weights_of(job.model)
+        job.close()
+        return weights
+
+    weights = undisturbed(transformer(), 3, 3, 6)
+    assert team.run(member, 3, least=2, joiners=1) == [None, *[weights] * 3]
+
+
+def test_a_sharded_step_that_is_cut_short_on_one_rank_leaves_one_schedule(team):
+    def member(origin):
+        loader = Loader()
+        job = ShardedElastic(sharded_over(1), extra_state=[loader])
+        for step in job.steps(2):
+            with job.step():
+                model, optimizer, schedule = job.built
+                learn(model, optimizer, mock.Mock(), samples(loader.take(), 3, 6))
+                if step == 0:
+                    all_reduce_that_fails(team, origin == 0)
+                schedule.step()
+        weights = weights_of(job.model)
+        job.close()
+        return weights
+
+    assert team.run(member, 2) == [undisturbed(transformer(), 2, 3, 6)] * 2
+
+
+def test_a_loss_in_the_first_step_leaves_the_optimizer_as_it_was_built(team):
+    def build():
+        model = fully_shard(linear_layers(0), mesh=init_device_mesh("cpu", [dist.get_world_size()]))
+        return model, torch.optim.Adagrad(model.parameters(), initial_accumulator_value=7)
+
+    def member(origin):
+        job = ShardedElastic(build)
+        job.admit()
+        if origin == 1:
+            die()
+        job.admit()
+        return {
+            n for s in job.optimizer.state.values() for n in s["sum"].to_local().unique().tolist()
+        }
+
+    assert team.run(member, 2, least=1) == [{7}, KILLED]
+
+
+def test_a_joiner_does_not_start_afresh_when_the_state_dies_before_it_has_come(team):
+    def member(origin):
+        def build():
+            if dist.get_world_size() == 2:
+                dist.barrier()  # so that the joiner has heard of the step
+                if origin == 0:
+                    die()
+            return with_adam(linear_layers(0))
+
+        with pytest.raises(ValueError, match="step 1 is lost"):
+            job = ShardedElastic(build)
+            with job.step():
+                team.may_join.set()
+            while origin == 0:
+                job.admit()
+
+    assert team.run(member, 1, most=2, joiners=1) == [KILLED, None]
 
 
 def test_a_plan_takes_each_element_once_from_offers_that_overlap():

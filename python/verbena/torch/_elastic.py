@@ -7,7 +7,9 @@
 
 Weights change only after the vote, so a step needs no copy of them. A failure may end the vote on
 some ranks and not on others. Those on which it failed re-form at once, and commit if any survivor
-has: all had their gradients by then. So survivors never differ by a step.
+has: all had their gradients by then. So survivors never differ by a step. Only a rank whose own
+exception takes it out of a step can fall behind. That ends the generation, and it gets the state
+as a joiner does.
 """
 
 import contextlib
@@ -15,7 +17,7 @@ import gc
 import logging
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import timedelta
 from typing import Any, NamedTuple
 
@@ -34,6 +36,27 @@ class Member(NamedTuple):
     has_state: int  # the job's, and not just what its own start-up gave it
     next_step: int
     former_rank: int  # PyTorch's; or -1
+    is_voting: int
+    was_cut_short: int  # its last step committed, but the block did not reach its end
+
+
+def _settle(members: Sequence[Member]) -> list[Member]:
+    """Ranks that are in the vote on a step commit it if another has. Any other that is behind has
+    lost the job's state."""
+    step = max((member.next_step for member in members if member.has_state), default=0)
+    voted = (
+        m._replace(next_step=step, was_cut_short=True)
+        if m.is_voting and m.next_step + 1 == step
+        else m
+        for m in members
+    )
+    return [m._replace(has_state=m.has_state and m.next_step == step) for m in voted]
+
+
+def furthest(members: Sequence[Member]) -> int:
+    """The first rank of those whose state counts most."""
+    progress = [(m.has_state, m.next_step, not m.was_cut_short) for m in members]
+    return progress.index(max(progress))
 
 
 class ElasticJob(ABC):
@@ -49,6 +72,7 @@ class ElasticJob(ABC):
         self.next_step = first_step
         self._timeout = timeout
         self._has_state = self._has_ended = self._is_in_step = False
+        self._is_voting = self._has_committed = self._was_cut_short = self._owes_admit = False
         self._steps_begun = 0
         self._rank = -1
         self._members: list[Member] | None = None  # of a generation that has no process group yet
@@ -67,7 +91,7 @@ class ElasticJob(ABC):
 
     @abstractmethod
     def _holders(self) -> Sequence[Stateful]:
-        """What a step may change before its vote, beside buffers and random state."""
+        """What a step may change outside its update, beside buffers and random state."""
 
     @abstractmethod
     def _release(self) -> None:
@@ -99,44 +123,24 @@ class ElasticJob(ABC):
     def step(self) -> Iterator[None]:
         """One whole step. If a rank is lost before the optimizer's step, it is rolled back and the
         error goes no further. `next_step` tells whether it committed."""
-        self._require_between_steps("step")
-        if self._is_broken():
-            self._rebuild()
-        number, snapshot = self.next_step, Snapshot(self.model, self._holders())
 
         def before_update(_: object, arguments: Sequence[Any], named: dict[str, Any]) -> None:
             if any((*arguments[1:], named.get("closure"))):
                 raise ValueError("verbena: in an elastic step, the optimizer can take no closure")
-            if self.next_step == number:
-                self._vote()
-            self._has_state = False  # until the update is whole, which ZeRO's may not be
+            self._begin_update()
 
-        def after_update(*_: object) -> None:
-            self._has_state = True
-
-        self._steps_begun += 1
-        self._is_in_step = True
-        try:
-            with (
-                self.optimizer.register_step_pre_hook(before_update),
-                self.optimizer.register_step_post_hook(after_update),
-                _statistics.elastic_step(self._job, number),
-                self._surviving(),
-            ):
-                yield
-                if self.next_step == number:
-                    self._vote()
-        finally:
-            self._is_in_step = False
-            if self.next_step == number:
-                snapshot.restore()
-                self.optimizer.zero_grad()
+        with (
+            self._transaction(),
+            self.optimizer.register_step_pre_hook(before_update),
+            self.optimizer.register_step_post_hook(lambda *_: self._end_update()),
+        ):
+            yield
 
     def admit(self) -> None:
         """Collective, between steps: recovers from a failure, takes in the ranks that wait, and
         lets go of those that leave."""
         self._require_between_steps("admit")
-        while True:  # a joiner's first call must find the others in one too
+        while True:  # each generation starts with one, so that joiners meet the others here
             if self._is_broken():
                 self._rebuild()
             with self._surviving():
@@ -144,6 +148,7 @@ class ElasticJob(ABC):
                 dist.barrier()  # which Ctrl-C can end; it keeps the next wait short
                 self._job.admit()
                 if self._job.place()[0] == generation:
+                    self._owes_admit = False
                     return
                 self._meet()
 
@@ -177,6 +182,61 @@ class ElasticJob(ABC):
             dist.destroy_process_group()
         self._job.close()
 
+    # ---- A step ----
+
+    @contextlib.contextmanager
+    def _transaction(self) -> Iterator[None]:
+        self._require_between_steps("step")
+        if self._is_broken() or self._owes_admit:
+            self.admit()
+        snapshot = Snapshot(self.model, self._holders())
+        self._steps_begun += 1
+        self._is_in_step, self._has_committed = True, False
+        try:
+            with _statistics.elastic_step(self._job, self.next_step), self._surviving():
+                yield
+                self._vote()
+                self._was_cut_short = False
+        finally:
+            # An exception of this rank's own, which its program may yet catch.
+            is_in_doubt = self._is_voting or not self._has_state
+            if is_in_doubt and not self._has_ended and not self._job.has_failed():
+                self._job.abort("an exception ended its step while the others may have gone on")
+            self._is_in_step = self._is_voting = False
+            if not self._has_committed:
+                snapshot.restore()
+                self.optimizer.zero_grad()
+
+    def _vote(self) -> None:
+        if self._has_committed:
+            return
+        self._is_voting = True
+        try:
+            dist.barrier()
+        except RuntimeError:
+            if not self._job.has_failed():
+                raise
+            own = self._meet()[self._job.place()[1]]
+            if own.next_step == self.next_step:
+                self._is_voting = False
+                raise
+        self.next_step += 1
+        self._is_voting, self._has_committed, self._was_cut_short = False, True, True
+
+    def _begin_update(self) -> None:
+        self._vote()
+        self._has_state = False  # until the update is whole, which ZeRO's may not be
+
+    def _end_update(self) -> None:
+        self._has_state = True
+
+    def _finish_step(self, rest: Callable[[], object]) -> None:
+        """Runs more of a step that has committed, after its block."""
+        self._was_cut_short = True
+        with self._surviving():
+            rest()
+            self._was_cut_short = False
+
     # ---- Failures ----
 
     def _require_between_steps(self, call: str) -> None:
@@ -198,16 +258,6 @@ class ElasticJob(ABC):
                 raise
             _log.warning("step %d: re-forming after: %s", self.next_step, error)
 
-    def _vote(self) -> None:
-        try:
-            dist.barrier()
-        except RuntimeError:
-            if not self._job.has_failed():
-                raise
-            if not any(m.has_state and m.next_step == self.next_step + 1 for m in self._meet()):
-                raise
-        self.next_step += 1
-
     # ---- A new generation ----
 
     def _meet(self) -> list[Member]:
@@ -223,8 +273,15 @@ class ElasticJob(ABC):
                     self._job.reform()
                 self._has_ended = False
             with self._surviving():
-                own = Member(self._has_state, self.next_step, self._rank)
-                self._members = [Member(*row) for row in self._job.gather_numbers(own)]
+                own = Member(
+                    self._has_state,
+                    self.next_step,
+                    self._rank,
+                    self._is_voting,
+                    self._was_cut_short,
+                )
+                self._members = _settle([Member(*row) for row in self._job.gather_numbers(own)])
+        self._has_state = bool(self._members[self._job.place()[1]].has_state)
         return self._members
 
     def _destroy_process_group(self) -> None:
@@ -257,6 +314,7 @@ class ElasticJob(ABC):
                 self.next_step = self._restore(
                     [m for _, m in sorted(zip(ranks, members, strict=True))]
                 )
-                self._has_state, self._rank = True, rank
+                self._has_state, self._was_cut_short, self._rank = True, False, rank
+        self._owes_admit = True
         if randomness:
             randomness.restore()

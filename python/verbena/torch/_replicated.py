@@ -1,17 +1,21 @@
 """Elastic training in which every rank holds the whole state, as under DDP."""
 
 import io
+import logging
 import pickle
 from collections.abc import Callable, Sequence
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
-from ._elastic import ElasticJob, Member
-from ._snapshot import Stateful, device_of
+from ._elastic import ElasticJob, Member, furthest
+from ._snapshot import Options, Stateful, device_of
+
+_log = logging.getLogger("verbena")
 
 Wrap = Callable[[torch.nn.Module], torch.nn.Module]
 
@@ -79,10 +83,11 @@ class Elastic(ElasticJob):
     ) -> None:
         self.model = self.wrapped = model
         self.optimizer, self._extra_state, self._wrap = optimizer, extra_state, wrap
+        self._reached = 0  # the step at which the last generation was to start
         super().__init__(first_step, timeout)
 
     def _holders(self) -> Sequence[Stateful]:
-        return self._extra_state
+        return [Options(self.optimizer), *self._extra_state]
 
     def _release(self) -> None:
         """A DDP's hooks stay on the parameters for as long as anything refers to it."""
@@ -95,19 +100,27 @@ class Elastic(ElasticJob):
         """At the job's start nobody has its state, and all take the first furthest rank's."""
         self.optimizer.zero_grad()
         ranks = range(len(members))
-        first = max(ranks, key=lambda rank: (members[rank].has_state, members[rank].next_step))
+        first = furthest(members)
         have = [rank for rank in ranks if members[rank].has_state] or [first]
-        # Those that have voted on a step that another had passed commit it before they come here.
         step = members[first].next_step
-        self._spread(have, [rank for rank in ranks if rank not in set(have)], step)
+        if step < self._reached:
+            _log.warning("no rank has the state of step %d: going back to %d", self._reached, step)
+        self._reached = step
+
+        # A failure may have kept some of them from the scheduler's step, say, and not others.
+        cut_short = [rank for rank in have if rank != first and members[rank].was_cut_short]
+        self._spread(self._holders(), [first], cut_short, step)
+        everything: list[Stateful] = [self.model, self.optimizer, *self._extra_state]
+        self._spread(everything, have, sorted(set(ranks) - set(have)), step)
         self.wrapped = self._wrap(self.model)
         if any(hasattr(weight, "device_mesh") for weight in self.model.parameters()):
             raise ValueError("verbena: this model is sharded, so it needs ShardedElastic")
         return step
 
-    def _spread(self, have: list[int], lack: list[int], step: int) -> None:
+    def _spread(
+        self, holders: Sequence[Stateful], have: list[int], lack: list[int], step: int
+    ) -> None:
         """In each round, every rank that has the state gives it to one that has not."""
-        holders: list[Stateful] = [self.model, self.optimizer, *self._extra_state]
         own = dist.get_rank()
         while lack:
             takers, lack = lack[: len(have)], lack[len(have) :]
@@ -144,12 +157,14 @@ def train_elastic(
     )
     try:
         for step in job.steps(steps):
-            with job.step():
+            with job._transaction():  # not step(), since a wrapped optimizer may take no hooks
                 optimizer.zero_grad()
                 backward(job.wrapped, step)
+                job._begin_update()
                 optimizer.step()
-                if after_step:
-                    after_step(step)
+                job._end_update()
+            if after_step and job.next_step > step:  # outside, where it can read step_stats()
+                job._finish_step(partial(after_step, step))
     finally:
         job._release()
         job._job.kept = False

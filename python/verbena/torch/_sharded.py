@@ -22,11 +22,11 @@ from typing import Any, NamedTuple
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
-from torch.distributed.tensor import DTensor
+from torch.distributed.tensor import DTensor, _redistribute
 
-from ._elastic import ElasticJob, Member
+from ._elastic import ElasticJob, Member, furthest
 from ._reshard import Shard, gather, reshard, shard_of
-from ._snapshot import Stateful
+from ._snapshot import Options, Stateful
 
 _log = logging.getLogger("verbena")
 
@@ -39,6 +39,16 @@ def _form_of(value: Any) -> tuple[Any, ...]:
     if isinstance(value, torch.Tensor):
         return "tensor", tuple(value.shape), value.dtype, value.is_cpu
     return "object", value
+
+
+def _forget_meshes() -> None:
+    """DTensor caches what it has worked out by the mesh, and meshes of one shape count as equal.
+    A hit would hand out an earlier generation's mesh, in which this rank had another place."""
+    DTensor._op_dispatcher.sharding_propagator.propagate_op_sharding.cache.cache_clear()
+    _redistribute._gen_transform_infos.cache_clear()
+    # PyTorch 2.8 has neither of these.
+    getattr(torch._C, "_clear_DTensor_sharding_propagator_cache", lambda: None)()
+    getattr(_redistribute, "clear_redistribute_planner_cache", lambda: None)()
 
 
 class _Held(NamedTuple):
@@ -85,7 +95,7 @@ class ShardedElastic(ElasticJob):
         return False
 
     def _holders(self) -> Sequence[Stateful]:
-        return [*self.built[2:], *self._extra_state]
+        return [*self.built[2:], *self._extra_state, Options(self.optimizer)]
 
     def _assign_ranks(self, members: Sequence[Member]) -> list[int]:
         """A joiner takes a lost rank's place, so that the survivors' shards stay where they are."""
@@ -113,9 +123,8 @@ class ShardedElastic(ElasticJob):
 
     def _state(self) -> tuple[Tensors, Pickles]:
         tensors, others = self._model_state()
-        options = [group | {"params": None} for group in self.optimizer.param_groups]
         holders = [holder.state_dict() for holder in self._holders()]
-        pickles = {"rest": pickle.dumps((others, options, holders))}
+        pickles = {"rest": pickle.dumps((others, holders))}
         for key, weight, states in self._optimized():
             state = states.get(weight, {})
             pickles[key] = pickle.dumps({field: _form_of(value) for field, value in state.items()})
@@ -150,13 +159,11 @@ class ShardedElastic(ElasticJob):
         return tensors
 
     def _load_rest(self, pickles: Pickles) -> None:
-        others, options, states = pickle.loads(pickles["rest"])
+        others, states = pickle.loads(pickles["rest"])
         if others:
             self.model.load_state_dict(others, strict=False)
         for holder, state in zip(self._holders(), states, strict=True):
             holder.load_state_dict(state)
-        for group, saved in zip(self.optimizer.param_groups, options, strict=True):
-            group.update(saved, params=group["params"])
 
     # ---- From one generation to the next ----
 
@@ -170,23 +177,38 @@ class ShardedElastic(ElasticJob):
         self.built = ()
         del self.model, self.optimizer, self._names
 
-    def _restore(self, members: Sequence[Member]) -> int:
+    def _build_anew(self) -> None:
+        _forget_meshes()
         self.built = self._build()
         self.model, self.optimizer = self.built[:2]
         self._names: dict[torch.Tensor, str] = {
             w: name for name, w in self.model.named_parameters()
         }
-        step = max((member.next_step for member in members if member.has_state), default=None)
-        if step is None or not self._fill_from_peers(self._held or _Held({}, {})):
-            step = self._fill_from_checkpoint(max(member.next_step for member in members))
+
+    def _restore(self, members: Sequence[Member]) -> int:
+        reached, first = max(member.next_step for member in members), members[furthest(members)]
+        if not self._has_state:
+            self.next_step = reached  # so that a joiner knows what is lost, if it is left alone
+        self._build_anew()
+        if first.has_state and self._fill_from_peers(members):
+            step = first.next_step
+        else:
+            if first.has_state and not reached:
+                self._build_anew()  # that attempt has emptied the optimizer's first state
+            step = self._fill_from_checkpoint(reached)
         self._held = None
         return step
 
-    def _fill_from_peers(self, held: _Held) -> bool:
+    def _fill_from_peers(self, members: Sequence[Member]) -> bool:
+        held = self._held or _Held({}, {})
+        offers = gather(held.pickles)
         pickles: Pickles = {}
-        for offered in gather(held.pickles):
+        for offered in offers:
             pickles = offered | pickles
         pickles |= held.pickles
+        # A failure may have kept some ranks from the scheduler's step, say, and not others.
+        if members[dist.get_rank()].was_cut_short or not self._has_state:
+            pickles["rest"] = offers[furthest(members)]["rest"]
         if not all(gather(all(key in pickles for key in self._pickled_keys()))):
             return False
         wanted = self._make_room(pickles, held.shards)

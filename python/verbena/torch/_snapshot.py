@@ -39,6 +39,25 @@ class RandomState:
             action()
 
 
+class Options:
+    """An optimizer's learning rates and the like, without its state for each weight."""
+
+    def __init__(self, optimizer: torch.optim.Optimizer) -> None:
+        self._optimizer = optimizer
+
+    def _groups(self) -> list[dict[str, Any]]:
+        """train_elastic also takes a plain object that steps several optimizers."""
+        return getattr(self._optimizer, "param_groups", [])
+
+    def state_dict(self) -> list[dict[str, Any]]:
+        return [group | {"params": None} for group in self._groups()]
+
+    def load_state_dict(self, state: list[dict[str, Any]]) -> None:
+        # A step may have added a group.
+        for group, saved in zip(self._groups(), state, strict=False):
+            group.update(saved, params=group["params"])
+
+
 class Snapshot:
     def __init__(self, model: torch.nn.Module, holders: Sequence[Stateful]) -> None:
         self._states = [(holder, copy.deepcopy(holder.state_dict())) for holder in holders]

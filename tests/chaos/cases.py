@@ -48,6 +48,11 @@ def suspend(
         time.sleep(0.3)
 
 
+def await_vote(ranks: list[Rank]) -> None:
+    """Any of them may lead it, if rank 0 is late for its turn."""
+    await_true(lambda: any("proposing" in rank.log.read_text() for rank in ranks), "nobody leads")
+
+
 def start_with_spares(stage: Stage) -> list[Rank]:
     stage.start_etcd()
     stage.bound(1, 2)
@@ -229,7 +234,7 @@ def the_members_are_suspended_while_a_newcomer_joins(stage: Stage) -> None:
         2, f"ip saddr {address(0)} tcp sport != {ENDPOINT_PORT} tcp flags == syn | ack drop;"
     )
     newcomer = stage.start(2)
-    await_true(lambda: members[0].log.read_text().count("proposing"), "nobody takes it in")
+    await_vote(members)
     time.sleep(0.5)
     suspend(members[::-1], PAST_A_LEASE, meanwhile=lambda: stage.cluster.filter(2, ""))
     stage.expect_going_on([*members, newcomer], restarts=0)
@@ -252,7 +257,7 @@ def the_job_is_suspended_in_vb_reform(stage: Stage) -> None:
     victim = stage.start(2)
     stage.expect_going_on([*survivors, victim], restarts=0)
     victim.kill()
-    await_true(lambda: "proposing" in survivors[0].log.read_text(), "rank 0 does not propose")
+    await_vote(survivors)
     suspend(survivors[::-1], PAST_A_LEASE)
     stage.expect_going_on(survivors, restarts=1)
 

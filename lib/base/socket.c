@@ -107,12 +107,28 @@ static vb_status give_up(int *fd, vb_status status, const char *verb, const stru
     return FAIL(status, "cannot %s %s: %m", verb, where.text);
 }
 
-static vb_status listen_at(const struct address *address, int *fd)
+static vb_status bind_to(const struct address *address, int *fd)
 {
     TRY(open_socket(address, fd));
-    if (bind(*fd, &address->any, address->length) || listen(*fd, SOMAXCONN))
-        return give_up(fd, VB_ERR_SYSTEM, "listen on", address);
-    return VB_OK;
+    return bind(*fd, &address->any, address->length)
+               ? give_up(fd, VB_ERR_SYSTEM, "listen on", address)
+               : VB_OK;
+}
+
+/* If the kernel chooses the reserved port, that is held while it chooses again. A socket that does
+ * not listen is not in the way of the port's owner. */
+static vb_status listen_at(const struct address *address, int *fd)
+{
+    TRY(bind_to(address, fd));
+    struct address bound = socket_own_address(*fd);
+    if (address->free_ports.reserved && !address_port(address) &&
+        address_port(&bound) == address->free_ports.reserved) {
+        int held = *fd;
+        vb_status status = bind_to(address, fd);
+        fd_close(&held);
+        TRY(status);
+    }
+    return listen(*fd, SOMAXCONN) ? give_up(fd, VB_ERR_SYSTEM, "listen on", address) : VB_OK;
 }
 
 /* It starts anywhere, so that a host's ranks do not all try the same ports, and a new process

@@ -8,7 +8,7 @@
 #include "base/text.h"
 #include "verbena.h"
 
-/* The ports to choose from. All zero means any. */
+/* The ports to choose from. With `first` 0, the kernel chooses. */
 struct port_range {
     uint16_t first, last;
     uint16_t reserved; /* for another listener, which may come later */

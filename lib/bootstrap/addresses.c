@@ -349,9 +349,9 @@ vb_status addresses_choose(const struct settings *settings, const struct address
     TRY(choose_hosts(settings, own, store, addresses));
     struct port_range *ports = &addresses->listen.free_ports;
     struct endpoint first;
+    port_range_parse(settings->port_range, ports);
     /* This host may have to serve the endpoint later on. */
-    if (port_range_parse(settings->port_range, ports) &&
-        endpoints_parse_first(settings->endpoints, &first))
+    if (endpoints_parse_first(settings->endpoints, &first))
         ports->reserved = first.port;
     return VB_OK;
 }

@@ -203,6 +203,15 @@ Test(addresses, a_rank_does_not_take_itself_for_the_store)
     meeting_expect_success(ranks, 2);
 }
 
+/* The kernel gives listeners the odd ports of the range's lower half first, which are eight. */
+Test(addresses, early_ranks_leave_the_endpoints_port_free)
+{
+    struct attendee *ranks = meeting_plan(9, 9, "127.0.0.1:40001");
+    ranks[0].delay_ms = 300;
+    run_on_host("echo 40000 40031 >/proc/sys/net/ipv4/ip_local_port_range", ranks, 9);
+    meeting_expect_success(ranks, 9);
+}
+
 #define FOUR_INTERFACES                                                                            \
     "ip link add docker0 type veth peer name eth0; ip link add ib0 type veth peer name eth1; "     \
     "n=0; for name in docker0 eth0 ib0 eth1; do n=$((n + 1)); "                                    \

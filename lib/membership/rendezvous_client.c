@@ -53,7 +53,10 @@ static void send_to_all(struct rendezvous_client *client, Verbena__ToRendezvous 
 static void send_presence(struct server_contact *contact)
 {
     struct rendezvous_client *client = contact->client;
+    if (!contact->connection) /* the worker may be writing the lookup */
+        return;
     Verbena__Presence presence = VERBENA__PRESENCE__INIT;
+    presence.endpoint = contact - client->contacts;
     presence.job_name = (char *)settings_of(client)->job_id;
     presence.min_nodes = (uint32_t)settings_of(client)->min_replicas;
     presence.max_nodes = (uint32_t)settings_of(client)->max_replicas;
@@ -172,15 +175,34 @@ static void review_soon(struct rendezvous_client *client)
     loop_set_timer(client->context.loop, &client->timer, 0);
 }
 
+static void replace_twin(const struct server_contact *old, struct server_contact *twin)
+{
+    for (size_t i = 0; i < old->client->contact_count; i++)
+        if (old->client->contacts[i].twin == old)
+            old->client->contacts[i].twin = twin;
+}
+
 static void hang_up(struct server_contact *contact)
 {
     connection_close(&contact->connection);
     message_free(&contact->queue);
     choose_queue(contact->client);
     contact->answers = false;
+    replace_twin(contact, NULL);
     int64_t calls = MIN(contact->lookup.attempt + 1, 100);
     contact->next_call = loop_now(contact->client->context.loop) +
                          MIN(FIRST_PAUSE * calls * calls, RENDEZVOUS_CALL_INTERVAL);
+}
+
+/* The server has taken the other contact's call in place of this one's. */
+static void give_way(struct server_contact *contact, struct server_contact *other)
+{
+    struct server_contact *twin = other->twin ?: other;
+    if (twin == contact || !twin->connection)
+        twin = NULL;
+    replace_twin(contact, twin);
+    hang_up(contact);
+    contact->twin = twin;
 }
 
 /* A predecessor's death says nothing of a group that has been made whole without this rank. */
@@ -237,6 +259,10 @@ static void on_news(struct connection *connection, const void *received)
         if (!client->later && generation_is_sound(news->later))
             client->later = message_copy(news->later);
         client->context.changed(client->context.owner);
+        break;
+    case VERBENA__FROM_RENDEZVOUS__KIND_REPLACED_BY:
+        if (news->replaced_by < client->contact_count)
+            give_way(contact, &client->contacts[news->replaced_by]);
         break;
     case VERBENA__FROM_RENDEZVOUS__KIND_REFUSAL:
         error_set("the rendezvous server at %s refuses this rank: %s",
@@ -396,6 +422,8 @@ static void review(struct timer *timer, int64_t now)
         send_presence_to_all(client);
     for (struct server_contact *contact = client->contacts;
          contact < client->contacts + client->contact_count; contact++) {
+        if (contact->twin)
+            continue;
         if (contact->connection && !wanted)
             hang_up(contact);
         if (contact->connection)

@@ -31,7 +31,8 @@ struct server_contact {
     bool has_answered; /* on any */
     bool broke;        /* the last call did, or was refused; or a member's was not answered */
     int64_t next_call;
-    Verbena__Queue *queue; /* the last news on this connection */
+    struct server_contact *twin; /* it leads to the same server; no call while it is connected */
+    Verbena__Queue *queue;       /* the last news on this connection */
 };
 
 struct rendezvous_client {

@@ -214,11 +214,19 @@ static void note_new_member(struct rendezvous_server *server, struct client *mem
     }
 }
 
-static void drop_namesake(struct list *clients, uint64_t id)
+/* The rank has called again, and the end of its last connection has not shown here yet. Or two of
+ * its endpoints lead here, which it must learn, or each call would end the other for ever. */
+static void drop_namesake(struct list *clients, const Verbena__Presence *presence)
 {
-    list_for_each (client, clients, struct client, node)
-        if (client->presence->info->id == id)
-            drop(client);
+    Verbena__FromRendezvous message = VERBENA__FROM_RENDEZVOUS__INIT;
+    message.kind_case = VERBENA__FROM_RENDEZVOUS__KIND_REPLACED_BY;
+    message.replaced_by = presence->endpoint;
+    list_for_each (client, clients, struct client, node) {
+        if (client->presence->info->id != presence->info->id)
+            continue;
+        connection_send(client->connection, &message.base);
+        drop(client);
+    }
 }
 
 static void make_first_member(struct rendezvous_server *server, struct client *client)
@@ -286,10 +294,9 @@ static void on_presence(struct client *client, const Verbena__Presence *presence
         drop(client);
         return;
     }
-    /* It has called again, and the end of its last connection has not shown here yet. */
     if (!client->presence) {
-        drop_namesake(&server->members, presence->info->id);
-        drop_namesake(&server->joiners, presence->info->id);
+        drop_namesake(&server->members, presence);
+        drop_namesake(&server->joiners, presence);
     }
     if (client->presence)
         note_new_queue(server);

@@ -59,13 +59,15 @@ static vb_status visit_and_leave(struct rank *rank, Verbena__MemberInfo draft)
 }
 
 /* As vb_init and vb_finalize would. */
-static vb_status run_generation(struct control_plane *plane)
+static vb_status run_generation(const struct attendee *attendee, struct control_plane *plane)
 {
     TRY(membership_adopt(&plane->membership));
     control_join(&plane->control);
     membership_open_generation(&plane->membership);
     control_ready(&plane->control, VB_OK);
     TRY(control_plane_await(plane, CONTROL_JOINING));
+    if (attendee->before_leaving)
+        attendee->before_leaving(plane);
     control_leave(&plane->control);
     return control_plane_await(plane, CONTROL_LEAVING);
 }
@@ -74,13 +76,14 @@ static vb_status attend(struct rank *rank)
 {
     struct attendee *attendee = rank->attendee;
     Verbena__MemberInfo draft = VERBENA__MEMBER_INFO__INIT;
+    draft.transports = 1U << TRANSPORT_TCP;
     draft.fabric = pad(rank, attendee->settings.rank);
     attendee->addresses = rank->rendezvous.addresses;
     if (attendee->leaves_early)
         return visit_and_leave(rank, draft);
     TRY(rendezvous_attend(&rank->rendezvous, draft));
     lock_acquire(&rank->plane.lock);
-    vb_status status = run_generation(&rank->plane);
+    vb_status status = run_generation(attendee, &rank->plane);
     lock_release(&rank->plane.lock);
     TRY(status);
 

@@ -107,6 +107,58 @@ Test(rendezvous, passes_over_dead_and_silent_endpoints)
     meeting_expect_success(ranks, 2);
 }
 
+static struct attendee *plan_with_three_names(int size)
+{
+    struct address address = port_reserve();
+    int port = address_port(&address);
+    char endpoints[64];
+    snprintf(endpoints, sizeof endpoints, "127.0.0.1:%d,localhost:%d,LOCALHOST:%d", port, port,
+             port);
+    return meeting_plan(size, size, endpoints);
+}
+
+Test(rendezvous, endpoints_may_lead_to_one_server)
+{
+    struct attendee *ranks = plan_with_three_names(12);
+    ranks[11].delay_ms = 300;
+    meeting_run(ranks, 12);
+    meeting_expect_success(ranks, 12);
+}
+
+static int64_t last_call(const struct rendezvous_client *client)
+{
+    int64_t last = 0;
+    for (size_t i = 0; i < client->contact_count; i++)
+        if (client->contacts[i].connection)
+            last = MAX(last, client->contacts[i].connection->opened);
+    return last;
+}
+
+static void expect_calls_to_end(struct control_plane *plane)
+{
+    const int64_t calm = 2 * RENDEZVOUS_CALL_INTERVAL;
+    for (int64_t end = clock_now() + 20 * SECOND; clock_now() < end;) {
+        int64_t last = last_call(plane->membership.rendezvous);
+        if (last && loop_now(&plane->loop) > last + calm)
+            return;
+        signal_wait(&plane->changed, &plane->lock, clock_after_ms(10));
+    }
+    cr_expect_fail("a member keeps calling the rendezvous server");
+}
+
+Test(rendezvous, a_member_keeps_one_connection_to_a_server_with_three_names)
+{
+    struct attendee *ranks = plan_with_three_names(2);
+    for (int i = 0; i < 2; i++) {
+        ranks[i].settings.elastic = true;
+        ranks[i].settings.is_host = HOSTING_AUTO;
+        ranks[i].settings.min_ranks = ranks[i].settings.max_ranks = 2;
+        ranks[i].before_leaving = expect_calls_to_end;
+    }
+    meeting_run(ranks, 2);
+    meeting_expect_success(ranks, 2);
+}
+
 static int call_and_send(const struct address *address, const void *data, size_t bytes)
 {
     for (int attempt = 0; attempt < 3000; attempt++, usleep(10000)) {

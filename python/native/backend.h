@@ -2,6 +2,8 @@
 #pragma once
 
 #include <map>
+#include <numeric>
+#include <set>
 
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 
@@ -40,7 +42,22 @@ class Backend final : public c10d::Backend
         : c10d::Backend(rank, size), job(std::move(of_job)), group(std::move(of_group)),
           options(c10::make_intrusive<OwnOptions>("verbena", timeout)), gpu_buckets(pool_serves_gpu)
     {
+        destroyed = !job;
         init();
+    }
+
+    /* Ends the old job, if there is one, and joins a new one: from a uuid, a rank and a size. */
+    using Join = std::function<std::shared_ptr<Job>(int64_t, int, int, milliseconds)>;
+
+    static c10::intrusive_ptr<Backend> reconfigurable(int rank, int size, milliseconds timeout,
+                                                      bool gpu_buckets, std::string handle,
+                                                      Join join)
+    {
+        auto made =
+            c10::make_intrusive<Backend>(nullptr, nullptr, rank, size, timeout, gpu_buckets);
+        made->handle = std::move(handle);
+        made->join = std::move(join);
+        return made;
     }
 
     /* ---- Reductions ---- */
@@ -300,7 +317,7 @@ class Backend final : public c10d::Backend
 
     void monitoredBarrier(const c10d::BarrierOptions &given, bool wait_all_ranks) override
     {
-        REQUIRE(!destroyed, "the process group has been destroyed");
+        require_members();
         monitor_barrier(group, rank_, size_, monitoring_tag,
                         given.timeout.count() < 0 ? options->timeout : given.timeout,
                         wait_all_ranks, [&] { barrier(given)->wait(); });
@@ -370,6 +387,7 @@ class Backend final : public c10d::Backend
 
     at::Tensor allocateTensor(long count, at::TensorOptions wanted) override
     {
+        require_members();
         return buffer_tensor(*job, count, wanted, "DDP bucket or FSDP buffer");
     }
 
@@ -385,6 +403,7 @@ class Backend final : public c10d::Backend
                                             const std::vector<int> &ranks,
                                             const c10::intrusive_ptr<Options> &given) override
     {
+        require_members();
         auto own = std::ranges::find(ranks, rank_);
         if (own == ranks.end())
             return nullptr;
@@ -402,6 +421,45 @@ class Backend final : public c10d::Backend
             last_split->describe(given->group_name, "", global_ranks);
         }
         return last_split;
+    }
+#endif
+
+#ifdef C10D_BACKEND_HAS_RECONFIGURE
+    bool supportsReconfigure() const override
+    {
+        return static_cast<bool>(join);
+    }
+
+    c10d::ReconfigureHandle get_reconfigure_handle() const override
+    {
+        REQUIRE(join, "pass enable_reconfigure=True to init_process_group");
+        return handle;
+    }
+
+    AnyWork reconfigure(const c10d::ReconfigureOptions &given) override
+    {
+        auto as_list = [](const auto &all) { return std::vector(all.begin(), all.end()); };
+        std::vector<std::string> handles = std::visit(as_list, given.handles);
+        if (!std::holds_alternative<std::vector<std::string>>(given.handles))
+            std::ranges::sort(handles);
+        auto own = std::ranges::find(handles, get_reconfigure_handle());
+        REQUIRE(own != handles.end(), "the handles must include this rank's");
+        REQUIRE(std::set(handles.begin(), handles.end()).size() == handles.size(),
+                "the handles must all differ");
+
+        int rank = static_cast<int>(own - handles.begin()), size = static_cast<int>(handles.size());
+        destroyed = true;
+        job = nullptr;
+        job = join(given.uuid, rank, size, given.timeout.value_or(options->timeout));
+        group = job->open_group(*job->world, {}, 0);
+        rank_ = rank;
+        size_ = size;
+        info->global_ranks.resize(size);
+        std::iota(info->global_ranks.begin(), info->global_ranks.end(), 0);
+        splits.clear();
+        collectives = sparse_calls = 0;
+        destroyed = false;
+        return barrier({});
     }
 #endif
 
@@ -437,7 +495,7 @@ class Backend final : public c10d::Backend
                    : c10d::isP2POp(type) ? Request::RECEIVE
                                          : Request::COLLECTIVE)
         {
-            REQUIRE(!backend.destroyed, "the process group has been destroyed");
+            backend.require_members();
             opts.timeout_ms = (timeout.count() > 0 ? timeout : backend.options->timeout).count();
 #if PYTORCH_AT_LEAST(2, 12)
             if (const std::string &name = c10d::get_comm_profiling_name(); !name.empty())
@@ -516,6 +574,12 @@ class Backend final : public c10d::Backend
         vb_opts opts = VB_OPTS_INIT;
     };
 
+    void require_members() const
+    {
+        REQUIRE(job, "the process group has no members: call _reconfigure");
+        REQUIRE(!destroyed, "the process group has been destroyed");
+    }
+
     /* PyTorch names a backend only after making it, and tells nobody. */
     void take_name()
     {
@@ -592,8 +656,10 @@ class Backend final : public c10d::Backend
         });
     }
 
-    const std::shared_ptr<Job> job;
-    const std::shared_ptr<Group> group;
+    std::shared_ptr<Job> job; /* null until a reconfigurable one has been configured */
+    std::shared_ptr<Group> group;
+    std::string handle;
+    Join join;
     const c10::intrusive_ptr<OwnOptions> options;
     const bool gpu_buckets;
     std::map<std::vector<int>, uint64_t> splits; /* how often each list of ranks was split off */

@@ -2,6 +2,7 @@
 #include <pthread.h>
 
 #include <pybind11/chrono.h>
+#include <pybind11/functional.h>
 #include <torch/csrc/utils/pybind.h>
 
 #include "backend.h"
@@ -125,6 +126,7 @@ void bind_backend(py::module_ &module)
              [](const Options &options, const py::dict & /* memo */) { return options.clone(); });
     py::class_<Backend, c10d::Backend, c10::intrusive_ptr<Backend>>(module, "Backend")
         .def_property_readonly("options", &Backend::getBackendOptions)
+        .def_static("reconfigurable", &Backend::reconfigurable)
         .def("describe", &Backend::describe)
         .def("_set_default_timeout", &Backend::setTimeout)
         /* Only the members of a subgroup take part in making it. */

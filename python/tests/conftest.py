@@ -16,6 +16,8 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(config, items):
+    if not hasattr(dist, "_reconfigure"):
+        items[:] = [item for item in items if item.path.name != "test_reconfigure.py"]
     if config.getoption("cuda"):
         items[:] = [item for item in items if "device_type" in item.fixturenames]
     else:

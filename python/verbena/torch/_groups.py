@@ -2,10 +2,12 @@
 
 import atexit
 import os
+import secrets
 import sys
 from collections import Counter
 from dataclasses import dataclass, field
 from datetime import timedelta
+from functools import partial
 
 import torch
 import torch.distributed as dist
@@ -60,11 +62,29 @@ def _share_holding(ranks: list[int]) -> _Share | None:
     return next((share for share in _open_shares() if share.ranks.keys() >= set(ranks)), None)
 
 
+def _join_anew(
+    store: dist.Store, uuid: int, rank: int, size: int, timeout: timedelta
+) -> _native.Job:
+    """The old job ends only once the new members have come, and so have finished with it."""
+    try:
+        store, host = _rendezvous.meet(dist.PrefixStore(str(uuid), store), rank, size, timeout)
+    finally:
+        for share in _open_shares():
+            share.job.abort("its process group was reconfigured")
+            share.job.close()
+    return adopt(_native.Job.from_store(store, rank, size, host), list(range(size))).job
+
+
 def create_backend(group: _DistributedBackendOptions, description: str) -> _native.Backend:
     """PyTorch calls this on the members of each new process group."""
     rank, size, ranks = group.group_rank, group.group_size, group.global_ranks_in_group
     if group.timeout <= timedelta(0):
         raise ValueError(f"verbena: the timeout must be positive, and is {group.timeout}")
+    if getattr(group, "enable_reconfigure", False):  # from PyTorch 2.14
+        join, handle = partial(_join_anew, group.store), secrets.token_hex(16)
+        return _native.Backend.reconfigurable(
+            rank, size, group.timeout, _gpu_buckets(), handle, join
+        )
     share = _share_holding(ranks) if ranks else _share_for_world()
     members: tuple[int, ...] = ()
     if share is None:

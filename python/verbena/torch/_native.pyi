@@ -1,4 +1,5 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from datetime import timedelta
 from typing import Any
 
 import torch
@@ -8,6 +9,16 @@ from torch._C._distributed_c10d import ProcessGroup, Store
 BUILT_FOR_TORCH: str
 
 class Backend(_distributed_c10d.Backend):
+    @staticmethod
+    def reconfigurable(
+        rank: int,
+        size: int,
+        timeout: timedelta,
+        gpu_buckets: bool,
+        handle: str,
+        join: Callable[[int, int, int, timedelta], Job],
+        /,
+    ) -> Backend: ...
     def describe(self, name: str, description: str, global_ranks: Sequence[int], /) -> None: ...
 
 class Job:

@@ -11,7 +11,7 @@ from functools import partial
 
 import torch
 import torch.distributed as dist
-from torch._C._distributed_c10d import _DistributedBackendOptions
+from torch._C._distributed_c10d import PrefixStore, Store, _DistributedBackendOptions
 
 from . import _interrupts, _native, _rendezvous
 
@@ -62,12 +62,10 @@ def _share_holding(ranks: list[int]) -> _Share | None:
     return next((share for share in _open_shares() if share.ranks.keys() >= set(ranks)), None)
 
 
-def _join_anew(
-    store: dist.Store, uuid: int, rank: int, size: int, timeout: timedelta
-) -> _native.Job:
+def _join_anew(store: Store, uuid: int, rank: int, size: int, timeout: timedelta) -> _native.Job:
     """The old job ends only once the new members have come, and so have finished with it."""
     try:
-        store, host = _rendezvous.meet(dist.PrefixStore(str(uuid), store), rank, size, timeout)
+        store, host = _rendezvous.meet(PrefixStore(str(uuid), store), rank, size, timeout)
     finally:
         for share in _open_shares():
             share.job.abort("its process group was reconfigured")

@@ -81,11 +81,12 @@ def wraps(owner: object, name: str) -> Callable[[Callable[..., Any]], None]:
     return replace
 
 
-def own_devices(group: object) -> list[str]:
+def own_devices(group: Any) -> list[str]:
     """The types of device for which that process group, or with None the default one, is ours."""
     from torch.distributed import distributed_c10d as c10d
 
-    config = c10d._world.pg_backend_config.get(group or c10d.GroupMember.WORLD, "")  # type: ignore[arg-type]
+    group = group or c10d.GroupMember.WORLD
+    config = c10d._world.pg_backend_config.get(group, "")
     return [device for device in DEVICES if f"{device}:{NAME}" in config.split(",")]
 
 

@@ -71,6 +71,8 @@ def test_messages_follow_the_current_stream(rank):
 
 @pytest.mark.parametrize("end", ["wait", "is_completed", "future", "block_current_stream"])
 def test_any_stream_may_read_a_copied_output_once_the_work_ends(end):
+    if end == "block_current_stream" and torch.__version__ < "2.9":
+        pytest.skip("that came later")
     tensor = filled(1, 2)
     whole = tensor._base
     urgent = {torch.cuda.Stream(priority=-100) for _ in range(32)}  # all that PyTorch has

@@ -2,7 +2,13 @@
 
 import torch
 import torch.distributed as dist
-from torch._C._distributed_c10d import Backend, ProcessGroup, _DistributedBackendOptions
+from torch._C._distributed_c10d import (
+    Backend,
+    DebugLevel,
+    ProcessGroup,
+    _DistributedBackendOptions,
+    get_debug_level,
+)
 
 from .._plugin import WholeGroup
 from . import _native
@@ -21,7 +27,7 @@ def create(group: _DistributedBackendOptions, options: object) -> Backend | Proc
     whole = _native.make_process_group(group.store, rank, size)
     if backend.supports_splitting:  # which PyTorch expects of a group with a device
         whole.bound_device_id = options.device_id
-    if dist.get_debug_level() == dist.DebugLevel.DETAIL and dist.is_gloo_available():
+    if get_debug_level() == DebugLevel.DETAIL and dist.is_gloo_available():
         backend = dist.distributed_c10d._create_process_group_wrapper(
             backend, group.group_id, group.store, rank, size, group.timeout
         )

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from datetime import timedelta
 
 import torch.distributed as dist
-from torch._C._distributed_c10d import PrefixStore, Store
+from torch._C._distributed_c10d import PrefixStore, Store, TCPStore
 
 
 def _polls(timeout: timedelta) -> Iterator[None]:
@@ -34,7 +34,7 @@ def _host_of(store: Store) -> str:
     """Empty unless it is a TCPStore, and "localhost" for any way to say "this host"."""
     while isinstance(store, PrefixStore):
         store = store.underlying_store
-    host = store.host if isinstance(store, dist.TCPStore) else ""
+    host = store.host if isinstance(store, TCPStore) else ""
     try:
         address = ipaddress.ip_address(host)
     except ValueError:

@@ -97,6 +97,10 @@ class BuildExtension(build_ext):
             f"-isystem{path}" for path in cpp_extension.include_paths()
         ]
         extension.define_macros.append(("BUILT_FOR_TORCH", f'"{torch.__version__}"'))
+        # With PyTorch 2.8's pybind11, modules know each other's types only if these are equal.
+        for tag in ("PYBIND11_COMPILER_TYPE", "PYBIND11_STDLIB", "PYBIND11_BUILD_ABI"):
+            if value := getattr(torch._C, f"_{tag}", None):
+                extension.define_macros.append((tag, f'"{value}"'))
         self.force = True  # what is left of an earlier build may be for another PyTorch
         super().build_extension(extension)
 

@@ -42,7 +42,8 @@ def test_the_backend_needs_no_import_and_loads_only_when_used():
     expected = ["gloo gloo gloo 0 False", "cpu:gloo cpu:gloo gloo 0 False"]
     expected += ["verbena verbena verbena 1 True"]
     expected += ["GLOO gloo verbena 1 True", "cpu:gloo cpu:gloo verbena 1 True"]
-    *shown, refusal = output_of(sys.executable, HERE / "no_import.py").splitlines()
+    lines = output_of(sys.executable, HERE / "no_import.py").splitlines()
+    *shown, refusal = [line for line in lines if not line.startswith("[Gloo]")]
     if not torch.accelerator.current_accelerator():
         assert re.fullmatch("None (undefined|gloo) verbena 1 True", shown.pop())
     assert shown == expected and 'VERBENA_TORCH_DEFAULT is "maybe"' in refusal

@@ -40,10 +40,16 @@ def drawn(seed, rows, sizes, sparse_dim, dtype):
 def test_sums_are_exact_and_coalesced(rank, sizes, sparse_dim, dtype, rows):
     tensors = [drawn(seed, rows[seed], sizes, sparse_dim, dtype) for seed in RANKS]
     expected = sum((part.to_dense() for part in tensors), torch.zeros(sizes, dtype=dtype))
-    dist.all_reduce(tensor := tensors[rank])
+    dist.group.WORLD.allreduce([tensor := tensors[rank]]).wait()
     assert tensor.is_coalesced() and torch.equal(tensor.to_dense(), expected)
     indices = tensor.indices().t().tolist()
     assert indices == sorted(map(list, set(map(tuple, indices))))
+
+
+@pytest.mark.skipif(torch.__version__ < "2.13", reason="dist.all_reduce may refuse it")
+def test_a_complex_tensor_gets_the_rows_of_its_real_view(rank):
+    dist.all_reduce(tensor := (torch.eye(3)[rank] * 1j).to_sparse())
+    assert tensor.to_dense().tolist() == [1j] * 3
 
 
 def test_half_types_round_once(rank):

@@ -352,13 +352,12 @@ class Backend final : public c10d::Backend
         info->global_ranks = global_ranks;
     }
 
-    /* These two override methods from 2.9. */
-    c10::intrusive_ptr<Options> getBackendOptions()
+    c10::intrusive_ptr<Options> getBackendOptions() OVERRIDE_FROM_2_9
     {
         return options;
     }
 
-    void setTimeout(milliseconds timeout)
+    void setTimeout(milliseconds timeout) OVERRIDE_FROM_2_9
     {
         REQUIRE(timeout.count() > 0, "the timeout must be at least 1 ms");
         options->timeout = timeout;
@@ -415,9 +414,9 @@ class Backend final : public c10d::Backend
                                                       own - ranks.begin(), ranks.size(),
                                                       given->timeout, gpu_buckets);
             last_split->options->group_name = given->group_name;
-            std::vector<int> global_ranks;
-            for (int member : ranks)
-                global_ranks.push_back(info->global_ranks.at(member));
+            std::vector<int> global_ranks = ranks;
+            for (int &member : global_ranks)
+                member = info->global_ranks.at(member);
             last_split->describe(given->group_name, "", global_ranks);
         }
         return last_split;

@@ -89,6 +89,7 @@ std::vector<std::vector<int64_t>> gather_numbers(Job &job, const std::vector<int
     check(job.world->record_status(job.world->use([&](vb_comm *comm) {
         rows.assign(vb_size(comm), own);
         std::vector<void *> outs;
+        outs.reserve(rows.size());
         for (auto &row : rows)
             outs.push_back(row.data());
         std::vector<size_t> counts(rows.size(), own.size());

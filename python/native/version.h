@@ -5,3 +5,9 @@
 
 #define PYTORCH_AT_LEAST(major, minor)                                                             \
     (TORCH_VERSION_MAJOR * 100 + TORCH_VERSION_MINOR >= (major)*100 + (minor))
+
+#if PYTORCH_AT_LEAST(2, 9)
+#define OVERRIDE_FROM_2_9 override
+#else
+#define OVERRIDE_FROM_2_9
+#endif

@@ -3,7 +3,7 @@
  *
  *                  mpif.h and `use mpi`     `use mpi_f08`
  *     Open MPI     all                      all
- *     MPICH        none                     those without a buffer
+ *     MPICH        MPI_Init[_thread]        those without a buffer
  *
  * Where both are defined they take the same arguments, since a handle of mpi_f08 holds only the
  * integer. But mpi_f08 may leave the error's argument out, and then passes NULL. */

@@ -36,41 +36,40 @@ static void *find_next(const char *symbol, void *own)
     exit(EXIT_FAILURE);
 }
 
-/* Declares `real`, which is MPI's own subroutine of that name. */
-#define FIND_REAL(name)                                                                            \
-    static __typeof__(fortran_##name) *_Atomic real;                                               \
+/* Declares `real`, which is MPI's own subroutine of that symbol. */
+#define FIND_REAL(function, symbol)                                                                \
+    static __typeof__(function) *_Atomic real;                                                     \
     if (!real)                                                                                     \
-    real = find_next(SYMBOL(name), fortran_##name)
+    real = find_next(symbol, function)
 
-static void fortran_init(MPI_Fint *error);
-EXPORT(init);
-static void fortran_init(MPI_Fint *error)
-{
-    layer_check_mpi();
-    FIND_REAL(init);
-    MPI_Fint code;
-    real(&code);
-    if (code == MPI_SUCCESS)
-        layer_start();
-    give_code(error, code);
-}
+#define INIT(symbol, parameters, arguments)                                                        \
+    static void fortran_##symbol(LIST parameters)                                                  \
+    {                                                                                              \
+        layer_check_mpi();                                                                         \
+        FIND_REAL(fortran_##symbol, #symbol);                                                      \
+        MPI_Fint code;                                                                             \
+        real(LIST arguments);                                                                      \
+        if (code == MPI_SUCCESS)                                                                   \
+            layer_start();                                                                         \
+        give_code(error, code);                                                                    \
+    }                                                                                              \
+    EXPORT_AS(fortran_##symbol, symbol)
 
-SUBROUTINE(init_thread, const MPI_Fint *required, MPI_Fint *provided)
-{
-    layer_check_mpi();
-    FIND_REAL(init_thread);
-    MPI_Fint code;
-    real(required, provided, &code);
-    if (code == MPI_SUCCESS)
-        layer_start();
-    give_code(error, code);
-}
+/* Defined in all bindings, even where MPI's own would call C's. Otherwise a program of the other
+ * kind of MPI would go past the check, and a linker with --as-needed would drop the layer. */
+#define INITS(suffix)                                                                              \
+    INIT(mpi_init##suffix, (MPI_Fint * error), (&code));                                           \
+    INIT(mpi_init_thread##suffix, (const MPI_Fint *required, MPI_Fint *provided, MPI_Fint *error), \
+         (required, provided, &code))
+
+INITS(_);
+INITS(_f08_);
 
 /* The lists have what is between the parent and the new communicator. */
 #define CONSTRUCTOR(name, parameters, arguments)                                                   \
     SUBROUTINE(name, const MPI_Fint *parent, LIST parameters, MPI_Fint *made)                      \
     {                                                                                              \
-        FIND_REAL(name);                                                                           \
+        FIND_REAL(fortran_##name, SYMBOL(name));                                                   \
         MPI_Comm from = PMPI_Comm_f2c(*parent); /* `made` may be the same variable */              \
         MPI_Fint code;                                                                             \
         communicator_expect();                                                                     \

@@ -1,6 +1,7 @@
 #include "layer.h"
 
 #include <dlfcn.h>
+#include <link.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -22,11 +23,11 @@ struct layer layer;
 static MPI_Comm idle_comm;
 
 /* The two kinds have handles of different sizes, so not even passing calls on could work. */
-void layer_check_mpi(void)
+static void check_kind(__typeof__(PMPI_Get_library_version) *get_version)
 {
     static char version[VERSION_TEXT_MAX];
     int length;
-    PMPI_Get_library_version(version, &length);
+    get_version(version, &length);
 #ifdef OPEN_MPI
     const char *built_for = "Open MPI";
     bool is_other =
@@ -43,6 +44,21 @@ void layer_check_mpi(void)
         "this program's mpicc: make mpi MPICC=PATH\n",
         built_for, (int)strcspn(version, ",\n"), version);
     exit(EXIT_FAILURE);
+}
+
+/* The layer brings its own MPI along. That one hides the program's, if the program has MPI only
+ * through a Fortran binding or a Python extension. So every loaded library is asked for its MPI. */
+void layer_check_mpi(void)
+{
+    for (const struct link_map *library = _r_debug.r_map; library; library = library->l_next) {
+        void *handle = dlopen(library->l_name, RTLD_LAZY | RTLD_NOLOAD);
+        if (!handle)
+            continue;
+        void *get_version = dlsym(handle, "PMPI_Get_library_version");
+        if (get_version)
+            check_kind(get_version);
+        dlclose(handle);
+    }
 }
 
 /* ---- Starting together, or not at all ----

@@ -17,6 +17,7 @@
 /* MPICH's, which is the larger of the two kinds. */
 #define VERSION_TEXT_MAX 8192
 #define FOREVER_MS "1000000000000"
+#define START_WARNING_SECONDS 10
 
 struct layer layer;
 /* No message ever comes on it. */
@@ -71,6 +72,25 @@ struct startup {
     int rank, size;
     int failed_rank; /* the lowest that has voted so, or `size` */
 };
+
+/* A rank without the layer never comes here, and MPI would wait for it in silence. The barrier is
+ * non-blocking so that this rank can say so, and so that it matches none of the blocking
+ * collectives with which that rank's program may begin. */
+static void wait_for_all_layers(int rank)
+{
+    MPI_Request request;
+    PMPI_Ibarrier(MPI_COMM_WORLD, &request);
+    int is_done = 0;
+    double deadline = PMPI_Wtime() + START_WARNING_SECONDS;
+    while (!is_done && PMPI_Wtime() < deadline)
+        PMPI_Test(&request, &is_done, MPI_STATUS_IGNORE);
+    if (!is_done)
+        fprintf(stderr,
+                "verbena[%d]: warning: MPI_Init has waited %d s for the other ranks, and waits on; "
+                "does every rank have libverbena-mpi.so?\n",
+                rank, START_WARNING_SECONDS);
+    PMPI_Wait(&request, MPI_STATUS_IGNORE);
+}
 
 static bool vote(struct startup *startup, bool has_failed)
 {
@@ -184,6 +204,7 @@ void layer_start(void)
     PMPI_Comm_rank(MPI_COMM_WORLD, &startup.rank);
     PMPI_Comm_size(MPI_COMM_WORLD, &startup.size);
     startup.failed_rank = startup.size;
+    wait_for_all_layers(startup.rank);
     PMPI_Comm_dup(MPI_COMM_WORLD, &idle_comm);
     vb_comm *world = NULL;
     if (!vote(&startup, join(&startup, &world) != VB_OK)) {

@@ -208,6 +208,12 @@ static vb_status await_first_generation(struct membership *membership, int64_t n
         membership->detector.own->fate = client->fate;
     if (client->status != VB_OK)
         return FAIL(client->status, "%s", client->problem);
+    /* A replacement waits for as long as the job runs. Its failure would use up a restart, and
+     * after the last one its launcher would end the healthy ranks beside it. */
+    if (membership->detector.predecessor && rendezvous_client_sees_job_run(client))
+        membership->change.deadline = NEVER;
+    else if (membership->change.deadline == NEVER)
+        membership->change.deadline = clock_add_ms(now, membership->settings->join_timeout_ms);
     if (now < membership->change.deadline)
         return VB_OK;
     if (!membership->settings->elastic)

@@ -121,6 +121,14 @@ const char *rendezvous_client_wait_reason(const struct rendezvous_client *client
     return client->problem;
 }
 
+bool rendezvous_client_sees_job_run(const struct rendezvous_client *client)
+{
+    for (size_t i = 0; i < client->contact_count; i++)
+        if (client->contacts[i].queue && client->contacts[i].queue->claimed)
+            return true;
+    return false;
+}
+
 /* Of a job of a fixed size. */
 static struct short_text name_host(const struct settings *settings)
 {

@@ -66,6 +66,8 @@ void rendezvous_client_beat(struct rendezvous_client *client);
 
 /* Why a joiner still waits: what a server says, or else why none answers. */
 const char *rendezvous_client_wait_reason(const struct rendezvous_client *client);
+/* Whether a server that still answers has members connected. */
+bool rendezvous_client_sees_job_run(const struct rendezvous_client *client);
 
 /* In a job of a fixed size, at the deadline: has the server fail all ranks. Gives whether it may
  * still answer, and words the last error for the case that it does not. */

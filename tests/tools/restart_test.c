@@ -55,6 +55,23 @@ Test(restart, a_range_of_ranks_goes_on_with_fewer_until_the_dead_are_replaced)
     expect_output(&shell, "replacing it: restart 1 of 3", 1);
 }
 
+/* If it gave up, it would use up the restarts, and the launcher would then end the survivor. Only
+ * the replacement has the short timeout, which leaves it time to reach the server. */
+Test(restart, a_replacement_waits_for_as_long_as_the_job_runs)
+{
+    shell_start(&shell,
+                "verbena run -n 1:2 --max-restarts 1 --grace 0.1 sh -c '[ $VERBENA_PREDECESSOR ] "
+                "&& export VERBENA_JOIN_TIMEOUT_MS=2000 && { sleep 3 && echo overdue & }; "
+                "exec $PUPPET never-admits'",
+                false);
+    kill(puppets_await(&shell, 1, 2, 0), SIGKILL);
+    pid_t survivor = puppets_await(&shell, 0, 1, 1);
+    shell_await(&shell, "overdue", 1);
+    puppets_finish(&shell, survivor);
+    expect_output(&shell, "VERBENA_JOIN_TIMEOUT_MS", 0);
+    expect_output(&shell, "started", 3);
+}
+
 /* The rank fails on USR1, which follows the hangup along the same path. */
 Test(restart, goes_on_after_a_hangup_under_nohup)
 {

@@ -72,6 +72,16 @@ Test(restart, a_replacement_waits_for_as_long_as_the_job_runs)
     expect_output(&shell, "started", 3);
 }
 
+Test(restart, without_max_restarts_a_failure_ends_only_its_node)
+{
+    shell_start(&shell, DEFINE_NODE("-n 1 --nnodes 1:2 $PUPPET") "node & node; wait", false);
+    kill(puppets_await(&shell, 1, 2, 0), SIGKILL);
+    puppets_finish(&shell, puppets_await(&shell, 0, 1, 1));
+    expect_output(&shell, "this node gives up: it replaces no rank without --max-restarts", 1);
+    expect_output(&shell, "launcher: 137", 1);
+    expect_output(&shell, "launcher: 0", 1);
+}
+
 /* The rank fails on USR1, which follows the hangup along the same path. */
 Test(restart, goes_on_after_a_hangup_under_nohup)
 {

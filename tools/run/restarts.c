@@ -73,7 +73,12 @@ static void restart(struct keeper *keeper, struct slot *slot)
 
 void restarts_give_up(struct keeper *keeper, int exit_code)
 {
-    command_complain("the job has no restart left: max_restarts is %" PRId64, max_restarts(keeper));
+    /* With no limit set, vb_reform has none either, so the other nodes may well go on. */
+    if (keeper->job->options.settings->max_restarts < 0)
+        command_complain("this node gives up: it replaces no rank without --max-restarts");
+    else
+        command_complain("the job has no restart left: max_restarts is %" PRId64,
+                         max_restarts(keeper));
     ending_fail_job(keeper, exit_code);
 }
 

@@ -157,6 +157,11 @@ class OneJob(Case):
             self.assertEqual(done.returncode, 2)
             self.assertIn("neither PORT nor HOST:PORT", done.stderr)
 
+    def test_a_number_after_serve_is_said_to_be_no_port(self) -> None:
+        output = self.start("verbena", "metrics", "--listen", "0", "--serve", "9000").stdout
+        assert output
+        self.assertIn("process or job 9000; a port goes after --listen", output.readline())
+
     def test_it_chooses_by_process_or_name(self) -> None:
         first = self.start_job("first", 2)
         self.start_job("777777", 1)

@@ -122,6 +122,9 @@ Test(run, reports_once_a_program_that_cannot_start)
                      "verbena: cannot run /no/such/program: No such file or directory\n");
     shell_run(&shell, "verbena run -n 4 /dev/null", 126);
     cr_expect_str_eq(shell.output, "verbena: cannot run /dev/null: Permission denied\n");
+    shell_run(&shell, "cd /dev && verbena run -n 4 null", 127);
+    cr_expect_str_eq(shell.output, "verbena: cannot run null: it is not in PATH; write ./null for "
+                                   "the one in this folder\n");
 }
 
 Test(run, the_first_failure_decides_and_the_others_may_finish)

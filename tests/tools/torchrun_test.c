@@ -255,6 +255,13 @@ Test(torchrun, a_master_port_that_is_taken_is_an_error)
     expect_output(&shell, "started", 0);
 }
 
+Test(torchrun, a_second_node_without_a_rank_is_told_of_it)
+{
+    shell_run(&shell, "node='verbena run --nnodes 2 --master-port '$PORT; $node $node echo started",
+              0);
+    expect_output(&shell, "check that no other node has --node-rank 0", 1);
+}
+
 /* ---- Launchers that meet ---- */
 
 Test(torchrun, nodes_get_ranks_and_one_master)

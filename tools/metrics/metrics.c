@@ -157,6 +157,11 @@ int metrics_main(int argc, char **argv)
     int exit_status;
     if (!flag_table_parse(&table, argc, argv, &request, &request.wanted, &exit_status))
         return exit_status;
+    /* `--serve 9000` looks as if it chose a port. */
+    if (request.serves && request.wanted)
+        command_complain("showing only the ranks of the process or job %s; a port goes after "
+                         "--listen",
+                         request.wanted);
     return command_conclude(request.serves ? server_run(&request.address, scrape, &request)
                                            : scrape(&request, stdout));
 }

@@ -109,7 +109,8 @@ vb_status nodes_open_store(struct keeper *keeper)
     /* Any of Verbena's ranks on the endpoint's host may take its port, an earlier node's too. */
     if (status != VB_OK && errno == EADDRINUSE && !job->options.meets && job->place.nodes > 1) {
         command_complain("going on without PyTorch's store: %s; unless a rank of this job has that "
-                         "port, choose another --master-port",
+                         "port, choose another --master-port, and check that no other node has "
+                         "--node-rank 0, which is the default",
                          vb_last_error());
         return VB_OK;
     }

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/prctl.h>
 #include <unistd.h>
 
@@ -81,9 +82,15 @@ static int become_rank(const struct job *job, int rank, const struct rank_log *l
         return EXIT_FAILURE;
     setrlimit(RLIMIT_NOFILE, &job->descriptors);
     sigprocmask(SIG_SETMASK, &job->signal_mask, NULL);
-    execvp(job->argv[0], job->argv);
-    return FAIL(errno == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN, "cannot run %s: %m",
-                job->argv[0]);
+    const char *program = job->argv[0];
+    execvp(program, job->argv);
+    if (errno != ENOENT)
+        return FAIL(EXIT_CANNOT_RUN, "cannot run %s: %m", program);
+    if (!strchr(program, '/') && access(program, F_OK) == 0)
+        return FAIL(EXIT_NOT_FOUND,
+                    "cannot run %s: it is not in PATH; write ./%s for the one in this folder",
+                    program, program);
+    return FAIL(EXIT_NOT_FOUND, "cannot run %s: %s", program, strerror(ENOENT));
 }
 
 int spawn_rank(const struct job *job, int rank, const struct rank_log *log, pid_t *pid)

@@ -32,4 +32,4 @@ $(MPI_LAYER): $(MPI_SOURCES) $(wildcard mpi/*.h) mpi/build.mk include/verbena.h 
 	$(MPI_WRAPPER) -std=gnu11 -D_GNU_SOURCE -Iinclude $(CPPFLAGS) $(WARNINGS) -fPIC \
 		-fvisibility=hidden -fno-plt -flto=auto -pthread $(SANITIZER) $(CFLAGS) $(LDFLAGS) -shared -o $@ \
 		$(MPI_SOURCES) -Wl,-soname,libverbena-mpi.so,-z,defs \
-		$(MPI_RUN_PATH) -Wl,-rpath,'$$ORIGIN',--disable-new-dtags $(BUILD)/lib/libverbena.so -ldl
+		$(MPI_RUN_PATH) -Wl,-rpath,'$$ORIGIN',--disable-new-dtags $(BUILD)/lib/libverbena.so -ldl -lm

@@ -1,4 +1,4 @@
-/* MPI's collectives and constructors, under their names in C. */
+/* MPI's collectives, constructors and destructors, under their names in C. */
 #include "collectives.h"
 #include "communicators.h"
 
@@ -121,3 +121,13 @@ CONSTRUCTOR(Dist_graph_create_adjacent,
              const int targets[], const int target_weights[], MPI_Info info, int reorder),
             (in_degree, sources, source_weights, out_degree, targets, target_weights, info,
              reorder))
+
+#define DESTRUCTOR(Name)                                                                           \
+    int MPI_##Name(MPI_Comm *comm)                                                                 \
+    {                                                                                              \
+        communicator_disown(comm ? *comm : MPI_COMM_NULL);                                         \
+        return PMPI_##Name(comm);                                                                  \
+    }
+
+DESTRUCTOR(Comm_free)
+DESTRUCTOR(Comm_disconnect)

@@ -19,6 +19,8 @@
 /* A small collective takes a few hundred instructions in all. */
 #define INLINE static inline __attribute__((always_inline))
 #define EVERY_RANK (-1)
+/* Verbena polls MPI only in a call that has to wait, but a peer may need this rank's sends. */
+#define CALLS_PER_POLL 128
 
 #define EVEN(address, elements, datatype, block_total)                                             \
     ((struct buffer){.base = (char *)(address),                                                    \
@@ -105,6 +107,8 @@ INLINE bool is_worthwhile(const struct call *call, size_t block_bytes)
 INLINE void take_on(struct call *call, MPI_Comm comm)
 {
     conclude(call, CARRIED);
+    if (__builtin_expect(++call->communicator->calls % CALLS_PER_POLL == 0, false))
+        layer_advance_mpi(NULL);
     if (__builtin_expect(!call->communicator->group, false))
         call->error = communicator_open(call->communicator, comm);
 }

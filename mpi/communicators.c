@@ -143,19 +143,31 @@ void communicator_expect(void)
     constructors_running++;
 }
 
+static bool is_inter(MPI_Comm comm)
+{
+    int flag;
+    PMPI_Comm_test_inter(comm, &flag);
+    return flag;
+}
+
 int communicator_adopt(int code, MPI_Comm parent, const MPI_Comm *made)
 {
     /* A Fortran binding may come here both itself and through C's. */
     if (--constructors_running || code != MPI_SUCCESS || !world_communicator ||
         *made == MPI_COMM_NULL)
         return code;
-    int is_inter;
-    PMPI_Comm_test_inter(*made, &is_inter);
-    if (is_inter || !(read_attribute(parent) || lies_in_world(*made)))
+    /* What comes from a session may have the world's ranks, but outlives MPI_Finalize. */
+    if (is_inter(*made) || (is_inter(parent) ? !lies_in_world(*made) : !read_attribute(parent)))
         return code;
     /* Subgroups are told apart by their members too, so each rank 0 can count for itself. */
     uint64_t tag = ++tags_given << 32;
     return PMPI_Bcast(&tag, 1, MPI_UINT64_T, 0, *made) ?: attach(*made, tag);
+}
+
+void communicator_disown(MPI_Comm comm)
+{
+    if (comm != MPI_COMM_WORLD && comm != MPI_COMM_SELF && communicator_look_up(comm))
+        PMPI_Comm_delete_attr(comm, keyval);
 }
 
 /* ---- Subgroups ---- */

@@ -3,8 +3,7 @@
  * they have agreed on before, when the communicator was made:
  *
  *     a duplicate        its parent's tag, mixed with the count of the parent's duplicates
- *     any other          from its rank 0, by a broadcast inside the constructor, which blocks
- * anyway
+ *     any other          from its rank 0, by a broadcast inside the constructor
  *
  * The tag is kept in an attribute. MPI copies that to a duplicate, and deletes it with the
  * communicator. One that has no attribute is left to MPI. */
@@ -26,6 +25,7 @@ struct communicator {
     vb_comm *group; /* NULL until its first use */
     /* Room for one call. MPI lets only one thread at a time start a collective here. */
     struct block_list in, out;
+    unsigned calls;
 
     uint64_t tag, duplicates;
     _Atomic MPI_Comm handle; /* for errors: from its first use, and MPI_COMM_WORLD once freed */
@@ -44,6 +44,10 @@ void communicators_stop(void);
  * is the result unless this fails. */
 void communicator_expect(void);
 int communicator_adopt(int code, MPI_Comm parent, const MPI_Comm *made);
+
+/* Before it is freed. The callbacks of its other attributes may still call collectives on it, and
+ * MPI may delete ours before those on one rank, and after them on another. */
+void communicator_disown(MPI_Comm comm);
 
 struct communicator *communicator_look_up(MPI_Comm comm);
 /* NULL if it is left to MPI. */

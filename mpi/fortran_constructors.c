@@ -1,5 +1,5 @@
-/* Fortran's MPI_Init and constructors of communicators. The layer needs only their results, so
- * MPI's own subroutines run, and read the arguments. */
+/* Fortran's MPI_Init, and constructors and destructors of communicators. The layer needs only the
+ * handles, so MPI's own subroutines run, and read the arguments. */
 #include <dlfcn.h>
 #include <link.h>
 #include <stdio.h>
@@ -97,3 +97,16 @@ CONSTRUCTOR(dist_graph_create_adjacent,
              void *target_weights, void *info, void *reorder),
             (in_degree, sources, source_weights, out_degree, targets, target_weights, info,
              reorder))
+
+#define DESTRUCTOR(name)                                                                           \
+    SUBROUTINE(name, MPI_Fint *comm)                                                               \
+    {                                                                                              \
+        FIND_REAL(fortran_##name, SYMBOL(name));                                                   \
+        MPI_Fint code;                                                                             \
+        communicator_disown(PMPI_Comm_f2c(*comm) ?: MPI_COMM_NULL);                                \
+        real(comm, &code);                                                                         \
+        give_code(error, code);                                                                    \
+    }
+
+DESTRUCTOR(comm_free)
+DESTRUCTOR(comm_disconnect)

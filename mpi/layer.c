@@ -1,6 +1,8 @@
 #include "layer.h"
 
 #include <dlfcn.h>
+#include <fenv.h>
+#include <limits.h>
 #include <link.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -106,7 +108,7 @@ static int allgather(void *startup, const void *mine, void *all, size_t bytes)
                                                    MPI_BYTE, MPI_COMM_WORLD) != MPI_SUCCESS;
 }
 
-static void advance_mpi(void *context)
+void layer_advance_mpi(void *unused)
 {
     int found;
     PMPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, idle_comm, &found, MPI_STATUS_IGNORE);
@@ -131,24 +133,52 @@ static vb_status configure(vb_config *config, struct startup *startup)
         {"VERBENA_SPIN_US", "1000000000"},
         /* When the pool is full, other memory will do. */
         {"VERBENA_POOL_WAIT_MS", "0"},
+        /* A program that has freed memory expects to be able to use it for something else. */
+        {"VERBENA_POOL_RETAINED_BYTES", "64M"},
         /* No rank knows whether another's buffer is on a GPU, where MPI may not reach it. */
         {"VERBENA_MPI_CARRY_ALL", may_use_gpu() ? "1" : "0"},
     };
-    vb_status status = vb_config_on_wait(config, advance_mpi, NULL);
+    vb_status status = vb_config_on_wait(config, layer_advance_mpi, NULL);
     for (size_t i = 0; i < sizeof defaults / sizeof *defaults; i++)
         status = status ?: vb_config_set_default(config, defaults[i][0], defaults[i][1]);
     return status
                ?: vb_config_use_allgather(config, startup->rank, startup->size, allgather, startup);
 }
 
-static vb_status join(struct startup *startup, vb_comm **world)
+/* A profiler that comes first calls PMPI itself. Of these calls, MPI's own would wait for ever for
+ * the layer's requests, free its memory, or put the ranks out of step. */
+static const char *find_displaced_call(void)
 {
+    static const char *const names[] = {
+        "MPI_Wait",      "MPI_Waitall",  "MPI_Waitany",           "MPI_Waitsome",
+        "MPI_Test",      "MPI_Testall",  "MPI_Testany",           "MPI_Testsome",
+        "MPI_Comm_free", "MPI_Free_mem", "MPI_Comm_create_group", "MPI_Request_get_status"};
+    static char problem[PATH_MAX];
+    Dl_info own, found;
+    dladdr(problem, &own);
+    for (size_t i = 0; i < sizeof names / sizeof *names; i++)
+        if (dladdr(dlsym(RTLD_DEFAULT, names[i]), &found) && found.dli_fbase != own.dli_fbase) {
+            snprintf(problem, sizeof problem, "%s defines %s ahead of the layer", found.dli_fname,
+                     names[i]);
+            return problem;
+        }
+    return NULL;
+}
+
+/* Gives what went wrong, or NULL. */
+static const char *join(struct startup *startup, vb_comm **world)
+{
+    /* Starting raises floating-point flags, which a Fortran program would report as its own. */
+    fenv_t environment;
+    feholdexcept(&environment);
     vb_config *config = NULL;
     vb_status status = vb_config_create(&config);
     status = status ?: configure(config, startup);
     status = status ?: vb_init(config, world);
     vb_config_destroy(config);
-    return status ?: staging_start(*world);
+    status = status ?: staging_start(*world);
+    fesetenv(&environment);
+    return status == VB_OK ? NULL : vb_last_error();
 }
 
 /* Whether any rank has that switch on. A launcher may give a variable only to some. */
@@ -207,11 +237,12 @@ void layer_start(void)
     wait_for_all_layers(startup.rank);
     PMPI_Comm_dup(MPI_COMM_WORLD, &idle_comm);
     vb_comm *world = NULL;
-    if (!vote(&startup, join(&startup, &world) != VB_OK)) {
+    const char *problem = find_displaced_call() ?: join(&startup, &world);
+    if (!vote(&startup, problem)) {
         if (startup.failed_rank == startup.rank)
             fprintf(stderr,
                     "verbena[%d]: warning: MPI runs all calls, since Verbena cannot start: %s\n",
-                    startup.rank, vb_last_error());
+                    startup.rank, problem);
         fall_back(world);
         return;
     }

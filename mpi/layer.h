@@ -38,3 +38,5 @@ extern struct layer {
 void layer_check_mpi(void);
 /* Once MPI has started. Collective. */
 void layer_start(void);
+/* Lets MPI's pending sends, receives and windows advance. It is a vb_poll_fn. */
+void layer_advance_mpi(void *unused);

@@ -1,6 +1,7 @@
 #include "requests.h"
 
 #include <pthread.h>
+#include <sched.h>
 #include <stdlib.h>
 
 #include "errors.h"
@@ -14,6 +15,7 @@ struct request {
     MPI_Request handle;
     struct call call;
     struct request *next;
+    atomic_bool is_claimed; /* several threads may ask for one request's status */
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -42,6 +44,20 @@ static struct request *find(MPI_Request handle)
     return request;
 }
 
+/* NULL unless it is ours. If another thread has it, only a caller that blocks waits for it. */
+static struct request *claim(MPI_Request handle, bool blocks)
+{
+    for (; handle != MPI_REQUEST_NULL; sched_yield()) {
+        pthread_mutex_lock(&lock);
+        struct request *request = *find_link(handle);
+        bool is_taken = request && atomic_exchange(&request->is_claimed, true);
+        pthread_mutex_unlock(&lock);
+        if (!is_taken || !blocks)
+            return is_taken ? NULL : request;
+    }
+    return NULL;
+}
+
 static bool may_be_ours(const MPI_Request *handles)
 {
     return atomic_load_explicit(&listed, memory_order_relaxed) && handles;
@@ -51,6 +67,14 @@ static bool any_is_ours(int count, const MPI_Request *handles)
 {
     for (int i = 0; i < count && may_be_ours(handles); i++)
         if (find(handles[i]))
+            return true;
+    return false;
+}
+
+static bool any_is_mpis(int count, const MPI_Request *handles)
+{
+    for (int i = 0; i < count; i++)
+        if (handles[i] != MPI_REQUEST_NULL && !find(handles[i]))
             return true;
     return false;
 }
@@ -123,19 +147,20 @@ static bool has_failed(const struct request *request)
     return request && !request->call.work;
 }
 
-/* Whether it has failed. */
+/* Whether it has failed. It ends the claim. */
 static bool advance_one(struct request *request, bool blocks)
 {
     struct call *call = &request->call;
-    if (has_failed(request))
-        return true;
-    if (!blocks && vb_test(call->work) == VB_PENDING)
-        return false;
-    int code = call_end(call, vb_wait(call->work));
-    call->work = NULL;
-    if (code == MPI_SUCCESS)
-        complete(request);
-    return code != MPI_SUCCESS;
+    if (call->work && (blocks || vb_test(call->work) != VB_PENDING)) {
+        if (call_end(call, vb_wait(call->work)) == MPI_SUCCESS) {
+            complete(request);
+            return false;
+        }
+        call->work = NULL;
+    }
+    bool failed = has_failed(request);
+    request->is_claimed = false;
+    return failed;
 }
 
 /* Completes those of ours that have ended, or if it blocks all of ours. Gives the index of the
@@ -145,7 +170,7 @@ __attribute__((noinline)) static int advance_ours(int count, const MPI_Request *
 {
     int failed = NONE;
     for (int i = 0; i < count; i++) {
-        struct request *request = find(handles[i]);
+        struct request *request = claim(handles[i], blocks);
         if (request && advance_one(request, blocks) && failed == NONE)
             failed = i;
     }
@@ -220,14 +245,7 @@ int MPI_Test(MPI_Request *request, int *flag, MPI_Status *status)
     return fail_one(request);
 }
 
-int MPI_Waitall(int count, MPI_Request requests[], MPI_Status *statuses)
-{
-    int failed = advance(count, requests, true);
-    return failed == NONE ? PMPI_Waitall(count, requests, statuses)
-                          : fail_all(count, requests, failed, statuses);
-}
-
-int MPI_Testall(int count, MPI_Request requests[], int *flag, MPI_Status *statuses)
+static int test_all(int count, MPI_Request *requests, int *flag, MPI_Status *statuses)
 {
     int failed = advance(count, requests, false);
     if (failed == NONE)
@@ -237,6 +255,24 @@ int MPI_Testall(int count, MPI_Request requests[], int *flag, MPI_Status *status
     for (int i = 0; i < count; i++)
         *flag &= requests[i] == MPI_REQUEST_NULL;
     return code;
+}
+
+int MPI_Testall(int count, MPI_Request requests[], int *flag, MPI_Status *statuses)
+{
+    return test_all(count, requests, flag, statuses);
+}
+
+int MPI_Waitall(int count, MPI_Request requests[], MPI_Status *statuses)
+{
+    /* Some of MPI's requests, such as MPICH's for files, advance only when they are tested. */
+    while (any_is_ours(count, requests) && any_is_mpis(count, requests)) {
+        int flag, code = test_all(count, requests, &flag, statuses);
+        if (code || flag)
+            return code;
+    }
+    int failed = advance(count, requests, true);
+    return failed == NONE ? PMPI_Waitall(count, requests, statuses)
+                          : fail_all(count, requests, failed, statuses);
 }
 
 static int test_any(int count, MPI_Request *requests, int *index, int *flag, MPI_Status *status)

@@ -25,7 +25,8 @@ static const char *const outcomes[OUTCOME_COUNT] = {
     [CARRIED] = "carried",
     [MPI_IS_FASTER] = "passed on: MPI is as fast here; VERBENA_MPI_CARRY_ALL=1 carries these too",
     [NO_SUCH_REDUCTION] = "passed on: Verbena has no such operation on that datatype",
-    [FOREIGN_COMMUNICATOR] = "passed on: not an intra-communicator made from MPI_COMM_WORLD",
+    [FOREIGN_COMMUNICATOR] =
+        "passed on: not an intra-communicator made from MPI_COMM_WORLD, or being freed",
     [NO_DATA] = "passed on: no data",
     [BAD_ARGUMENT] = "passed on: a bad argument, for MPI to report",
 };

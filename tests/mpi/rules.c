@@ -1,8 +1,9 @@
-/* usage: rules all|sum|late|large|device
+/* usage: rules all|sum|late|large|device|session
  *
  * What must hold under the layer, and a random test would not show. A case that breaks one of MPI's
  * rules of progress hangs. The errors come last, since every later call fails too. */
 #include <dlfcn.h>
+#include <fenv.h>
 #include <limits.h>
 #include <math.h>
 #include <mpi.h>
@@ -62,6 +63,49 @@ static void mpi_advances_while_a_rank_waits_here(void)
         MPI_Wait(&barrier, MPI_STATUS_IGNORE);
         MPI_Wait(&heard, MPI_STATUS_IGNORE);
     }
+}
+
+/* Calls on one rank never wait, like those whose peers are all on time. */
+static void mpi_advances_between_quick_calls(void)
+{
+    static int arrived;
+    MPI_Request request = MPI_REQUEST_NULL;
+    if (rank == 1) {
+        hear(0);
+        usleep(20000);
+        MPI_Send(&size, 1, MPI_INT, 0, 1, WORLD);
+    } else if (rank == 0) {
+        MPI_Irecv(&arrived, 1, MPI_INT, 1, 1, WORLD, &request);
+        tell(1);
+        while (!*(volatile int *)&arrived)
+            MPI_Barrier(MPI_COMM_SELF);
+    }
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+}
+
+/* MPICH advances a collective write only in a wait or a test for that very request. */
+static void waitall_advances_a_file(void)
+{
+    char name[] = "/tmp/verbena-rules-XXXXXX";
+    CHECK(rank != 0 || close(mkstemp(name)) == 0);
+    MPI_Bcast(name, sizeof name, MPI_CHAR, 0, WORLD);
+    MPI_File file;
+    MPI_Datatype column;
+    MPI_Request requests[2];
+    MPI_Status statuses[2];
+    CHECK(MPI_File_open(WORLD, name, MPI_MODE_WRONLY, MPI_INFO_NULL, &file) == MPI_SUCCESS);
+    MPI_Type_vector(4, 1, size, MPI_INT, &column);
+    MPI_Type_commit(&column);
+    MPI_File_set_view(file, rank * (MPI_Offset)sizeof(int), MPI_INT, column, "native",
+                      MPI_INFO_NULL);
+    MPI_File_iwrite_all(file, many, 4, MPI_INT, &requests[1]);
+    if (rank != 0)
+        MPI_Wait(&requests[1], MPI_STATUS_IGNORE);
+    MPI_Ibarrier(WORLD, &requests[0]);
+    MPI_Waitall(2, requests, statuses);
+    MPI_File_close(&file);
+    MPI_Type_free(&column);
+    CHECK(rank != 0 || unlink(name) == 0);
 }
 
 static void a_collective_advances_while_a_rank_waits_in_mpi(void)
@@ -173,6 +217,56 @@ static void threads_call_at_once(void)
     }
 }
 
+static void *poll_status(void *request)
+{
+    for (int is_over = 0; !is_over;)
+        MPI_Request_get_status(*(MPI_Request *)request, &is_over, MPI_STATUS_IGNORE);
+    return NULL;
+}
+
+static void threads_poll_one_request(void)
+{
+    for (int turn = 0; turn < 10; turn++) {
+        MPI_Request request;
+        pthread_t thread;
+        if (rank == 1)
+            usleep(3000);
+        MPI_Ibarrier(WORLD, &request);
+        CHECK(pthread_create(&thread, NULL, poll_status, &request) == 0);
+        poll_status(&request);
+        pthread_join(thread, NULL);
+        MPI_Wait(&request, MPI_STATUS_IGNORE);
+    }
+}
+
+static int count_ranks(MPI_Comm comm, int keyval, void *value, void *context)
+{
+    int count = 1;
+    MPI_Allreduce(MPI_IN_PLACE, &count, 1, MPI_INT, MPI_SUM, comm);
+    CHECK(count == size);
+    return MPI_SUCCESS;
+}
+
+/* Open MPI deletes a duplicate's attributes in an order that depends on the numbers of their keys,
+ * and here those differ from rank to rank. */
+static void callbacks_use_a_communicator_that_is_being_freed(void)
+{
+    MPI_Comm parent, duplicate;
+    int keyval;
+    for (int unused = 0; unused < 7 * rank; unused++)
+        MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, MPI_COMM_NULL_DELETE_FN, &keyval, NULL);
+    MPI_Comm_dup(WORLD, &parent);
+    for (int used = 0; used < 12; used++) {
+        MPI_Comm_create_keyval(MPI_COMM_DUP_FN, count_ranks, &keyval, NULL);
+        MPI_Comm_set_attr(parent, keyval, NULL);
+    }
+    MPI_Comm_dup(parent, &duplicate);
+    MPI_Comm_free(&duplicate);
+    MPI_Comm_dup(parent, &duplicate);
+    MPI_Comm_disconnect(&duplicate);
+    MPI_Comm_free(&parent);
+}
+
 static void check_count_and_free(MPI_Comm comm, int expected)
 {
     int one = 1, sum = 0;
@@ -181,7 +275,6 @@ static void check_count_and_free(MPI_Comm comm, int expected)
     MPI_Comm_free(&comm);
 }
 
-/* The summary must show one foreign communicator for each rank. */
 static void other_constructors_work(void)
 {
     MPI_Comm half, inter, grid, made;
@@ -251,6 +344,17 @@ static void pool_memory_serves_a_window(void)
     CHECK(!is_in_pool(exposed));
     MPI_Free_mem(exposed);
     MPI_Info_free(&hints);
+}
+
+static void freed_memory_goes_back_to_the_system(void)
+{
+    char *memory;
+    if (rank != 0)
+        return;
+    MPI_Alloc_mem(65 << 20, MPI_INFO_NULL, (void *)&memory);
+    CHECK(is_in_pool(memory));
+    MPI_Free_mem(memory);
+    CHECK(!is_in_pool(memory));
 }
 
 static void integers_wrap_and_nan_wins(void)
@@ -394,6 +498,39 @@ static void sum(void)
     int one = 1, total = 0;
     MPI_Allreduce(&one, &total, 1, MPI_INT, MPI_SUM, WORLD);
     CHECK(total == size);
+    MPI_Request request;
+    MPI_Ibarrier(WORLD, &request);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+}
+
+/* A session's communicators outlive MPI_Finalize, so a call on one may span it. */
+static void session(void)
+{
+#if MPI_VERSION >= 4 || OMPI_MAJOR_VERSION >= 5
+    MPI_Session handle;
+    MPI_Group group;
+    MPI_Comm whole, part;
+    MPI_Request request;
+    int count = 1;
+    MPI_Session_init(MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &handle);
+    MPI_Group_from_session_pset(handle, "mpi://WORLD", &group);
+    MPI_Comm_create_from_group(group, "rules", MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &whole);
+    MPI_Comm_split(whole, 0, 0, &part);
+    if (rank != 0)
+        MPI_Finalize();
+    MPI_Iallreduce(MPI_IN_PLACE, &count, 1, MPI_INT, MPI_SUM, part, &request);
+    if (rank == 0)
+        MPI_Finalize();
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    CHECK(count == size);
+    MPI_Comm_free(&part);
+    MPI_Comm_free(&whole);
+    MPI_Group_free(&group);
+    MPI_Session_finalize(&handle);
+    exit(0);
+#else
+    CHECK(!"this MPI has sessions");
+#endif
 }
 
 static void late(void)
@@ -406,12 +543,17 @@ static void late(void)
 static void all(void)
 {
     mpi_advances_while_a_rank_waits_here();
+    mpi_advances_between_quick_calls();
+    waitall_advances_a_file();
     a_collective_advances_while_a_rank_waits_in_mpi();
     first_use_waits_for_nobody();
     waitany_takes_what_ends_first();
     threads_call_at_once();
+    threads_poll_one_request();
+    callbacks_use_a_communicator_that_is_being_freed();
     other_constructors_work();
     pool_memory_serves_a_window();
+    freed_memory_goes_back_to_the_system();
     integers_wrap_and_nan_wins();
     padded_pairs_move();
     errors_reach_the_handler();
@@ -422,7 +564,8 @@ int main(int argc, char **argv)
     static const struct {
         const char *name;
         void (*run)(void);
-    } cases[] = {{"all", all}, {"sum", sum}, {"late", late}, {"large", large}, {"device", device}};
+    } cases[] = {{"all", all},     {"sum", sum},       {"late", late},
+                 {"large", large}, {"device", device}, {"session", session}};
     size_t chosen = 0;
     CHECK(argc == 2);
     while (strcmp(argv[1], cases[chosen].name) != 0)
@@ -435,6 +578,7 @@ int main(int argc, char **argv)
     MPI_Comm_rank(WORLD, &rank);
     MPI_Comm_size(WORLD, &size);
     CHECK(provided == MPI_THREAD_MULTIPLE && size > 1);
+    CHECK(!fetestexcept(FE_ALL_EXCEPT & ~FE_INEXACT)); /* gfortran would report them at STOP */
     cases[chosen].run();
     MPI_Finalize();
     if (freed_late) {

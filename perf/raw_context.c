@@ -175,7 +175,7 @@ static vb_status listen_for_links(struct raw_context *raw, Verbena__MemberInfo *
     Verbena__MemberInfo draft = VERBENA__MEMBER_INFO__INIT;
     struct rendezvous_addresses addresses;
     TRY(ask_group(raw->comm, &draft));
-    TRY(locate_rank(&raw->settings, &addresses));
+    TRY(locate_rank(&raw->settings, true, &addresses));
     raw->roster.store_host = addresses.store;
     TRY(open_transports(raw, draft.transports));
     if (raw->transports[TRANSPORT_VERBS])

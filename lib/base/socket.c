@@ -115,19 +115,30 @@ static vb_status bind_to(const struct address *address, int *fd)
                : VB_OK;
 }
 
-/* If the kernel chooses the reserved port, that is held while it chooses again. A socket that does
+static bool is_reserved(const struct port_range *range, int port)
+{
+    for (size_t i = 0; i < RESERVED_PORTS_MAX; i++)
+        if (port && range->reserved[i] == port)
+            return true;
+    return false;
+}
+
+/* If the kernel chooses a reserved port, that is held while it chooses again. A socket that does
  * not listen is not in the way of the port's owner. */
 static vb_status listen_at(const struct address *address, int *fd)
 {
-    TRY(bind_to(address, fd));
-    struct address bound = socket_own_address(*fd);
-    if (address->free_ports.reserved && !address_port(address) &&
-        address_port(&bound) == address->free_ports.reserved) {
-        int held = *fd;
-        vb_status status = bind_to(address, fd);
-        fd_close(&held);
-        TRY(status);
+    int held[RESERVED_PORTS_MAX];
+    size_t count = 0;
+    vb_status status;
+    while ((status = bind_to(address, fd)) == VB_OK && count < RESERVED_PORTS_MAX) {
+        struct address bound = socket_own_address(*fd);
+        if (address_port(address) || !is_reserved(&address->free_ports, address_port(&bound)))
+            break;
+        held[count++] = *fd;
     }
+    while (count)
+        fd_close(&held[--count]);
+    TRY(status);
     return listen(*fd, SOMAXCONN) ? give_up(fd, VB_ERR_SYSTEM, "listen on", address) : VB_OK;
 }
 
@@ -139,7 +150,7 @@ static vb_status listen_in_range(struct address address, int *fd)
     int count = range.last - range.first + 1, start = (int)(clock_now() % count);
     for (int i = 0; i < count; i++) {
         int port = range.first + (start + i) % count;
-        if (port == range.reserved)
+        if (is_reserved(&range, port))
             continue;
         address_set_port(&address, port);
         vb_status status = listen_at(&address, fd);

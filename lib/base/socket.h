@@ -8,10 +8,12 @@
 #include "base/text.h"
 #include "verbena.h"
 
+#define RESERVED_PORTS_MAX 16
+
 /* The ports to choose from. With `first` 0, the kernel chooses. */
 struct port_range {
     uint16_t first, last;
-    uint16_t reserved; /* for another listener, which may come later */
+    uint16_t reserved[RESERVED_PORTS_MAX]; /* for other listeners, which may come later; or 0 */
 };
 
 struct address {

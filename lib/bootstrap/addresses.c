@@ -140,7 +140,9 @@ __attribute__((noinline)) static bool all_are_spelt_as_loopback(const struct set
     return count > 0;
 }
 
-static const struct endpoint *first_on_this_host(const struct endpoint *endpoints, size_t count)
+/* Out of line, for the size of its frame. */
+__attribute__((noinline)) static const struct endpoint *
+first_on_this_host(const struct endpoint *endpoints, size_t count)
 {
     for (size_t i = 0; count > 1 && i < count; i++) {
         struct address found[RESOLVED_MAX];
@@ -343,15 +345,30 @@ struct short_text addresses_find_borrowed(const struct settings *settings,
     return host;
 }
 
+/* Out of line, for the size of its frame. */
+__attribute__((noinline)) void addresses_limit_ports(const struct settings *settings,
+                                                     struct address *listen)
+{
+    _Static_assert(ENDPOINTS_MAX <= RESERVED_PORTS_MAX, "each endpoint may have its own port");
+    struct endpoint endpoints[ENDPOINTS_MAX];
+    port_range_parse(settings->port_range, &listen->free_ports);
+    /* This host may have to serve an endpoint later on. */
+    for (size_t left = endpoints_parse(settings->endpoints, endpoints); left--;)
+        listen->free_ports.reserved[left] = endpoints[left].port;
+}
+
 vb_status addresses_choose(const struct settings *settings, const struct address *own,
                            const struct address *store, struct rendezvous_addresses *addresses)
 {
     TRY(choose_hosts(settings, own, store, addresses));
-    struct port_range *ports = &addresses->listen.free_ports;
-    struct endpoint first;
-    port_range_parse(settings->port_range, ports);
-    /* This host may have to serve the endpoint later on. */
-    if (endpoints_parse_first(settings->endpoints, &first))
-        ports->reserved = first.port;
+    addresses_limit_ports(settings, &addresses->listen);
     return VB_OK;
+}
+
+void addresses_choose_provisional(const struct settings *settings,
+                                  struct rendezvous_addresses *addresses)
+{
+    *addresses = (struct rendezvous_addresses){
+        all_are_spelt_as_loopback(settings) ? loopback(0) : addresses_wildcard(), loopback(0)};
+    addresses_limit_ports(settings, &addresses->listen);
 }

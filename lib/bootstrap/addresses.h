@@ -48,6 +48,12 @@ bool addresses_should_host(const struct settings *settings, struct address addre
  * loopback if the endpoint is spelt so, and otherwise on the wildcard. */
 struct address addresses_for_server(const struct settings *settings);
 
+/* Keeps a listener within VERBENA_PORT_RANGE, and off the endpoints' ports. */
+void addresses_limit_ports(const struct settings *settings, struct address *listen);
+/* Enough to listen while no endpoint has a route. The offer is loopback, and must be replaced. */
+void addresses_choose_provisional(const struct settings *settings,
+                                  struct rendezvous_addresses *addresses);
+
 /* `own` and `store` are the ends of the connection to the rendezvous server or a store, or NULL
  * without one. */
 vb_status addresses_choose(const struct settings *settings, const struct address *own,

@@ -1,7 +1,8 @@
-/* Where a rank of an elastic job is, as seen from the job's endpoints. No server need be up. */
+/* Where a rank is, as seen from the job's endpoints. No server need be up. */
 #pragma once
 
 #include "bootstrap/addresses.h"
 
-/* Waits until some endpoint's name resolves. */
-vb_status locate_rank(const struct settings *settings, struct rendezvous_addresses *addresses);
+/* While no endpoint's name resolves, it either waits or gives provisional addresses. */
+vb_status locate_rank(const struct settings *settings, bool waits,
+                      struct rendezvous_addresses *addresses);

@@ -23,6 +23,7 @@
 #define RESETS_MAX 16   /* in a row; after more, the server counts as dead */
 #define CONNECT_PATIENCE_MS 500
 #define MEMBER_PATIENCE_MS 2000
+#define TURN_MS 1000 /* for one of several addresses; it grows, in case the server is only slow */
 
 /* ---- Talking ---- */
 
@@ -345,7 +346,9 @@ static void call(struct server_contact *contact, vb_status lookup_status)
     static const struct connection_handler handler = {&verbena__from_rendezvous__descriptor,
                                                       CONNECTION_MESSAGE_MAX, on_news, on_broken};
     struct rendezvous_client *client = contact->client;
-    if (lookup_status == VB_OK && contact->lookup.hosting.length && !is_done(client))
+    if (lookup_status != VB_OK)
+        note_problem(client, VB_OK);
+    if (contact->lookup.hosting.length && !is_done(client))
         try_hosting(client, &contact->lookup.hosting);
     if (is_done(client))
         return;
@@ -355,7 +358,8 @@ static void call(struct server_contact *contact, vb_status lookup_status)
                         SERVICE_ENDPOINT, &handler, contact, &contact->connection) == VB_OK) {
         send_presence(contact);
     } else {
-        note_problem(client, VB_OK);
+        if (lookup_status == VB_OK)
+            note_problem(client, VB_OK);
         contact->broke |= !settings_of(client)->elastic;
         hang_up(contact);
     }
@@ -394,8 +398,11 @@ static void hang_up_if_silent(struct server_contact *contact)
         timeout_ms = MIN(timeout_ms, MEMBER_PATIENCE_MS);
     if (!contact->answers && !connection_is_established(contact->connection))
         timeout_ms = MIN(timeout_ms, CONNECT_PATIENCE_MS);
+    if (!contact->has_answered && contact->lookup.has_other_addresses)
+        timeout_ms = MIN(timeout_ms, TURN_MS * (1 + contact->silences));
     if (!connection_is_silent(contact->connection, timeout_ms))
         return;
+    contact->silences += connection_is_established(contact->connection);
     char place[HOST_NAME_CAPACITY + 16] = "";
     endpoint_format(&contact->lookup.endpoint, place, sizeof place);
     note_silence(client, place);

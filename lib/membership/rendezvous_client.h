@@ -30,6 +30,7 @@ struct server_contact {
     bool answers;      /* on this connection */
     bool has_answered; /* on any */
     bool broke;        /* the last call did, or was refused; or a member's was not answered */
+    int64_t silences;  /* calls that were accepted, and then not answered */
     int64_t next_call;
     struct server_contact *twin; /* it leads to the same server; no call while it is connected */
     Verbena__Queue *queue;       /* the last news on this connection */

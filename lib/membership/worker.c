@@ -25,18 +25,22 @@ static vb_status serve(struct worker *worker, struct worker_request *request)
         worker->lease = request->exchange->lease;
         return status;
     }
-    struct address found[RESOLVED_MAX];
-    size_t count = addresses_to_call(worker->settings, &request->endpoint, found);
-    if (!count)
-        return VB_ERR_PEER;
-    request->address = found[request->attempt % count];
     const struct settings *settings = worker->settings;
+    struct address found[RESOLVED_MAX];
+    size_t count = addresses_to_call(settings, &request->endpoint, found);
+    struct kept_error why_none = keep_error();
+    if (count)
+        request->address = found[request->attempt % count];
+    /* A pod's name may appear only once a probe has found the port open. */
     bool hosts = settings->elastic
-                     ? !worker->etcd && addresses_should_host(settings, request->address)
+                     ? count && !worker->etcd && addresses_should_host(settings, request->address)
                      : settings->rank == settings->store_rank;
     request->hosting = hosts ? addresses_for_server(settings) : (struct address){0};
+    if (!count)
+        return FAIL(VB_ERR_PEER, "%s", why_none.text);
     if (settings->elastic)
         return VB_OK;
+    request->has_other_addresses = count > 1;
     struct address own;
     TRY(addresses_find_route(&request->address, &own));
     return addresses_choose(settings, &own, &request->address, &request->addresses);

@@ -37,13 +37,14 @@ vb_status rendezvous_open(struct rendezvous *rendezvous, struct control_plane *p
     if (uses_server(settings)) {
         if (!settings->elastic && settings->rank == settings->store_rank)
             TRY(check_descriptor_limit(settings->world_size));
-        return locate_rank(settings, &rendezvous->addresses);
+        /* In a job of a fixed size, the offer is chosen anew for each call to the server. */
+        return locate_rank(settings, settings->elastic, &rendezvous->addresses);
     }
     if (settings->world_size == 1 || settings->bootstrap.allgather)
         return VB_OK;
     if (settings->bootstrap.get) {
         if (settings->endpoints[0])
-            TRY(locate_rank(settings, &rendezvous->addresses));
+            TRY(locate_rank(settings, true, &rendezvous->addresses));
         return store_open_callbacks(settings, &rendezvous->store);
     }
     struct address own, agent;

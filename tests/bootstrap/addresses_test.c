@@ -169,12 +169,54 @@ Test(addresses, a_name_that_resolves_only_later)
     meeting_expect_success(ranks, 3);
 }
 
+/* As a pod's readiness probe does. */
+static void publish_name_once_the_port_is_open(void)
+{
+    run_script("timeout 20 bash -c 'until : </dev/tcp/127.0.0.1/29500; do sleep 0.05; done' "
+               "2>/dev/null; echo 10.9.0.1 head >>/etc/hosts");
+}
+
+Test(addresses, a_name_that_resolves_only_once_rank_0_listens)
+{
+    struct attendee *ranks = meeting_plan(3, 3, "head:29500");
+    ranks[2].prepare = publish_name_once_the_port_is_open;
+    run_on_host("ip link add eth0 type veth peer name eth1; ip link set eth0 up; "
+                "ip addr add 10.9.0.1/24 dev eth0",
+                ranks, 3);
+    meeting_expect_success(ranks, 3);
+    expect_host(&ranks[0].addresses.offer, "10.9.0.1");
+    expect_host(&ranks[1].addresses.offer, "10.9.0.1");
+}
+
+/* The second host's own address comes first, and there a listener accepts nobody. */
+static void join_past_a_silent_listener(void)
+{
+    join_by_ipv4();
+    run_script("printf '127.0.0.1 head\\n10.9.0.1 head\\n' >/etc/hosts");
+    struct address silent;
+    int fd;
+    if (address_parse("127.0.0.1", 29500, &silent) != VB_OK || socket_listen(&silent, &fd) != VB_OK)
+        _exit(SCRIPT_FAILED);
+}
+
+Test(addresses, a_rank_goes_on_from_a_silent_address_to_the_next)
+{
+    struct attendee *ranks = meeting_plan(2, 2, "head:29500");
+    ranks[0].settings.join_timeout_ms = ranks[1].settings.join_timeout_ms = 15000;
+    ranks[1].prepare = join_past_a_silent_listener;
+    run_on_host("echo 127.0.1.1 head >/etc/hosts", ranks, 2);
+    meeting_expect_success(ranks, 2);
+    expect_host(&ranks[1].addresses.store, "10.9.0.1");
+}
+
 Test(addresses, a_name_that_never_resolves)
 {
     struct attendee *ranks = meeting_plan(2, 2, "head:29500");
     ranks[0].settings.join_timeout_ms = ranks[1].settings.join_timeout_ms = 100;
     run_on_host("true", ranks, 2);
     meeting_expect_failure(ranks, 2, VB_ERR_TIMEOUT, "cannot resolve head");
+    /* So the time ran out in the wait for the ranks, and not in another before it. */
+    meeting_expect_failure(&ranks[1], 1, VB_ERR_TIMEOUT, "rank 0 never came");
 }
 
 Test(addresses, rank_0_takes_the_endpoint_on_its_own_host)
@@ -207,6 +249,14 @@ Test(addresses, a_rank_does_not_take_itself_for_the_store)
 Test(addresses, early_ranks_leave_the_endpoints_port_free)
 {
     struct attendee *ranks = meeting_plan(9, 9, "127.0.0.1:40001");
+    ranks[0].delay_ms = 300;
+    run_on_host("echo 40000 40031 >/proc/sys/net/ipv4/ip_local_port_range", ranks, 9);
+    meeting_expect_success(ranks, 9);
+}
+
+Test(addresses, early_ranks_leave_the_ports_of_all_endpoints_free)
+{
+    struct attendee *ranks = meeting_plan(9, 9, "10.9.0.7:40003,127.0.0.1:40001");
     ranks[0].delay_ms = 300;
     run_on_host("echo 40000 40031 >/proc/sys/net/ipv4/ip_local_port_range", ranks, 9);
     meeting_expect_success(ranks, 9);

@@ -75,11 +75,9 @@ vb_status environment_reserve_port(const char *host, int *port)
 vb_status environment_reserve_open_port(const struct settings *settings, int *port)
 {
     struct address anywhere = addresses_wildcard();
-    if (!port_range_parse(settings->port_range, &anywhere.free_ports))
+    addresses_limit_ports(settings, &anywhere);
+    if (!anywhere.free_ports.first)
         return environment_reserve_port(address_host(&anywhere).text, port);
-    struct endpoint first;
-    if (endpoints_parse_first(settings->endpoints, &first))
-        anywhere.free_ports.reserved = first.port;
     int fd;
     TRY(socket_listen(&anywhere, &fd));
     anywhere = socket_own_address(fd);

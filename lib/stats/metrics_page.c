@@ -33,7 +33,10 @@ vb_status metrics_page_create(struct metrics_page **page, int *fd)
     if (made < 0)
         return FAIL(VB_ERR_SYSTEM, "cannot make a memfd: %m; check `ulimit -n`");
     void *mapped = MAP_FAILED;
-    if (ftruncate(made, METRICS_PAGE_BYTES) == 0 && fcntl(made, F_ADD_SEALS, SEALS) == 0)
+    /* In a daemon that has closed its standard streams, this may be descriptor 2. At the end of a
+     * file that cannot grow, what the program prints is refused. */
+    if (ftruncate(made, METRICS_PAGE_BYTES) == 0 && fcntl(made, F_ADD_SEALS, SEALS) == 0 &&
+        lseek(made, 0, SEEK_END) >= 0)
         mapped = mmap(NULL, METRICS_PAGE_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, made, 0);
     if (mapped == MAP_FAILED) {
         error_set("cannot map a page for the live metrics: %m");

@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "base/fd.h"
 #include "session/session.h"
 #include "tests/stats/reading.h"
 
@@ -160,6 +161,17 @@ JOB(meter, counts_failures_and_generations, .ranks = 2, .joins_itself = true,
     CHECK_EQ(page.operations[METERED_COLLECTIVE].failures, 1);
     CHECK_EQ(page.operations[METERED_COLLECTIVE].pending_since, 0);
     MUST(vb_finalize(comm));
+}
+
+Test(meter, takes_no_output_of_a_program_that_closed_its_streams)
+{
+    struct metrics_page *page;
+    int fd;
+    cr_assert_eq(metrics_page_create(&page, &fd), VB_OK);
+    cr_expect_lt(dprintf(fd, "a warning\n"), 0);
+    cr_expect_eq(page->member.id, 0);
+    metrics_page_unmap(page);
+    fd_close(&fd);
 }
 
 Test(meter, reads_no_file_that_only_has_the_name)

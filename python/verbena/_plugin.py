@@ -67,10 +67,14 @@ def after_import(name: str, action: Callable[[ModuleType], None]) -> None:
 
 
 def wraps(owner: object, name: str) -> Callable[[Callable[..., Any]], None]:
-    """Replaces that attribute with the decorated function, which gets the original first."""
+    """Replaces that attribute with the decorated function, which gets the original first.
+
+    A later PyTorch may have dropped it, and must still import.
+    """
 
     def replace(wrapper: Callable[..., Any]) -> None:
-        original = getattr(owner, name)
+        if (original := getattr(owner, name, None)) is None:
+            return
 
         @functools.wraps(original)
         def replacement(*arguments: Any, **keywords: Any) -> Any:

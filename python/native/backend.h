@@ -91,6 +91,7 @@ class Backend final : public c10d::Backend
         auto operation = std::make_shared<SparseAllreduce>(job, group, rank_, size_, tensor);
         operation->start(call.opts, first_sparse_tag + sparse_calls, call.trace());
         sparse_calls++;
+        remember_sparse(operation);
         return call.add(operation, tensor.is_cuda() ? Gpu(tensor.device()) : std::nullopt);
     }
 
@@ -311,8 +312,10 @@ class Backend final : public c10d::Backend
             gpu = c10::Device(at::kCUDA, static_cast<c10::DeviceIndex>(given.device_ids[0]));
         if (gpu && gpu->is_cuda() && c10::impl::hasDeviceGuardImpl(at::kCUDA))
             current_stream(*gpu).synchronize();
-        return Call(*this, OpType::BARRIER, "verbena:barrier", {}, {}, given.timeout)
-            .start(vb_barrier);
+        Call call(*this, OpType::BARRIER, "verbena:barrier", {}, {}, given.timeout);
+        for (const auto &operation : pending_sparse())
+            call.add(operation, std::nullopt);
+        return call.start(vb_barrier);
     }
 
     void monitoredBarrier(const c10d::BarrierOptions &given, bool wait_all_ranks) override
@@ -472,7 +475,8 @@ class Backend final : public c10d::Backend
     {
         if (destroyed.exchange(true))
             return;
-        abort_if_exiting(*job);
+        if (job->has_one_user()) /* until then, the program may have more to do */
+            abort_if_exiting(*job);
         job->close_group(group);
     }
 
@@ -579,6 +583,27 @@ class Backend final : public c10d::Backend
         REQUIRE(!destroyed, "the process group has been destroyed");
     }
 
+    /* A barrier ends after all earlier collectives. But a sparse one's rows go as messages, which
+     * the library's barrier may overtake. */
+    void remember_sparse(const std::shared_ptr<Operation> &operation)
+    {
+        std::lock_guard lock(sparse_mutex);
+        std::erase_if(sparse_operations, [](const auto &earlier) { return earlier.expired(); });
+        sparse_operations.push_back(operation);
+    }
+
+    Work::Requests pending_sparse()
+    {
+        std::unique_lock lock(sparse_mutex);
+        auto all = sparse_operations;
+        lock.unlock();
+        Work::Requests pending;
+        for (const auto &earlier : all)
+            if (auto operation = earlier.lock(); operation && !operation->has_ended())
+                pending.push_back(operation);
+        return pending;
+    }
+
     /* PyTorch names a backend only after making it, and tells nobody. */
     void take_name()
     {
@@ -669,6 +694,8 @@ class Backend final : public c10d::Backend
     std::once_flag named;
     std::atomic<uint64_t> collectives = 0;
     std::atomic<int64_t> sparse_calls = 0;
+    std::mutex sparse_mutex;
+    std::vector<std::weak_ptr<Operation>> sparse_operations;
     std::atomic<bool> destroyed = false;
 };
 

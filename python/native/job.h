@@ -103,6 +103,12 @@ class Job : public std::enable_shared_from_this<Job>
         return made ? groups.emplace_back(std::make_shared<Group>(made)) : world;
     }
 
+    bool has_one_user()
+    {
+        std::lock_guard lock(mutex);
+        return users == 1;
+    }
+
     void close_group(const std::shared_ptr<Group> &group)
     {
         if (getpid() != owner)

@@ -11,10 +11,14 @@ ending, store = sys.argv[1:]
 child = os.fork()
 dist.init_process_group("verbena", f"file://{store}", rank=0 if child else 1, world_size=2)
 tensor = verbena.torch.empty(1).fill_(1)
+subgroup = dist.new_group() if ending == "cleans up" else None
 
 if child:
     try:
-        if ending == "forgets":
+        if ending == "cleans up":
+            dist.recv(tensor, 1)
+            dist.send(tensor, 1)
+        elif ending == "forgets":
             dist.all_reduce(tensor)
         elif ending.startswith("exits"):
             os.waitid(os.P_PID, child, os.WEXITED | os.WNOWAIT)  # as if it computed until then
@@ -35,6 +39,14 @@ elif ending == "exits and destroys":
         sys.exit("no data")
     finally:
         dist.destroy_process_group()
+elif ending == "cleans up":
+    try:
+        sys.exit(4)
+    finally:
+        dist.destroy_process_group(subgroup)
+        dist.send(tensor, 0)
+        dist.recv(tensor, 0)
+        print("the cleanup ran to its end")
 elif ending == "raises":
     raise KeyError
 else:

@@ -30,6 +30,7 @@ def output_of(*command):
         ("raises", "rank 0: .*rank 1 .*it ended with KeyError", 1),
         ("exits", "rank 0: .*rank 1 .*it exited with status 3", 3),
         ("exits and destroys", r"rank 0: .*rank 1 .*it called sys.exit\('no data'\)", 1),
+        ("cleans up", "the cleanup ran to its end", 4),
         ("is killed", "rank 0: .*rank 1 .*VB_ERR_PEER", -signal.SIGKILL),
     ],
 )
@@ -47,6 +48,19 @@ def test_the_backend_needs_no_import_and_loads_only_when_used():
     if not torch.accelerator.current_accelerator():
         assert re.fullmatch("None (undefined|gloo) verbena 1 True", shown.pop())
     assert shown == expected and 'VERBENA_TORCH_DEFAULT is "maybe"' in refusal
+
+
+def test_a_pytorch_without_a_wrapped_function_still_imports(monkeypatch):
+    monkeypatch.setenv("TORCH_DEVICE_BACKEND_AUTOLOAD", "0")
+    program = """import torch.distributed as dist, verbena._plugin
+del dist.distributed_c10d._set_pg_timeout
+verbena._plugin.register()
+print(dist.is_backend_available("verbena"), hasattr(dist.distributed_c10d, "_set_pg_timeout"))"""
+    assert output_of(sys.executable, "-c", program) == "True False\n"
+
+
+def test_a_second_world_leaves_the_default_group_working():
+    assert output_of(sys.executable, HERE / "second_world.py") == "both work\n"
 
 
 def test_ranks_offer_the_address_by_which_they_reach_the_store():

@@ -70,6 +70,12 @@ def test_the_call_does_not_wait_and_others_may_follow_it(rank, meet):
     assert sums == [[number] * 3 for number in (1, 3, 2, 3)]
 
 
+def test_a_barrier_ends_after_it():
+    work = dist.all_reduce(tensor := torch.ones(1 << 18).to_sparse(), async_op=True)
+    dist.barrier()
+    assert work.is_completed() and tensor.values().eq(3).all()
+
+
 def test_bad_calls_leave_the_group_working(rank):
     with pytest.raises(RuntimeError, match="take only ReduceOp.SUM"):
         dist.all_reduce(torch.ones(2).to_sparse(), dist.ReduceOp.MAX)

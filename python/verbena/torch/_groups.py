@@ -83,11 +83,14 @@ def create_backend(group: _DistributedBackendOptions, description: str) -> _nati
         return _native.Backend.reconfigurable(
             rank, size, group.timeout, _gpu_buckets(), handle, join
         )
-    share = _share_holding(ranks) if ranks else _share_for_world()
+    # A second world, beside the default group, has no global ranks, and so shares no job.
+    is_default = not ranks and not dist.is_initialized()
+    share = _share_for_world() if is_default else _share_holding(ranks) if ranks else None
     members: tuple[int, ...] = ()
     if share is None:
         store, host = _rendezvous.meet(group.store, rank, size, group.timeout)
-        share = adopt(_native.Job.from_store(store, rank, size, host), ranks or list(range(size)))
+        job = _native.Job.from_store(store, rank, size, host)
+        share = adopt(job, list(range(size)) if is_default else ranks)
     elif ranks or any(theirs != ours for theirs, ours in share.ranks.items()):
         members = tuple(share.ranks[member] for member in ranks or range(size))
     share.subgroups[members] += 1

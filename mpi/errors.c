@@ -3,8 +3,10 @@
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
+#include <unistd.h>
 
 #define TEXT_MAX 2048
+#define LAUNCHER_PATIENCE_SECONDS 3
 
 /* MPI has few codes to give, and never takes one back, so each class gets one. */
 static struct error {
@@ -14,7 +16,7 @@ static struct error {
 static struct error *const last = &errors[sizeof errors / sizeof *errors - 1];
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static atomic_bool have_occurred;
+static atomic_bool have_occurred, has_lost_rank;
 
 int error_make(int class, const char *text)
 {
@@ -37,6 +39,8 @@ int error_make(int class, const char *text)
 
 int error_from_verbena(vb_status status)
 {
+    if (status == VB_ERR_PEER)
+        has_lost_rank = true;
     return error_make(status == VB_ERR_INVALID ? MPI_ERR_ARG
                       : status == VB_ERR_NOMEM ? MPI_ERR_NO_MEM
                                                : MPI_ERR_OTHER,
@@ -64,6 +68,10 @@ int error_raise(MPI_Comm comm, int code)
             if (error->code == code)
                 error_print(error->text);
         pthread_mutex_unlock(&lock);
+        /* The launcher is about to end the job with the lost rank's exit status. An abort that
+         * came first would replace that with ours. */
+        if (has_lost_rank)
+            sleep(LAUNCHER_PATIENCE_SECONDS);
     }
     PMPI_Comm_call_errhandler(comm, code);
     return code;

@@ -141,6 +141,8 @@ static vb_status configure(vb_config *config, struct startup *startup)
     vb_status status = vb_config_on_wait(config, layer_advance_mpi, NULL);
     for (size_t i = 0; i < sizeof defaults / sizeof *defaults; i++)
         status = status ?: vb_config_set_default(config, defaults[i][0], defaults[i][1]);
+    /* A full queue would make MPI_Iallreduce wait for the other ranks. */
+    status = status ?: vb_config_set(config, "VERBENA_MAX_ENQUEUED_BATCHES", "0");
     return status
                ?: vb_config_use_allgather(config, startup->rank, startup->size, allgather, startup);
 }

@@ -1,4 +1,4 @@
-/* usage: rules all|sum|late|large|device|session
+/* usage: rules all|sum|queue|late|quit|large|device|session
  *
  * What must hold under the layer, and a random test would not show. A case that breaks one of MPI's
  * rules of progress hangs. The errors come last, since every later call fails too. */
@@ -533,6 +533,32 @@ static void session(void)
 #endif
 }
 
+/* Rank 1 starts its calls only after rank 0 has started all of its own. */
+static void queue(void)
+{
+    enum { CALLS = 16 };
+    MPI_Request requests[CALLS];
+    MPI_Status statuses[CALLS];
+    fill_many();
+    if (rank == 1)
+        hear(0);
+    for (int i = 0; i < CALLS; i++)
+        MPI_Iallreduce(MPI_IN_PLACE, &many[i], 1, MPI_INT, MPI_SUM, WORLD, &requests[i]);
+    if (rank == 0)
+        tell(1);
+    MPI_Waitall(CALLS, requests, statuses);
+    CHECK(many[CALLS - 1] == (CALLS - 1) * size);
+}
+
+static void quit(void)
+{
+    if (rank == 1) {
+        usleep(100000);
+        exit(3);
+    }
+    sum();
+}
+
 static void late(void)
 {
     if (rank == 1)
@@ -564,8 +590,8 @@ int main(int argc, char **argv)
     static const struct {
         const char *name;
         void (*run)(void);
-    } cases[] = {{"all", all},     {"sum", sum},       {"late", late},
-                 {"large", large}, {"device", device}, {"session", session}};
+    } cases[] = {{"all", all},   {"sum", sum},     {"queue", queue},   {"late", late},
+                 {"quit", quit}, {"large", large}, {"device", device}, {"session", session}};
     size_t chosen = 0;
     CHECK(argc == 2);
     while (strcmp(argv[1], cases[chosen].name) != 0)

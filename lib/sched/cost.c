@@ -173,25 +173,28 @@ static picoseconds price_host(vb_algo algo, struct plan *plan, const struct cost
 }
 
 /* In place, a result lands where its operand was sent from. If it comes straight back, it must wait
- * for that send's ACK, and then for its own CTS. On a longer path both are over by then. */
-static int turnaround_trips(vb_algo algo, const struct plan *plan, const struct costs *costs)
+ * for that send's ACK, and then for its own CTS. The ACK travels while the rank reduces its share.
+ * On a longer path both are over by then. */
+static picoseconds price_turnaround(vb_algo algo, const struct plan *plan,
+                                    const struct costs *costs)
 {
     int size = plan->layout->size;
     bool only_swaps = algo == VB_ALGO_DOUBLING && size == 1 << log2_down(size);
     bool comes_straight_back = plan->in_place && plan->path.crossings == 2 && !only_swaps;
-    return comes_straight_back && costs->rendezvous_bytes &&
-                   plan->piece_max * plan->element_size > costs->rendezvous_bytes
-               ? 2
-               : 0;
+    picoseconds bytes = (picoseconds)plan->piece_max * plan->element_size;
+    if (!comes_straight_back || !costs->rendezvous_bytes || bytes <= costs->rendezvous_bytes)
+        return 0;
+    picoseconds trip = PS_PER_NS * costs->network.latency_ns;
+    return 2 * trip - MIN(2 * bytes * costs->reduce_ps_per_byte, trip);
 }
 
 static picoseconds price_latency(vb_algo algo, const struct plan *plan, const struct costs *costs)
 {
     picoseconds hops = plan->path.hops, crossings = plan->path.crossings;
-    picoseconds trips = crossings + turnaround_trips(algo, plan, costs);
     picoseconds switches = plan->layout->oversubscribed ? hops : 0;
     return PS_PER_NS * ((hops - crossings) * costs->local.latency_ns +
-                        trips * costs->network.latency_ns + switches * CONTEXT_SWITCH_NS);
+                        crossings * costs->network.latency_ns + switches * CONTEXT_SWITCH_NS) +
+           price_turnaround(algo, plan, costs);
 }
 
 uint64_t sched_predict_ns(vb_algo algo, const struct plan *plan, const struct costs *costs)

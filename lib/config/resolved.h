@@ -108,7 +108,8 @@ struct settings {
     int64_t gpu_mapped, gpu_direct;      /* whether those paths may be tried */
 
     char ib_hca[SETTING_TEXT_MAX];
-    int64_t ib_gid_index; /* -1: chosen from the table */
+    int64_t ib_gid_index;   /* -1: chosen from the table */
+    int64_t ib_failover_ms; /* 0: a rail that fails ends the generation */
     int64_t ib_tc, ib_sl, ib_timeout, ib_retry_count, ib_pkey_index, ib_qps_per_connection;
     char socket_ifname[SETTING_TEXT_MAX];
     char port_range[SETTING_TEXT_MAX]; /* FIRST-LAST; empty: any */

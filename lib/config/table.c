@@ -202,10 +202,14 @@ const struct setting setting_table[] = {
      .meaning = "The NIC resends after 4.096 microseconds times 2 to this power. 0: never."},
     {"VERBENA_IB_RETRY_CNT", INTEGER(ib_retry_count, 7, 0, 7),
      .meaning = "How often the NIC resends before it gives up."},
+    {"VERBENA_IB_FAILOVER_MS", INTEGER(ib_failover_ms, 2000, 0, 3600000),
+     .meaning = "How long a rail may be silent before a link leaves it. 0: no failover, so a "
+                "rail that fails ends the running operations."},
     {"VERBENA_IB_PKEY", INTEGER(ib_pkey_index, 0, 0, INT16_MAX),
      .meaning = "The index in the port's table of partition keys."},
     {"VERBENA_IB_QPS_PER_CONNECTION", INTEGER(ib_qps_per_connection, 0, 0, 128),
-     .meaning = "The queue pairs to a peer on each rail, up to 32 on all rails together. 0: four "
+     .meaning = "The queue pairs for writes to a peer on each rail, up to 32 on all rails "
+                "together. 0: four "
                 "on RoCE v2 from 100 Gb/s, and otherwise one."},
     {"VERBENA_IB_REG_CACHE", SWITCH(ib_reg_cache, 1),
      .meaning = "Register large buffers of ordinary memory, where that is safe. 0: stage them."},

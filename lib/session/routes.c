@@ -84,6 +84,7 @@ vb_status routes_listen(struct routes *routes, const struct address *address, ui
     }
 
     struct address local = local_address(member_id);
+    routes->context.may_reconnect = true;
     TRY(links_listen(&routes->links, &routes->context, address, &local));
     info->link_port = listener_port(&routes->links.network);
     return VB_OK;

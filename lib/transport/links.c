@@ -25,7 +25,7 @@
 #include "base/error.h"
 #include "base/heap.h"
 #include "base/log.h"
-#include "proto/link.pb-c.h"
+#include "transport/notes.h"
 
 #define CONNECT_RETRY_INTERVAL (60 * MILLISECOND)
 #define CALL_PAUSE_MIN (5 * MILLISECOND)
@@ -141,7 +141,7 @@ static void check(struct peer *peer, vb_status status)
         queue_action(parked);
 }
 
-static Verbena__Handshake introduction(const struct links *links)
+Verbena__Handshake links_introduction(const struct links *links)
 {
     Verbena__Handshake message = VERBENA__HANDSHAKE__INIT;
     message.job = links->job;
@@ -153,7 +153,7 @@ static Verbena__Handshake introduction(const struct links *links)
 static void send_handshake(struct links *links, struct connection *connection,
                            struct endpoint_info *info, Verbena__Handshake__Refusal refusal)
 {
-    Verbena__Handshake message = introduction(links);
+    Verbena__Handshake message = links_introduction(links);
     if (info)
         message.endpoint_info = (ProtobufCBinaryData){sizeof info->bytes, info->bytes};
     message.refusal = refusal;
@@ -280,7 +280,7 @@ static vb_status call(struct peer *peer)
                         SERVICE_LINKS, &handshake_handler, peer, &peer->connection));
     list_append(&links->calls, &peer->connection->node);
     if (peer->state == PEER_UP) {
-        Verbena__Handshake message = introduction(links);
+        Verbena__Handshake message = links_introduction(links);
         message.extra_socket = true;
         connection_send(peer->connection, &message.base);
         return VB_OK;
@@ -429,6 +429,8 @@ static void on_call(void *owner, struct connection *connection, const void *rece
 
     if (!peer || peer->state == PEER_FAILED)
         connection_close(&connection);
+    else if (message->note.len)
+        notes_answer(links, connection, message);
     else if (message->extra_socket)
         answer_for_socket(peer, connection);
     else
@@ -468,6 +470,7 @@ vb_status links_listen(struct links *links, struct transport_context *context,
     list_init(&links->calls);
     list_init(&links->answers);
     list_init(&links->parked);
+    list_init(&links->notes);
     list_init(&links->actions);
     TRY(listener_open(&links->network, context->link_loop, network, context->settings->token,
                       SERVICE_LINKS, &verbena__handshake__descriptor, on_call, links));
@@ -502,6 +505,8 @@ void links_stop(struct links *links)
         connection_close(&links->peers[rank]->connection);
         free(links->peers[rank]);
     }
+    if (links->peers)
+        notes_drop_all(links);
     free(links->peers);
     links->peers = NULL;
 }

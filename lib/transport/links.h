@@ -4,6 +4,7 @@
 #pragma once
 
 #include "base/listener.h"
+#include "proto/link.pb-c.h"
 #include "transport/transport.h"
 
 struct peer;
@@ -37,6 +38,7 @@ struct links {
     struct list calls, answers;
     struct list parked; /* peers that wait for room among the calls */
     size_t extra_sockets;
+    struct list notes; /* that notes.c has yet to deliver */
 
     /* The link thread's queue: see links.c. */
     struct list actions;
@@ -62,6 +64,9 @@ struct link *links_peek(const struct links *links, int rank);
 /* Asks for one more socket to a peer whose link is up, which goes to the link_add_socket of both
  * ends. Ask for the next only when it has come. If it cannot be had, nothing happens. */
 void links_request_socket(struct links *links, int rank);
+
+/* A message that says only who this rank is. */
+Verbena__Handshake links_introduction(const struct links *links);
 
 /* Stops all handshakes until the next links_serve; the links themselves are their transports'.
  * If the link thread is in a slow device command, this waits for it with the lock released, so the

@@ -5,10 +5,9 @@
 #include "base/error.h"
 #include "base/heap.h"
 #include "transport/device_sends.h"
+#include "transport/protocol_channel.h"
 
-#define CTS_MAX 16 /* unanswered, on one channel */
-/* Eager credits are counted in bytes. A channel has enough for 16 of the longest eager messages, or
- * 256 of the shortest. */
+/* A channel has the credits for 16 of the longest eager messages, or 256 of the shortest. */
 #define CREDITS_IN_LONGEST 16
 #define CREDITS_IN_SHORTEST 256
 
@@ -19,68 +18,9 @@ struct unexpected_message {
     _Alignas(CACHE_LINE) char payload[];
 };
 
-struct cts {
-    uint64_t call_hash;
-    uint32_t bytes, short_id;
-    struct target target;
-};
-
-/* Eager and large messages keep their order among themselves; the length tells which one a request
- * is. */
-struct protocol_channel {
-    struct channel channel;
-    struct protocol_link *link;
-    struct hash_node by_id, by_short_id;
-    struct list sending_node;
-    bool closed, close_sent, peer_closed;
-
-    struct list eager_sends, large_sends;
-    size_t credits_spent; /* by sends, and not yet returned by the peer */
-    struct cts cts_queue[CTS_MAX];
-    unsigned cts_received, cts_used;
-
-    struct list eager_receives, unexpected_messages;
-    size_t credits_owed; /* to the peer, for messages that have been matched */
-    struct list awaiting_cts, awaiting_data;
-    unsigned cts_outstanding;
-};
-
-static struct protocol_channel *as_protocol(struct channel *channel)
-{
-    return container_of(channel, struct protocol_channel, channel);
-}
-
 static struct transport_context *context_of(const struct protocol_link *link)
 {
     return link->link.transport->context;
-}
-
-static size_t credits_of(const struct protocol_link *link)
-{
-    return link->eager_limit * CREDITS_IN_LONGEST;
-}
-
-static size_t eager_cost(const struct protocol_link *link, size_t bytes)
-{
-    return MAX(bytes, credits_of(link) / CREDITS_IN_SHORTEST);
-}
-
-static struct request *first_request(struct list *queue)
-{
-    return list_first(queue, struct request, node);
-}
-
-static struct request *dequeue(struct protocol_link *link, struct request *request)
-{
-    list_remove(&request->node);
-    link->waiting--;
-    return request;
-}
-
-static void schedule_sending(struct protocol_channel *channel)
-{
-    list_enlist(&channel->link->sending_channels, &channel->sending_node);
-    list_enlist(channel->link->busy_links, &channel->link->busy_node);
 }
 
 /* ---- Channels ---- */
@@ -117,6 +57,8 @@ static struct protocol_channel *find_or_add_channel(struct protocol_link *link, 
         return channel;
     channel->channel = (struct channel){.ops = link->link.transport->ops, .writes_buffer = true};
     channel->link = link;
+    channel->credits = link->eager_limit * CREDITS_IN_LONGEST;
+    channel->cost_min = channel->credits / CREDITS_IN_SHORTEST;
     list_init(&channel->sending_node);
     list_init(&channel->eager_sends);
     list_init(&channel->large_sends);
@@ -127,11 +69,6 @@ static struct protocol_channel *find_or_add_channel(struct protocol_link *link, 
     hash_table_insert(&link->channels_by_id, &channel->by_id, id);
     hash_table_insert(&link->channels_by_short_id, &channel->by_short_id, choose_short_id(link));
     return channel;
-}
-
-struct link *protocol_link_of(struct channel *channel)
-{
-    return &as_protocol(channel)->link->link;
 }
 
 vb_status protocol_channel_open(struct link *link, uint64_t id, struct channel **channel)
@@ -151,7 +88,7 @@ void protocol_channel_close(struct link *base, uint64_t id)
     if (!channel)
         return;
     list_for_each (request, &channel->eager_receives, struct request, node)
-        dequeue(link, request);
+        dequeue_request(link, request);
     list_for_each (unexpected, &channel->unexpected_messages, struct unexpected_message, node)
         pool_scratch_free(context_of(link)->pool, unexpected);
     list_init(&channel->unexpected_messages);
@@ -194,7 +131,7 @@ static void enqueue(struct protocol_channel *channel, struct list *queue, struct
     request->scratch = NULL;
     list_append(queue, &request->node);
     channel->link->waiting++;
-    if (channel->link->polled_if_busy)
+    if (unlikely(channel->link->polled_if_busy))
         list_enlist(channel->link->busy_links, &channel->link->busy_node);
 }
 
@@ -206,14 +143,6 @@ void protocol_send(struct channel *base, struct request *request)
     schedule_sending(channel);
 }
 
-/* Credits return in the next packet. They get a packet of their own only when half are owed. */
-static void owe_credits(struct protocol_channel *channel, size_t bytes)
-{
-    channel->credits_owed += eager_cost(channel->link, bytes);
-    if (channel->credits_owed >= credits_of(channel->link) / 2)
-        schedule_sending(channel);
-}
-
 static void match_unexpected(struct protocol_channel *channel)
 {
     struct unexpected_message *unexpected =
@@ -222,7 +151,7 @@ static void match_unexpected(struct protocol_channel *channel)
     if (!unexpected || !request)
         return;
     list_remove(&unexpected->node);
-    dequeue(channel->link, request);
+    dequeue_request(channel->link, request);
     if (request->any_length)
         request->bytes = unexpected->packet.bytes;
     request->mismatched = unexpected->packet.call_hash != request->call_hash ||
@@ -266,23 +195,30 @@ static vb_status choose_destination(struct protocol_channel *channel, struct req
     return VB_OK;
 }
 
-void protocol_receive(struct channel *base, struct request *request)
+/* Apart, so that an eager receive saves no registers. */
+__attribute__((noinline)) static void receive_large(struct protocol_channel *channel,
+                                                    struct request *request)
 {
-    struct protocol_channel *channel = as_protocol(base);
-    if (request->any_length || request->bytes <= channel->link->eager_limit) {
-        enqueue(channel, &channel->eager_receives, request);
-        if (!list_empty(&channel->unexpected_messages))
-            match_unexpected(channel);
-        return;
-    }
     enqueue(channel, &channel->awaiting_cts, request);
     vb_status status = choose_destination(channel, request);
     if (status == VB_OK) {
         schedule_sending(channel);
     } else {
-        dequeue(channel->link, request);
+        dequeue_request(channel->link, request);
         link_fault(&channel->link->link, status);
     }
+}
+
+void protocol_receive(struct channel *base, struct request *request)
+{
+    struct protocol_channel *channel = as_protocol(base);
+    if (request->bytes > channel->link->eager_limit && !request->any_length) {
+        receive_large(channel, request);
+        return;
+    }
+    enqueue(channel, &channel->eager_receives, request);
+    if (!list_empty(&channel->unexpected_messages))
+        match_unexpected(channel);
 }
 
 void protocol_release(struct channel *base, struct request *request)
@@ -314,37 +250,11 @@ static bool next_cts(struct protocol_channel *channel, struct outgoing *outgoing
     return true;
 }
 
-static inline bool spend_credits(struct protocol_channel *channel, size_t bytes)
-{
-    size_t cost = eager_cost(channel->link, bytes);
-    /* A peer that has closed drops what comes, and returns no credits. */
-    if (channel->credits_spent + cost > credits_of(channel->link) && !channel->peer_closed)
-        return false;
-    channel->credits_spent += cost;
-    return true;
-}
-
 static bool next_eager(struct protocol_channel *channel, struct outgoing *outgoing)
 {
     struct request *request = first_request(&channel->eager_sends);
     return request && spend_credits(channel, request->bytes) &&
-           describe(outgoing, PACKET_EAGER, dequeue(channel->link, request));
-}
-
-bool protocol_send_at_once(struct channel *base, const struct request *request,
-                           struct packet *packet)
-{
-    struct protocol_channel *channel = as_protocol(base);
-    if (request->bytes > channel->link->eager_limit || !list_empty(&channel->eager_sends) ||
-        !spend_credits(channel, request->bytes))
-        return false;
-    *packet = (struct packet){.channel = channel->by_id.key,
-                              .call_hash = request->call_hash,
-                              .bytes = request->bytes,
-                              .eager_credits = channel->credits_owed,
-                              .kind = PACKET_EAGER};
-    channel->credits_owed = 0;
-    return true;
+           describe(outgoing, PACKET_EAGER, dequeue_request(channel->link, request));
 }
 
 static bool next_data(struct protocol_channel *channel, struct outgoing *outgoing)
@@ -359,7 +269,7 @@ static bool next_data(struct protocol_channel *channel, struct outgoing *outgoin
         return false;
     }
     channel->cts_used++;
-    describe(outgoing, PACKET_DATA, dequeue(channel->link, request));
+    describe(outgoing, PACKET_DATA, dequeue_request(channel->link, request));
     outgoing->packet.short_id = cts->short_id;
     outgoing->target = cts->target;
     return true;
@@ -367,7 +277,7 @@ static bool next_data(struct protocol_channel *channel, struct outgoing *outgoin
 
 static bool next_credits(struct protocol_channel *channel, struct outgoing *outgoing)
 {
-    if (channel->credits_owed < credits_of(channel->link) / 2)
+    if (channel->credits_owed < channel->credits / 2)
         return false;
     *outgoing = (struct outgoing){.packet.kind = PACKET_EAGER_CREDITS};
     return true;
@@ -382,15 +292,18 @@ static bool next_close(struct protocol_channel *channel, struct outgoing *outgoi
     return true;
 }
 
-bool protocol_next(struct protocol_link *link, struct outgoing *outgoing)
+bool protocol_next_of(struct protocol_link *link, unsigned classes, struct outgoing *outgoing)
 {
+    bool control = classes & CLASS_CONTROL, data = classes & CLASS_DATA;
     list_for_each (channel, &link->sending_channels, struct protocol_channel, sending_node) {
-        if (unlikely(channel->closed))
+        if (unlikely(channel->closed) && control)
             return next_close(channel, outgoing);
         /* A CTS goes first, since behind a large message it would reach the peer late. */
-        if (!next_cts(channel, outgoing) && !next_eager(channel, outgoing) &&
-            !next_data(channel, outgoing) && !next_credits(channel, outgoing)) {
-            list_remove(&channel->sending_node);
+        if (!(control && (next_cts(channel, outgoing) || next_eager(channel, outgoing))) &&
+            !(data && next_data(channel, outgoing)) &&
+            !(control && next_credits(channel, outgoing))) {
+            if (control && data)
+                list_remove(&channel->sending_node);
             continue;
         }
         outgoing->packet.channel = channel->by_id.key;
@@ -410,38 +323,6 @@ static vb_status fail_protocol(const char *what)
     return FAIL(VB_ERR_PEER, "it broke the protocol with %s", what);
 }
 
-static inline void take_credits(struct protocol_channel *channel, const struct packet *packet)
-{
-    channel->credits_spent -= MIN(packet->eager_credits, channel->credits_spent);
-    if (!list_empty(&channel->eager_sends))
-        schedule_sending(channel);
-}
-
-static inline struct request *awaiting_receive(struct protocol_channel *channel,
-                                               const struct packet *packet)
-{
-    struct request *request = first_request(&channel->eager_receives);
-    return request && !request->any_length && request->call_hash == packet->call_hash &&
-                   request->bytes == packet->bytes
-               ? request
-               : NULL;
-}
-
-bool protocol_deliver(struct protocol_link *link, const struct packet *packet, const void *payload)
-{
-    struct protocol_channel *channel = find_channel(link, packet->channel);
-    struct request *request = channel ? awaiting_receive(channel, packet) : NULL;
-    if (!request || request->buffer || request->bytes > sizeof request->tiny)
-        return false;
-    dequeue(link, request);
-    take_credits(channel, packet);
-    owe_credits(channel, request->bytes);
-    request->data = (struct memory_ref){request->tiny};
-    request->done = true;
-    memcpy(request->tiny, payload, sizeof request->tiny);
-    return true;
-}
-
 static vb_status arrive_eager(struct protocol_channel *channel, const struct packet *packet,
                               void **destination)
 {
@@ -451,7 +332,7 @@ static vb_status arrive_eager(struct protocol_channel *channel, const struct pac
     struct request *request = awaiting_receive(channel, packet);
     if (request) {
         TRY(choose_destination(channel, request));
-        link->receiving = dequeue(link, request);
+        link->receiving = dequeue_request(link, request);
         owe_credits(channel, packet->bytes);
         *destination = request->data.at;
         return VB_OK;
@@ -478,13 +359,22 @@ static vb_status arrive_cts(struct protocol_channel *channel, const struct packe
     return VB_OK;
 }
 
-static vb_status arrive_data(struct protocol_link *link, uint32_t short_id)
+static vb_status find_awaiting(struct protocol_link *link, uint32_t short_id,
+                               struct protocol_channel **channel)
 {
-    struct protocol_channel *channel =
+    *channel =
         hash_table_get(&link->channels_by_short_id, short_id, struct protocol_channel, by_short_id);
-    if (!channel || list_empty(&channel->awaiting_data))
-        return fail_protocol("data that was not asked for");
-    link->receiving = dequeue(link, first_request(&channel->awaiting_data));
+    return *channel && !list_empty(&(*channel)->awaiting_data)
+               ? VB_OK
+               : fail_protocol("data that was not asked for");
+}
+
+static vb_status arrive_data(struct protocol_link *link, uint32_t short_id,
+                             struct request **request)
+{
+    struct protocol_channel *channel;
+    TRY(find_awaiting(link, short_id, &channel));
+    *request = dequeue_request(link, first_request(&channel->awaiting_data));
     channel->cts_outstanding--;
     if (!list_empty(&channel->awaiting_cts))
         schedule_sending(channel);
@@ -496,7 +386,7 @@ vb_status protocol_arrive(struct protocol_link *link, const struct packet *packe
 {
     *destination = NULL;
     if (packet->kind == PACKET_DATA) {
-        TRY(arrive_data(link, packet->short_id));
+        TRY(arrive_data(link, packet->short_id, &link->receiving));
         if (link->receiving->bytes != packet->bytes)
             return fail_protocol("data of the wrong length");
         *destination = link->receiving->data.at;
@@ -539,10 +429,21 @@ void protocol_finish(struct protocol_link *link)
     }
 }
 
+vb_status protocol_find_destination(struct protocol_link *link, uint32_t short_id, size_t bytes,
+                                    struct memory_ref *destination)
+{
+    struct protocol_channel *channel;
+    TRY(find_awaiting(link, short_id, &channel));
+    const struct request *request = first_request(&channel->awaiting_data);
+    *destination = request->data;
+    return request->bytes == bytes ? VB_OK : fail_protocol("data of the wrong length");
+}
+
 vb_status protocol_written(struct protocol_link *link, uint32_t short_id, bool *on_device)
 {
-    TRY(arrive_data(link, short_id));
-    *on_device |= link->receiving->data.kind == MEMORY_DEVICE;
-    protocol_finish(link);
+    struct request *request;
+    TRY(arrive_data(link, short_id, &request));
+    *on_device |= request->data.kind == MEMORY_DEVICE;
+    request->done = true;
     return VB_OK;
 }

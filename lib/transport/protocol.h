@@ -18,7 +18,8 @@
 #include "base/hash_table.h"
 #include "transport/transport.h"
 
-#define PROTOCOL_SHORT_ID_MAX INT32_MAX /* verbs uses the top bit to mark striped writes */
+#define PROTOCOL_SHORT_ID_BITS 26 /* verbs uses the rest of 32 to count a write's stripes */
+#define PROTOCOL_SHORT_ID_MAX ((UINT32_C(1) << PROTOCOL_SHORT_ID_BITS) - 1)
 #define TARGET_KEYS_MAX 8
 
 enum packet_kind { PACKET_EAGER, PACKET_CTS, PACKET_DATA, PACKET_EAGER_CREDITS, PACKET_CLOSE };
@@ -28,15 +29,18 @@ struct packet {
     uint64_t call_hash;
     uint32_t bytes;         /* of the message */
     uint32_t eager_credits; /* given back to the channel's other direction */
-    uint32_t short_id;      /* CTS and DATA: the channel, as the receiver numbers it */
+    union {
+        uint32_t short_id;   /* CTS and DATA: the channel, as the receiver numbers it */
+        uint32_t part_bytes; /* EAGER, on verbs: those of the message that are in this packet */
+    };
     uint16_t kind;
-    uint16_t receive_credits; /* verbs only: receives that have been posted again */
+    uint8_t receive_credits[2]; /* verbs only: receives that have been posted again */
 };
 
 /* Where a large message goes, over verbs. */
 struct target {
     uint64_t address;
-    uint32_t keys[TARGET_KEYS_MAX]; /* one for each rail of the link */
+    uint32_t keys[TARGET_KEYS_MAX]; /* one for each of the receiver's rails */
 };
 
 struct outgoing {
@@ -66,12 +70,15 @@ void protocol_link_init(struct protocol_link *link, struct transport *transport,
                         struct list *busy_links);
 void protocol_link_free_channels(struct protocol_link *link);
 
-/* The next packet, when the transport has room for one. The transport sets a send's `done`. */
-bool protocol_next(struct protocol_link *link, struct outgoing *outgoing);
-/* In place of protocol_send and protocol_next, for an idle link with room for a packet. False if
- * the request must queue. */
-bool protocol_send_at_once(struct channel *channel, const struct request *request,
-                           struct packet *packet);
+/* A transport may have room for DATA packets and not for the others, or the other way round. */
+enum packet_class { CLASS_CONTROL = 1 << 0, CLASS_DATA = 1 << 1 };
+
+/* The next packet of those classes. The transport sets a send's `done`. */
+bool protocol_next_of(struct protocol_link *link, unsigned classes, struct outgoing *outgoing);
+static inline bool protocol_next(struct protocol_link *link, struct outgoing *outgoing)
+{
+    return protocol_next_of(link, CLASS_CONTROL | CLASS_DATA, outgoing);
+}
 /* Sends a large receive's data to scratch, since the transport cannot reach its buffer. */
 vb_status protocol_redirect(struct protocol_link *link, struct request *request);
 
@@ -80,14 +87,13 @@ vb_status protocol_redirect(struct protocol_link *link, struct request *request)
 vb_status protocol_arrive(struct protocol_link *link, const struct packet *packet,
                           const struct target *target, void **destination);
 void protocol_finish(struct protocol_link *link);
-/* In place of both, for an EAGER packet in a buffer of which a request's whole `tiny` can be read.
- * False unless the message is that short, and its receive is waiting. */
-bool protocol_deliver(struct protocol_link *link, const struct packet *packet, const void *payload);
 /* In place of both, when the peer has written a DATA packet's payload by itself. Sets *on_device if
  * that went to device memory, and otherwise leaves it. */
 vb_status protocol_written(struct protocol_link *link, uint32_t short_id, bool *on_device);
+/* Where the next such payload goes, for a transport that must store it before that call. */
+vb_status protocol_find_destination(struct protocol_link *link, uint32_t short_id, size_t bytes,
+                                    struct memory_ref *destination);
 
-struct link *protocol_link_of(struct channel *channel);
 vb_status protocol_channel_open(struct link *link, uint64_t id, struct channel **channel);
 void protocol_channel_close(struct link *link, uint64_t id);
 void protocol_send(struct channel *channel, struct request *request);

@@ -63,7 +63,7 @@ static inline void request_set_buffer(struct request *request, struct memory_ref
 
 /* What two ranks tell each other to set up a link. */
 struct endpoint_info {
-    uint8_t bytes[576];
+    uint8_t bytes[640];
 };
 
 /* What a transport is given. */
@@ -80,6 +80,7 @@ struct transport_context {
     struct loop *engine_loop;       /* where a thread sleeps that waits for requests */
     struct loop *link_loop;         /* the link thread always runs it, under `lock` */
     struct links *links;            /* set by links_listen */
+    bool may_reconnect;             /* all links are made by links.h, and so can send notes */
     /* The last error says what went wrong; the peer is -1 if the fault is this rank's own. No
      * request is trusted after this, and `halt` follows. */
     void (*fault)(void *owner, vb_status status, int peer);
@@ -128,6 +129,9 @@ struct transport_ops {
     vb_status (*link_start)(struct link *link, int socket);
     /* For a transport that calls links_request_socket. The peer gets its end first. */
     void (*link_add_socket)(struct link *link, int socket, bool was_requested);
+    /* For a transport that uses notes.h. The socket is -1 unless the note keeps one, which its
+     * sender gets with a note of no bytes. */
+    void (*link_take_note)(struct link *link, const void *note, size_t bytes, int socket);
 
     /* Both ends open the same id, at any time. Both close it, whether they opened it or not, and it
      * is freed when both have. Only receives of any length may then be pending, and are dropped, as

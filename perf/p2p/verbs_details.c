@@ -51,7 +51,7 @@ void verbs_tune(struct transport *transport, const struct verbs_tuning *tuning)
 
 void verbs_limit_inline(struct link *link, int inline_bytes)
 {
-    struct queue_pair *primary = as_verbs_link(link)->qps;
+    struct queue_pair *primary = as_verbs_link(link)->set->qps;
     primary->max_inline = MIN(primary->max_inline, (size_t)inline_bytes);
 }
 
@@ -63,8 +63,8 @@ const struct verbs_port *verbs_rail_port(struct transport *transport, unsigned i
 
 const struct verbs_port *verbs_link_port(const struct link *base, unsigned index)
 {
-    const struct verbs_link *link = as_verbs_link(base);
-    return index < link->rail_count ? &link->qps[index].rail->port : NULL;
+    const struct qp_set *set = as_verbs_link(base)->set;
+    return index < set->rail_count ? &set->qps[set->lead + index].rail->port : NULL;
 }
 
 static struct verbs_address address_of(const struct qp_info *end)
@@ -76,7 +76,7 @@ static struct verbs_address address_of(const struct qp_info *end)
 
 struct verbs_path verbs_path_of(const struct link *link)
 {
-    const struct queue_pair *primary = as_verbs_link(link)->qps;
+    const struct queue_pair *primary = as_verbs_link(link)->set->qps;
     return (struct verbs_path){
         .own = address_of(&primary->own),
         .theirs = address_of(&primary->theirs),

@@ -24,7 +24,10 @@ _Static_assert(sizeof(struct window_info) <= sizeof(struct endpoint_info),
 
 struct verbs_window {
     struct window window;
-    struct verbs_link link; /* for its queue pair and its counts of work requests */
+    struct verbs_link link; /* so that its queue pair can be asked about as a link's can */
+    struct queue_pair *qp;
+    unsigned receive_depth, attempts;
+    size_t max_message;
     struct ibv_cq *cq;
     struct ibv_mr *mr;
     struct window_info theirs;
@@ -50,10 +53,10 @@ struct link *verbs_window_link(struct window *window)
 
 /* ---- Transfers ---- */
 
-static vb_status post_receives(struct verbs_link *link, unsigned count)
+static vb_status post_receives(struct queue_pair *qp, unsigned count)
 {
-    link->reposted += count;
-    return qp_post_receives(link->qps, 0, count);
+    qp->reposted += count;
+    return qp_post_receives(qp, 0, count);
 }
 
 static void verbs_window_start(struct window *base, const struct transfer *transfer)
@@ -68,7 +71,7 @@ static void take_piece(struct verbs_window *window, struct ibv_send_wr *request,
     const struct transfer *transfer = &window->transfers[window->issued & window->index_mask];
     size_t from = transfer->from + window->issued_bytes, to = transfer->to + window->issued_bytes;
     size_t left = transfer->bytes - window->issued_bytes;
-    size_t bytes = MIN(left, window->link.max_message);
+    size_t bytes = MIN(left, window->max_message);
     bool reads = transfer->kind == TRANSFER_READ, last = bytes == left;
 
     *part = (struct ibv_sge){(uintptr_t)window->mr->addr + (reads ? to : from), bytes,
@@ -80,7 +83,7 @@ static void take_piece(struct verbs_window *window, struct ibv_send_wr *request,
                       : last && transfer->kind == TRANSFER_ANNOUNCED_WRITE
                           ? IBV_WR_RDMA_WRITE_WITH_IMM
                           : IBV_WR_RDMA_WRITE;
-    request->send_flags = !reads && bytes <= window->link.qps->max_inline ? IBV_SEND_INLINE : 0;
+    request->send_flags = !reads && bytes <= window->qp->max_inline ? IBV_SEND_INLINE : 0;
     request->imm_data = 0;
     request->wr.rdma.remote_addr = window->theirs.address + (reads ? from : to);
     request->wr.rdma.rkey = window->theirs.key;
@@ -88,13 +91,13 @@ static void take_piece(struct verbs_window *window, struct ibv_send_wr *request,
     window->issued += last;
     window->issued_bytes = last ? 0 : window->issued_bytes + bytes;
     /* What its completion proves: the low bits of both counts. */
-    request->wr_id = window->issued << 32 | ++window->link.posted;
+    request->wr_id = window->issued << 32 | ++window->qp->posted;
 }
 
 static bool can_post(const struct verbs_window *window)
 {
     return window->issued != window->started &&
-           window->link.posted - window->link.retired < window->window.depth;
+           window->qp->posted - window->qp->retired < window->window.depth;
 }
 
 /* One doorbell, and one completion. The device itself holds back reads above the agreed number. */
@@ -108,32 +111,32 @@ static vb_status post_list(struct verbs_window *window)
     while (++length < window->list_length_max && can_post(window));
     requests[length - 1].next = NULL;
     requests[length - 1].send_flags |= IBV_SEND_SIGNALED;
-    int error = ibv_post_send(window->link.qps->ibv, requests, &refused);
-    return error ? verbs_refused(primary_device(&window->link), "ibv_post_send", error) : VB_OK;
+    int error = ibv_post_send(window->qp->ibv, requests, &refused);
+    return error ? verbs_refused(window->qp->rail->device, "ibv_post_send", error) : VB_OK;
 }
 
 static vb_status verbs_window_advance(struct window *base)
 {
     struct verbs_window *window = as_window(base);
-    struct verbs_link *link = &window->link;
+    struct queue_pair *qp = window->qp;
     while (can_post(window))
         TRY(post_list(window));
     /* After the sends, so that an answer does not wait for it. */
-    unsigned depth = link->depth, missing = base->announced + depth - link->reposted;
+    unsigned depth = window->receive_depth, missing = base->announced + depth - qp->reposted;
     if (missing >= depth / 2)
-        TRY(post_receives(link, missing));
+        TRY(post_receives(qp, missing));
 
     struct ibv_wc completions[POLL_BATCH];
     int count = ibv_poll_cq(window->cq, POLL_BATCH, completions);
     if (count < 0)
-        return verbs_refused(primary_device(link), "ibv_poll_cq", EIO);
+        return verbs_refused(qp->rail->device, "ibv_poll_cq", EIO);
     for (const struct ibv_wc *completion = completions; count--; completion++) {
         if (completion->status != IBV_WC_SUCCESS)
-            return qp_explain_completion(link->qps, completion);
+            return qp_explain_completion(qp, completion);
         if (completion->opcode & IBV_WC_RECV) {
             base->announced++;
         } else {
-            link->retired = (uint32_t)completion->wr_id;
+            qp->retired = (uint32_t)completion->wr_id;
             base->finished += (uint32_t)((completion->wr_id >> 32) - base->finished);
         }
     }
@@ -145,17 +148,18 @@ static vb_status verbs_window_advance(struct window *base)
 static void verbs_window_close(struct window *base)
 {
     struct verbs_window *window = as_window(base);
-    qp_close(window->link.qps);
+    qp_close(window->qp);
     if (window->cq)
-        verbs_released(primary_device(&window->link), "ibv_destroy_cq", ibv_destroy_cq(window->cq));
+        verbs_released(window->qp->rail->device, "ibv_destroy_cq", ibv_destroy_cq(window->cq));
     if (window->mr)
-        verbs_released(primary_device(&window->link), "ibv_dereg_mr", ibv_dereg_mr(window->mr));
+        verbs_released(window->qp->rail->device, "ibv_dereg_mr", ibv_dereg_mr(window->mr));
+    free(window->link.set);
     free(window);
 }
 
 static vb_status fit_limits(struct verbs_window *window, const struct window_spec *spec)
 {
-    struct verbs_device *device = primary_device(&window->link);
+    struct verbs_device *device = window->qp->rail->device;
     const struct ibv_device_attr *limits = &device->attributes;
     if (spec->bytes > device->verbs->limits.registration_max)
         return FAIL(VB_ERR_SYSTEM, "%s cannot register a window of %s in one piece",
@@ -163,8 +167,8 @@ static vb_status fit_limits(struct verbs_window *window, const struct window_spe
     int reads = MIN(limits->max_qp_rd_atom, limits->max_qp_init_rd_atom);
     if (spec->readable && reads < 1)
         return FAIL(VB_ERR_SYSTEM, "%s has no RDMA reads", device->name.text);
-    window->link.reads = spec->readable ? MIN(reads, UINT8_MAX) : 0;
-    unsigned deepest = MIN(limits->max_qp_wr, limits->max_cqe - (int)window->link.depth);
+    window->qp->own.reads = spec->readable ? MIN(reads, UINT8_MAX) : 0;
+    unsigned deepest = MIN(limits->max_qp_wr, limits->max_cqe - (int)window->receive_depth);
     window->window.depth = MIN(spec->depth, deepest);
     window->list_length_max =
         MIN(divide_up(window->window.depth, LISTS_IN_FLIGHT), LIST_LENGTH_MAX);
@@ -173,17 +177,19 @@ static vb_status fit_limits(struct verbs_window *window, const struct window_spe
 
 static vb_status create_parts(struct verbs_window *window, const struct window_spec *spec)
 {
-    struct verbs_device *device = primary_device(&window->link);
+    struct verbs_device *device = window->qp->rail->device;
     TRY(fit_limits(window, spec));
-    int entries = window->window.depth + window->link.depth; /* on an error, all of them complete */
+    int entries =
+        window->window.depth + window->receive_depth; /* on an error, all of them complete */
     TRY(verbs_create_cq(device, entries, NULL, &window->cq));
-    qp_init(window->link.qps, &window->link, window->link.qps->rail);
-    TRY(qp_open(window->link.qps, &window->link, window->cq, window->window.depth));
-    TRY(post_receives(&window->link, window->link.depth));
+    TRY(qp_open(window->qp, window->link.set, window->cq,
+                (struct ibv_qp_cap){window->window.depth, window->receive_depth, 1, 1,
+                                    device->verbs->inline_wanted}));
+    TRY(post_receives(window->qp, window->receive_depth));
 
     /* The device's word holds only for memory that is strictly ordered. */
-    window->ordered = spec->watched &&
-                      ibv_query_qp_data_in_order(window->link.qps->ibv, IBV_WR_RDMA_WRITE, 0) == 1;
+    window->ordered =
+        spec->watched && ibv_query_qp_data_in_order(window->qp->ibv, IBV_WR_RDMA_WRITE, 0) == 1;
     unsigned access = IBV_ACCESS_LOCAL_WRITE | (spec->readable ? IBV_ACCESS_REMOTE_READ : 0) |
                       (spec->writable ? IBV_ACCESS_REMOTE_WRITE : 0) |
                       (window->ordered ? 0 : IBV_ACCESS_RELAXED_ORDERING);
@@ -200,20 +206,27 @@ static vb_status verbs_window_open(struct link *link, const struct window_spec *
         heap_calloc(1, sizeof *window + places * sizeof *window->transfers);
     if (!window)
         return VB_ERR_NOMEM;
+    struct qp_set *set = window->link.set = heap_calloc(1, sizeof *set + sizeof *set->qps);
+    if (!set) {
+        free(window);
+        return VB_ERR_NOMEM;
+    }
+    const struct qp_set *parent = as_verbs_link(link)->set;
     window->window.ops = &verbs_windows;
-    const struct verbs_link *parent = as_verbs_link(link);
     window->link.protocol.link = *link;
-    window->link.depth = parent->depth;
-    window->link.qp_count = window->link.rail_count = 1;
-    window->link.qps->rail = parent->qps->rail;
+    set->link = &window->link;
+    set->qp_count = set->rail_count = 1;
+    window->qp = set->qps;
+    window->receive_depth = parent->depth;
+    qp_init(window->qp, parent->qps->rail);
     window->index_mask = places - 1;
     vb_status status = create_parts(window, spec);
     if (status != VB_OK) {
         verbs_window_close(&window->window);
         return status;
     }
-    struct window_info window_info = {window->link.qps->own, (uintptr_t)spec->base,
-                                      window->mr->rkey, window->ordered};
+    struct window_info window_info = {window->qp->own, (uintptr_t)spec->base, window->mr->rkey,
+                                      window->ordered};
     memcpy(own->bytes, &window_info, sizeof window_info);
     *opened = &window->window;
     return VB_OK;
@@ -223,10 +236,11 @@ static vb_status verbs_window_connect(struct window *base, const struct endpoint
 {
     struct verbs_window *window = as_window(base);
     memcpy(&window->theirs, theirs->bytes, sizeof window->theirs);
-    window->link.qps->theirs = window->theirs.qp_info;
-    TRY(qp_connect_all(&window->link));
+    window->qp->theirs = window->theirs.qp_info;
+    window->max_message = MIN(window->qp->own.max_message, window->qp->theirs.max_message);
+    TRY(qp_connect(window->qp, ++window->attempts >= CONNECT_ATTEMPTS));
     /* There is no order between two work requests. */
-    base->ordered_bytes = window->ordered && window->theirs.ordered ? window->link.max_message : 0;
+    base->ordered_bytes = window->ordered && window->theirs.ordered ? window->max_message : 0;
     return VB_OK;
 }
 

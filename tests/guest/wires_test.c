@@ -10,6 +10,7 @@
 #define BYTES (2 * MIB)
 #define PACKETS (BYTES / 4096)
 #define WIRED .ranks = 2, .nodes = "01", .networks = ON_VERBS, .deadline_s = 600
+#define NO_FAILOVER "VERBENA_IB_FAILOVER_MS=0"
 #define NETEM(wire, what) "tc qdisc replace dev eth" #wire " root netem " what
 
 static void shell(const char *command)
@@ -72,7 +73,7 @@ JOB(two_wires, join_only_ports_of_one_subnet, WIRED, .settings = "1:VERBENA_IB_H
 }
 
 /* The control connection is on the first wire. Only guest 1 sees its port go. */
-JOB(two_wires, lose_one_and_no_rank, WIRED)
+JOB(two_wires, lose_one_and_no_rank_without_failover, WIRED, .settings = NO_FAILOVER)
 {
     void *data;
     MUST(vb_alloc(comm, BYTES, &data));
@@ -99,8 +100,8 @@ JOB(two_wires, lose_one_and_no_rank, WIRED)
 
 /* Both ports stay up, as behind a failed switch. Soft-RoCE takes 7 retries to mean for ever; with 6
  * it gives up after some 4 s. */
-JOB(two_wires, avoid_one_that_drops_everything, WIRED,
-    .settings = "VERBENA_IB_TIMEOUT=17 VERBENA_IB_RETRY_CNT=6")
+JOB(two_wires, avoid_one_that_drops_everything_without_failover, WIRED,
+    .settings = NO_FAILOVER " VERBENA_IB_TIMEOUT=17 VERBENA_IB_RETRY_CNT=6")
 {
     void *data;
     MUST(vb_alloc(comm, BYTES, &data));

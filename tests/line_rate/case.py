@@ -43,6 +43,8 @@ class Case:
     exact: bool = False
     algo: str = "auto"
     chunk: int = 0
+    flows: int = 0  # queue pairs on each rail
+    scenario: str = "steady"  # or rail_loss, or crowd: see main.c
 
     def limits_by_route(self) -> list[Limits]:
         """Data may be combined and shared inside each host, so that it crosses the network the
@@ -109,6 +111,11 @@ class Outcome:
     set_up: float
     first: Call
     repeated: Call
+    later: tuple[Call, ...]  # what the scenario adds
+    # Of rank 0, after the repeated call. The pinned bytes are its slots and queues.
+    queue_pairs: int
+    completion_queues: int
+    pinned_bytes: int
 
 
 def run_afresh(case: Case) -> Outcome:
@@ -120,6 +127,7 @@ def run_afresh(case: Case) -> Outcome:
         **os.environ,
         "VERBENA_ALGO": case.algo,
         "VERBENA_CHUNK_BYTES": str(case.chunk),
+        "VERBENA_IB_QPS_PER_CONNECTION": str(case.flows),
         # Nothing of this machine may reach the figures.
         "HWLOC_SYNTHETIC": f"core:{os.cpu_count()} pu:1",
         "HWLOC_PLUGINS_PATH": os.devnull,
@@ -130,8 +138,8 @@ def run_afresh(case: Case) -> Outcome:
     if process.returncode:
         raise ModelError(case, process.stderr.strip())
     report = json.loads(process.stdout)
-    first, repeated = (Call(**call) for call in report["calls"])
-    return Outcome(report["algorithm"], report["set_up"], first, repeated)
+    first, repeated, *later = (Call(**call) for call in report.pop("calls"))
+    return Outcome(first=first, repeated=repeated, later=tuple(later), **report)
 
 
 run = functools.cache(run_afresh)

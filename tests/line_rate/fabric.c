@@ -1,4 +1,4 @@
-/* Ports on one switch that never drops and never blocks.
+/* Ports on one switch that never blocks, and drops only at a port that is down.
  *
  * A port sends one burst at a time, and its busy queue pairs take turns, as a NIC's do. So a short
  * message waits behind the long ones of its own queue pair, and hardly behind another's. A burst
@@ -15,11 +15,13 @@
 
 struct wire_qp {
     int rank, rail;
+    atomic_bool is_closed;
     struct wire_qp *peer, *next_busy;
     struct transfer *first, *last;
 };
 
 struct port {
+    atomic_bool is_down;
     picoseconds sends_until, receives_until;
     picoseconds next_start; /* of a burst, if any queue pair is busy */
     struct wire_qp *busy;   /* in the order of their turns */
@@ -98,6 +100,21 @@ void fabric_connect(uint32_t qp, uint32_t peer_qp)
     fabric->qps[qp].peer = &fabric->qps[peer_qp];
 }
 
+void fabric_close(uint32_t qp)
+{
+    fabric->qps[qp].is_closed = true;
+}
+
+void fabric_set_port(int port, bool up)
+{
+    fabric->ports[port].is_down = !up;
+}
+
+bool fabric_port_is_up(int port)
+{
+    return !fabric->ports[port].is_down;
+}
+
 void fabric_find_peer(uint32_t qp, int *rank, int *rail)
 {
     *rank = fabric->qps[qp].peer->rank;
@@ -159,8 +176,16 @@ static void put_in_inbox(int rank, struct transfer *transfer, picoseconds time)
 
 static void deliver(struct wire_qp *qp, picoseconds arrival)
 {
-    struct transfer *transfer = qp->first, *acknowledgement = duplicate(transfer, sizeof *transfer);
+    struct transfer *transfer = qp->first;
     come_first(qp, transfer->next, port_of(qp)->sends_until);
+    /* Nothing is sent again, so nothing may follow a loss. */
+    if (qp->is_closed || qp->peer->is_closed || port_of(qp)->is_down ||
+        port_of(qp->peer)->is_down) {
+        qp->is_closed = true;
+        fabric_free(transfer);
+        return;
+    }
+    struct transfer *acknowledgement = duplicate(transfer, sizeof *transfer);
     acknowledgement->is_acknowledgement = true;
     acknowledgement->payload = NULL;
     put_in_inbox(qp->peer->rank, transfer, arrival);

@@ -3,6 +3,8 @@
 With no flag, it shows where an allreduce's time goes, draws the share of line rate by size, and
 checks the targets; the status is 1 if one is missed. With flags, it does the first two for the
 case that they describe. The library's other settings come from the environment.
+
+With --fabrics alone, it checks the targets for a lost rail and for a job of many ranks.
 """
 
 import argparse
@@ -13,6 +15,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import replace
 
+import fabrics
 import targets
 from case import KIB, Case, ModelError, run, size_text, time_of
 
@@ -68,7 +71,7 @@ def parse_case() -> Case:
     add("dtype", "the elements' type", type=str.lower, choices=["fp32", "bf16"])
     add("memory", "where the buffers are", type=str.lower, choices=["pool", "malloc"])
     add("hosts", "how many; with only --ranks, one for each", type=int)
-    add("ranks", "in all, up to 64; with only --hosts, one on each", type=int)
+    add("ranks", "in all, up to 256; with only --hosts, one on each", type=int)
     add("nics", "on each host, among which its ranks are divided", type=int)
     add("rails", "the ports of each NIC, over which its ranks stripe", type=int)
     add("rate", "of each rail, in Gb/s", type=number_in("Gb/s", "G|G(?-i:b)(it)?(/s|ps)?"))
@@ -78,6 +81,7 @@ def parse_case() -> Case:
     add("thread-rate", "what one thread copies or reduces, in GB/s", type=gigabytes)
     add("odp", "the NIC has on-demand paging", action="store_true")
     add("exact", "really move the payloads, and check the result", action="store_true")
+    add("flows", "the queue pairs for writes on each rail; 0 for the default", type=int)
     add("algo", "the algorithm")
     add("chunk", "the unit of pipelining", type=parse_size)
     given = vars(parser.parse_args())
@@ -135,12 +139,14 @@ def draw_by_size(case: Case) -> None:
 
 def main() -> int:
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-    case = parse_case()
     try:
+        if sys.argv[1:] == ["--fabrics"]:
+            return 0 if targets.judge(fabrics.rows()) else 1
+        case = parse_case()
         show_where_time_goes(case)
         draw_by_size(case)
         if len(sys.argv) == 1:
-            return 0 if targets.judge(case) else 1
+            return 0 if targets.judge(targets.rows(case)) else 1
     except ModelError as error:
         # The targets run many cases, but flags describe only one.
         print(error if len(sys.argv) == 1 else error.reason, file=sys.stderr)

@@ -1,4 +1,5 @@
 /* Runs one collective twice on a modelled cluster, and prints what each call took, as JSON.
+ * A scenario may add two calls: without a rail and with it again, or a small allreduce twice.
  * line_rate.py gives it all of its arguments, as NAME=VALUE. The library's own settings come from
  * the environment, as ever. */
 #include <inttypes.h>
@@ -15,8 +16,9 @@
 #include "base/names.h"
 #include "session/communicator.h"
 #include "tests/line_rate/model.h"
+#include "transport/verbs/device.h"
 
-#define CALLS 2
+#define CALLS_MAX 4
 #define BOOTSTRAP_BYTES_MAX (64 * KIB)
 #define LINK_PAUSE_US 500
 
@@ -29,20 +31,23 @@ static struct {
     size_t bytes; /* of the larger buffer */
     vb_dtype dtype;
     bool from_pool;
+    enum { STEADY, RAIL_LOSS, CROWD } scenario;
+    bool may_reconnect;
 } job;
 
 struct call_report {
     picoseconds time;
     struct account account;
     uint64_t staged_bytes;
+    vb_algo algo;
 };
 
 static struct {
     pthread_barrier_t barrier;
     char bootstrap[MODEL_RANKS_MAX * BOOTSTRAP_BYTES_MAX];
-    vb_algo algo;
-    picoseconds set_up; /* rank 0's commands and registrations, with a link to every rank */
-    struct call_report calls[CALLS][MODEL_RANKS_MAX];
+    picoseconds set_up;       /* rank 0's commands and registrations, with a link to every rank */
+    struct holdings holdings; /* rank 0's, after the second call */
+    struct call_report calls[CALLS_MAX][MODEL_RANKS_MAX];
 } * shared;
 
 void model_fail(const char *format, ...)
@@ -106,6 +111,9 @@ static vb_comm *join(void)
     check(vb_config_set(config, "VERBENA_SOCKET_IFNAME", "lo"));
     check(vb_config_set(config, "VERBENA_HUGE_PAGES", "0"));
     check(vb_config_set(config, "VERBENA_SPIN_US", "1000000000"));
+    /* Real time must not look like a silent rail. */
+    check(
+        vb_config_set(config, "VERBENA_IB_FAILOVER_MS", job.scenario == RAIL_LOSS ? "2000" : "0"));
     check(vb_init(config, &comm));
     vb_config_destroy(config);
     return comm;
@@ -114,7 +122,8 @@ static vb_comm *join(void)
 static void open_channels(vb_comm *comm)
 {
     struct engine *engine = comm->engine;
-    for (int missing = 1; missing; usleep(LINK_PAUSE_US)) {
+    for (int missing = 1; missing;
+         usleep(LINK_PAUSE_US * MAX(cluster.ranks * cluster.ranks / 64, 1))) {
         lock_acquire(&engine->lock);
         missing = 0;
         for (int rank = 0; rank < cluster.ranks; rank++)
@@ -129,6 +138,35 @@ static void open_channels(vb_comm *comm)
     host_read_control_messages();
     lock_release(&engine->lock);
     meet();
+}
+
+static struct verbs *verbs_of_rank(const vb_comm *comm)
+{
+    struct transport **transport = comm->engine->transports;
+    while ((*transport)->ops->kind != TRANSPORT_VERBS)
+        transport++;
+    return as_verbs(*transport);
+}
+
+/* Whether no link is reconnecting, and each wide one has that many rails, unless that is 0. */
+static bool links_are_steady(vb_comm *comm, unsigned rails)
+{
+    bool are_steady = true;
+    lock_acquire(&comm->engine->lock);
+    list_for_each (link, &verbs_of_rank(comm)->links, struct verbs_link, node)
+        are_steady &= !link->exchange && list_empty(&link->reconnecting_node) &&
+                      (!rails || !link->set->is_wide || link->set->rail_count == rails);
+    lock_release(&comm->engine->lock);
+    return are_steady;
+}
+
+/* A link that reconnects needs its ranks to poll. */
+static void await_steady_links(vb_comm *comm, unsigned rails)
+{
+    for (int32_t all = false; !all; usleep(LINK_PAUSE_US)) {
+        all = links_are_steady(comm, rails);
+        check(vb_allreduce(comm, &all, &all, 1, VB_I32, VB_MIN, NULL, NULL));
+    }
 }
 
 /* ---- The collective ---- */
@@ -233,6 +271,12 @@ static void verify(const struct buffers *buffers)
     }
 }
 
+static vb_algo chosen_algo(vb_comm *comm)
+{
+    const struct history *history = &comm->communicator->group.history;
+    return history->calls[history->sequence % HISTORY_CALLS].algo;
+}
+
 static void measure_call(vb_comm *comm, const struct buffers *buffers, struct call_report *report)
 {
     if (cluster.exact)
@@ -244,16 +288,38 @@ static void measure_call(vb_comm *comm, const struct buffers *buffers, struct ca
     check(call(comm, buffers));
     report->time = clock_virtual() - start;
     report->staged_bytes = comm->engine->counters->staged_bytes - staged_before;
-    clock_align();
+    report->algo = chosen_algo(comm);
     report->account = *own_account();
+    if (job.may_reconnect)
+        await_steady_links(comm, 0);
+    clock_align();
+    if (!job.may_reconnect)
+        report->account = *own_account(); /* with what was still on the wire */
     if (cluster.exact)
         verify(buffers);
 }
 
-static vb_algo chosen_algo(vb_comm *comm)
+/* The first call after the loss has it inside, and is checked but not reported. */
+static void lose_and_regain_rail(vb_comm *comm, const struct buffers *buffers)
 {
-    const struct history *history = &comm->communicator->group.history;
-    return history->calls[history->sequence % HISTORY_CALLS].algo;
+    job.may_reconnect = true;
+    if (own_rank == 0)
+        verbs_set_port(0, false);
+    measure_call(comm, buffers, &(struct call_report){0});
+    measure_call(comm, buffers, &shared->calls[2][own_rank]);
+    if (own_rank == 0)
+        verbs_set_port(0, true);
+    await_steady_links(comm, cluster.rails);
+    measure_call(comm, buffers, &shared->calls[3][own_rank]);
+}
+
+static void measure_small_allreduce(vb_comm *comm)
+{
+    job.collective = COLLECTIVE_ALLREDUCE;
+    job.bytes = 8;
+    struct buffers buffers = allocate_buffers(comm);
+    for (int i = 2; i < CALLS_MAX; i++)
+        measure_call(comm, &buffers, &shared->calls[i][own_rank]);
 }
 
 /* It ends without vb_finalize, which would wait for the peers in real time. */
@@ -261,14 +327,20 @@ __attribute__((noreturn)) static void run_rank(void)
 {
     vb_comm *comm = join();
     open_channels(comm);
+    job.may_reconnect = !verbs_begins_wide(verbs_of_rank(comm));
     if (own_rank == 0)
         shared->set_up = own_account()->background;
     struct buffers buffers = allocate_buffers(comm);
     meet();
     clock_start();
-    for (int i = 0; i < CALLS; i++)
+    for (int i = 0; i < 2; i++)
         measure_call(comm, &buffers, &shared->calls[i][own_rank]);
-    shared->algo = chosen_algo(comm);
+    if (own_rank == 0)
+        shared->holdings = holdings;
+    if (job.scenario == RAIL_LOSS)
+        lose_and_regain_rail(comm, &buffers);
+    if (job.scenario == CROWD)
+        measure_small_allreduce(comm);
     clock_stop();
     close(STDERR_FILENO); /* where it would report the others' end */
     meet();
@@ -316,11 +388,14 @@ static void print_call(const struct call_report *reports)
 
 static void print_report(void)
 {
-    printf("{\"algorithm\": \"%s\", \"set_up\": %f, \"calls\": [", algo_names[shared->algo],
-           microseconds(shared->set_up));
-    for (int i = 0; i < CALLS; i++) {
+    const struct holdings *held = &shared->holdings;
+    printf("{\"algorithm\": \"%s\", \"set_up\": %f, \"queue_pairs\": %" PRId64
+           ", \"completion_queues\": %" PRId64 ", \"pinned_bytes\": %" PRId64 ", \"calls\": [",
+           algo_names[shared->calls[1][0].algo], microseconds(shared->set_up), held->queue_pairs,
+           held->completion_queues, held->pinned_bytes);
+    for (int i = 0, calls = job.scenario == STEADY ? 2 : CALLS_MAX; i < calls; i++) {
         print_call(shared->calls[i]);
-        printf(i + 1 < CALLS ? ", " : "]}\n");
+        printf(i + 1 < calls ? ", " : "]}\n");
     }
 }
 
@@ -380,6 +455,11 @@ static void read_arguments(char **arguments)
     job.bytes = (size_t)number(arguments, "size", 1, (double)(16 * GIB));
     job.dtype = strcmp(argument(arguments, "dtype"), "bf16") == 0 ? VB_BF16 : VB_F32;
     job.from_pool = strcmp(argument(arguments, "memory"), "pool") == 0;
+    const char *scenario = argument(arguments, "scenario");
+    job.scenario = strcmp(scenario, "rail_loss") == 0 ? RAIL_LOSS
+                   : strcmp(scenario, "crowd") == 0   ? CROWD
+                                                      : STEADY;
+    cluster.slow_commands = job.scenario == CROWD;
 }
 
 static void create_shared_state(void)

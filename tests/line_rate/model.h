@@ -9,7 +9,8 @@
  *   host.c       shared memory between the ranks of a host
  *
  * One rank runs at a time, so the state that they share needs no lock, and nothing depends on real
- * time. Links are made before the clocks start, since their handshakes run on other threads. */
+ * time. Links are made before the clocks start, since their handshakes run on other threads.
+ * For the same reason a call in which a link reconnects has no fixed time; the next one has. */
 #pragma once
 
 #include <infiniband/verbs.h>
@@ -22,7 +23,7 @@ typedef int64_t picoseconds;
 #define PS_PER_US INT64_C(1000000)
 #define NO_TIME INT64_MAX
 
-#define MODEL_RANKS_MAX 64
+#define MODEL_RANKS_MAX 256
 #define MODEL_RAILS_MAX 8
 #define MODEL_THREADS_MAX 64
 
@@ -45,7 +46,8 @@ struct cluster {
     double thread_gbytes; /* R: what one thread copies or reduces in a second */
     picoseconds latency;  /* one way */
     bool on_demand_paging;
-    bool exact; /* large payloads really move; otherwise they only take their time */
+    bool slow_commands; /* the link thread's take their time in real time too */
+    bool exact;         /* large payloads really move; otherwise they only take their time */
 };
 extern struct cluster cluster;
 
@@ -99,6 +101,17 @@ static inline picoseconds time_for(size_t bytes, double gbytes_per_second)
     return (picoseconds)((double)bytes * PS_PER_NS / gbytes_per_second);
 }
 
+/* What this rank holds of its NICs now. */
+struct holdings {
+    _Atomic int64_t queue_pairs, completion_queues;
+    _Atomic int64_t pinned_bytes; /* slots and queues; the pool is apart */
+};
+
+/* verbs.c */
+extern struct holdings holdings;
+/* One of this rank's ports, with the event. */
+void verbs_set_port(int rail, bool up);
+
 /* main.c */
 __attribute__((noreturn, format(printf, 1, 2))) void model_fail(const char *format, ...);
 /* Zeroed memory that all ranks will have at the same address. Only before they start. */
@@ -131,6 +144,10 @@ int fabric_port(int rank, int rail);
 /* Gives the queue pair's number. */
 uint32_t fabric_add_qp(int rail);
 void fabric_connect(uint32_t qp, uint32_t peer_qp);
+/* Nothing more reaches the queue pair, or leaves it. */
+void fabric_close(uint32_t qp);
+void fabric_set_port(int port, bool up);
+bool fabric_port_is_up(int port);
 /* The rank and the rail at the other end. */
 void fabric_find_peer(uint32_t qp, int *rank, int *rail);
 /* Copies the request, and its payload if there is one. */

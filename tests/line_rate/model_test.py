@@ -7,6 +7,7 @@ from contextlib import redirect_stderr
 from dataclasses import replace
 from unittest.mock import patch
 
+import fabrics
 from case import KIB, MIB, Case, ModelError, run, run_afresh, time_of
 from line_rate import parse_case
 from targets import count_trips
@@ -50,7 +51,7 @@ class TheModel(unittest.TestCase):
         for case, reason in (
             (replace(PAIR, ranks=5), "5 ranks cannot be spread evenly over 2 hosts"),
             (replace(PAIR, hosts=4), "a rank on each"),
-            (replace(PAIR, ranks=128), "up to 64 ranks"),
+            (replace(PAIR, ranks=512), "up to 256 ranks"),
             (replace(PAIR, nics=8), "so --ranks 16"),
         ):
             with self.assertRaisesRegex(ModelError, reason):
@@ -125,6 +126,27 @@ class TheLibrary(unittest.TestCase):
         self.assertEqual(call.bytes_with_immediate, 0)  # so all are routed adaptively
         self.assertIn(call.sends, range(32, 36))  # a few only return credits
         self.assertEqual((call.staged_bytes, call.registering, call.commanding), (0, 0, 0))
+
+    def test_a_long_link_stays_full_with_small_chunks(self) -> None:
+        case = replace(PAIR, size=64 * MIB, chunk=128 * KIB, latency=10)
+        self.assertGreater(case.limits().wire / time_of(case), 0.9)
+
+    def test_a_short_write_takes_every_rail_though_not_every_flow(self) -> None:
+        case = replace(PAIR, algo="doubling", size=128 * KIB, rails=4, flows=4)
+        self.assertEqual(run(case).repeated.writes_with_immediate, case.rails)
+
+    def test_a_lost_rail_costs_its_share_until_it_returns(self) -> None:
+        outcome = run(replace(fabrics.FOUR_RAILS, size=16 * MIB, exact=True))
+        without, again = (outcome.repeated.time / call.time for call in outcome.later)
+        self.assertTrue(0.7 < without < 0.8 and again > 0.98, outcome)
+
+    def test_links_begin_narrow_and_only_the_busy_ones_widen(self) -> None:
+        case = Case(ranks=10, hosts=10, rails=8, flows=4, algo="ring", size=8 * MIB, exact=True)
+        idle = run(replace(case, collective="alltoall", algo="direct", size=40 * KIB))
+        busy = run(case)
+        self.assertEqual(idle.queue_pairs, 9)
+        self.assertEqual(busy.queue_pairs, 9 + 2 * 32)  # with its two neighbours
+        self.assertEqual(busy.completion_queues, case.rails)
 
 
 if __name__ == "__main__":

@@ -70,11 +70,11 @@ def rows(base: Case) -> Iterator[Row]:
     yield Row("allreduce, 2 hosts, 64 KiB", f"{trips} one-way trips", "3", trips <= 3, case)
 
 
-def judge(base: Case) -> bool:
+def judge(table: Iterator[Row]) -> bool:
     """Prints the table, and tells whether all targets are met."""
     print(f"{'case':48} {'algorithm':13} {'modelled':30} target")
     verdicts = []
-    for row in rows(base):
+    for row in table:
         verdicts.append(row.is_met)
         print(
             f"{row.name:48} {run(row.case).algorithm:13} {row.figure:30} {row.target:4}"

@@ -1,8 +1,8 @@
 /* The stand-in for libibverbs: an InfiniBand device with one port for each rail.
  *
  * It has reliable queue pairs, with sends and writes. It ends the run if a key is wrong, a queue
- * overflows or a message finds no receive; tests/strict checks the other rules. It raises no event,
- * so the ranks must poll. */
+ * overflows or a message finds no receive; tests/strict checks the other rules. It raises no
+ * completion event, so the ranks must poll. */
 #include <endian.h>
 #include <errno.h>
 #include <pthread.h>
@@ -19,8 +19,11 @@
 #undef ibv_reg_mr
 
 #define QUEUE_MAX 32768
+#define DEVICE_QPS_MAX 65536
 #define INLINE_MAX 256
 #define KEY_ON_DEMAND 1U /* the bit by which a sender knows that the target may fault */
+
+#define PAGE_BYTES (4 * KIB)
 
 struct context {
     int rail;
@@ -30,6 +33,7 @@ struct context {
 struct region {
     struct ibv_mr mr;
     struct hash_node by_key;
+    int64_t pinned_bytes;
 };
 
 struct receive_queue {
@@ -52,7 +56,20 @@ struct queue_pair {
     struct hash_node by_number;
     struct receive_queue *receives;
     bool signals_all;
+    int64_t pinned_bytes;
 };
+
+/* Only the polling thread may touch the wires, so it posts what the link thread has. The engine's
+ * lock guards these. */
+static struct deferred {
+    struct ibv_qp *qp;
+    struct ibv_send_wr request;
+    struct ibv_sge part;
+} deferred[QUEUE_MAX];
+static size_t deferred_count;
+
+struct holdings holdings;
+static struct ibv_context *contexts[MODEL_RAILS_MAX]; /* the newest of each device */
 
 /* The link thread adds to the tables while the polling thread reads them. */
 static pthread_mutex_t tables_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -99,6 +116,8 @@ static int rail_of(struct ibv_context *context)
 static int run_command(void)
 {
     clock_charge(COMMANDING, COMMAND_TIME);
+    if (cluster.slow_commands)
+        usleep(COMMAND_TIME / PS_PER_US);
     return 0;
 }
 
@@ -119,6 +138,8 @@ struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, ui
     uint32_t key = 2 * ++registrations | (on_demand ? KEY_ON_DEMAND : 0);
     region->mr = (struct ibv_mr){pd->context, pd, addr, length, .lkey = key};
     region->mr.rkey = access & IBV_ACCESS_REMOTE_WRITE ? key : 0; /* so that a write fails */
+    region->pinned_bytes = access & IBV_ACCESS_REMOTE_WRITE ? 0 : round_up(length, PAGE_BYTES);
+    holdings.pinned_bytes += region->pinned_bytes;
     table_insert(&regions, &region->by_key, key);
     return &region->mr;
 }
@@ -142,6 +163,7 @@ int ibv_dereg_mr(struct ibv_mr *mr)
     int64_t pages = mr->lkey & KEY_ON_DEMAND ? 0 : (int64_t)paging_pages(mr->length);
     clock_charge(REGISTERING, REGISTRATION_TIME + PAGE_TIME * pages / 2);
     table_remove(&regions, &region->by_key);
+    holdings.pinned_bytes -= region->pinned_bytes;
     free(region);
     return 0;
 }
@@ -201,8 +223,10 @@ static void post_one(struct ibv_qp *qp, const struct ibv_send_wr *wr)
     bool is_send = wr->opcode == IBV_WR_SEND;
     if (!is_send && wr->opcode != IBV_WR_RDMA_WRITE && wr->opcode != IBV_WR_RDMA_WRITE_WITH_IMM)
         model_fail("opcode %d is not modelled", wr->opcode);
-    if (qp->state != IBV_QPS_RTS || wr->num_sge > 1 || !clock_runs_on_this_thread())
-        model_fail("a work request needs a ready queue pair, one buffer and the polling thread");
+    if (qp->state == IBV_QPS_ERR)
+        return;
+    if (qp->state != IBV_QPS_RTS || wr->num_sge > 1)
+        model_fail("a work request needs a ready queue pair, and one buffer");
 
     struct ibv_sge source = wr->num_sge ? *wr->sg_list : (struct ibv_sge){0};
     struct transfer request = {
@@ -236,10 +260,28 @@ static void post_one(struct ibv_qp *qp, const struct ibv_send_wr *wr)
     fabric_post(&request, moves ? (const void *)(uintptr_t)source.addr : NULL);
 }
 
+static void post_deferred(void)
+{
+    for (size_t i = 0; i < deferred_count; i++)
+        post_one(deferred[i].qp, &deferred[i].request);
+    deferred_count = 0;
+}
+
+static void defer(struct ibv_qp *qp, const struct ibv_send_wr *wr)
+{
+    if (deferred_count == COUNT_OF(deferred))
+        model_fail("the link thread has posted too much");
+    struct deferred *entry = &deferred[deferred_count++];
+    *entry = (struct deferred){qp, *wr, wr->num_sge ? *wr->sg_list : (struct ibv_sge){0}};
+    entry->request.sg_list = &entry->part;
+}
+
 static int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **refused)
 {
     for (; wr; wr = wr->next)
-        post_one(qp, wr);
+        defer(qp, wr);
+    if (clock_runs_on_this_thread())
+        post_deferred();
     return 0;
 }
 
@@ -279,7 +321,7 @@ static void complete(struct ibv_cq *cq, struct ibv_wc completion)
 static void take_acknowledgement(const struct transfer *transfer)
 {
     bytes_in_flight -= transfer->bytes;
-    if (transfer->signalled)
+    if (transfer->signalled && find_qp(transfer->source_qp)->qp.state != IBV_QPS_ERR)
         complete(find_qp(transfer->source_qp)->qp.send_cq,
                  (struct ibv_wc){
                      .wr_id = transfer->id,
@@ -302,7 +344,7 @@ static void take_arrival(const struct transfer *transfer)
     bool is_send = transfer->opcode == IBV_WR_SEND;
     if (!is_send)
         store(qp->qp.pd, transfer->remote_key, transfer->remote_address, transfer);
-    if (transfer->opcode == IBV_WR_RDMA_WRITE)
+    if (transfer->opcode == IBV_WR_RDMA_WRITE || qp->qp.state == IBV_QPS_ERR)
         return;
 
     if (queue->removed == queue->added)
@@ -327,6 +369,7 @@ static int poll_cq(struct ibv_cq *cq, int most, struct ibv_wc *completions)
     struct completion_queue *queue = container_of(cq, struct completion_queue, cq);
     if (!clock_runs_on_this_thread())
         return 0;
+    post_deferred();
     clock_catch_up();
     for (struct transfer *transfer; (transfer = fabric_take()); fabric_free(transfer)) {
         (transfer->is_acknowledgement ? take_acknowledgement : take_arrival)(transfer);
@@ -350,12 +393,35 @@ static int req_notify_cq(struct ibv_cq *cq, int solicited_only)
 
 /* ---- Queues ---- */
 
+/* Queues take as much memory as mlx5's: a power of two, in entries that hold a request's headers
+ * and its inline data or its scatter entry. */
+#define CQ_ENTRY_BYTES 64
+#define SEND_HEADER_BYTES 36
+#define SEND_ENTRY_UNIT 64
+#define SCATTER_ENTRY_BYTES 16
+
+static size_t power_of_two_from(size_t least)
+{
+    return (size_t)1 << (64 - __builtin_clzll(least - 1));
+}
+
+static int64_t queue_pair_bytes(const struct ibv_qp_cap *cap)
+{
+    size_t entry = round_up(SEND_HEADER_BYTES + MAX(cap->max_inline_data, SCATTER_ENTRY_BYTES),
+                            SEND_ENTRY_UNIT);
+    return (int64_t)round_up(power_of_two_from(cap->max_send_wr * entry) +
+                                 power_of_two_from((size_t)cap->max_recv_wr * SCATTER_ENTRY_BYTES),
+                             PAGE_BYTES);
+}
+
 struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, void *cq_context,
                              struct ibv_comp_channel *channel, int comp_vector)
 {
     struct completion_queue *queue = allocate(sizeof *queue);
     queue->cq = (struct ibv_cq){context, channel, cq_context, .cqe = cqe};
     queue->entries = allocate(cqe * sizeof *queue->entries);
+    holdings.completion_queues++;
+    holdings.pinned_bytes += (int64_t)power_of_two_from((size_t)(cqe + 1) * CQ_ENTRY_BYTES);
     clock_add_poller();
     run_command();
     return &queue->cq;
@@ -415,6 +481,9 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *qp_init
     qp->signals_all = wanted->sq_sig_all;
     qp->receives = wanted->srq ? container_of(wanted->srq, struct receive_queue, srq)
                                : create_receive_queue(pd, wanted->cap.max_recv_wr);
+    qp->pinned_bytes = queue_pair_bytes(&wanted->cap);
+    holdings.pinned_bytes += qp->pinned_bytes;
+    holdings.queue_pairs++;
     table_insert(&queue_pairs, &qp->by_number, qp->qp.qp_num);
     run_command();
     return &qp->qp;
@@ -426,17 +495,17 @@ int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask)
         fabric_connect(qp->qp_num, attr->dest_qp_num);
     if (attr_mask & IBV_QP_STATE)
         qp->state = attr->qp_state;
+    if (qp->state == IBV_QPS_ERR)
+        fabric_close(qp->qp_num);
     return run_command();
 }
 
+/* Its memory stays, since the polling thread may still meet work of it. */
 int ibv_destroy_qp(struct ibv_qp *qp)
 {
-    struct queue_pair *own = container_of(qp, struct queue_pair, qp);
-    table_remove(&queue_pairs, &own->by_number);
-    if (!qp->srq)
-        free_receive_queue(own->receives);
-    free(own);
-    return run_command();
+    holdings.pinned_bytes -= container_of(qp, struct queue_pair, qp)->pinned_bytes;
+    holdings.queue_pairs--;
+    return ibv_modify_qp(qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE);
 }
 
 int ibv_query_ece(struct ibv_qp *qp, struct ibv_ece *ece)
@@ -479,7 +548,7 @@ const char *ibv_get_device_name(struct ibv_device *device)
 int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *device_attr)
 {
     *device_attr = (struct ibv_device_attr){.max_mr_size = UINT64_MAX,
-                                            .max_qp = QUEUE_MAX,
+                                            .max_qp = DEVICE_QPS_MAX,
                                             .max_qp_wr = QUEUE_MAX,
                                             .max_sge = 1,
                                             .max_cq = QUEUE_MAX,
@@ -523,7 +592,7 @@ struct ibv_context *ibv_open_device(struct ibv_device *device)
                     .num_comp_vectors = 1,
                     .abi_compat = __VERBS_ABI_IS_EXTENDED},
     };
-    return &context->verbs.context;
+    return contexts[context->rail] = &context->verbs.context;
 }
 
 int ibv_close_device(struct ibv_context *context)
@@ -556,7 +625,8 @@ int ibv_query_port(struct ibv_context *context, uint8_t port_num,
                    struct _compat_ibv_port_attr *port_attr)
 {
     struct ibv_port_attr *port = (struct ibv_port_attr *)port_attr;
-    port->state = IBV_PORT_ACTIVE;
+    bool is_up = fabric_port_is_up(fabric_port(own_rank, rail_of(context)));
+    port->state = is_up ? IBV_PORT_ACTIVE : IBV_PORT_DOWN;
     port->max_mtu = port->active_mtu = IBV_MTU_4096;
     port->gid_tbl_len = port->pkey_tbl_len = 1;
     port->max_msg_sz = 1U << 30;
@@ -602,7 +672,7 @@ enum ibv_fork_status ibv_is_fork_initialized(void)
     return IBV_FORK_UNNEEDED;
 }
 
-/* ---- Events, of which there are none ---- */
+/* ---- Events, of which only ports have any ---- */
 
 struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *context)
 {
@@ -618,8 +688,20 @@ int ibv_destroy_comp_channel(struct ibv_comp_channel *channel)
     return 0;
 }
 
+void verbs_set_port(int rail, bool up)
+{
+    fabric_set_port(fabric_port(own_rank, rail), up);
+    eventfd_write(contexts[rail]->async_fd, 1);
+}
+
 int ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *event)
 {
-    errno = EAGAIN;
-    return -1;
+    bool is_up = fabric_port_is_up(fabric_port(own_rank, rail_of(context)));
+    *event = (struct ibv_async_event){{.port_num = 1},
+                                      is_up ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR};
+    return eventfd_read(context->async_fd, &(eventfd_t){0});
+}
+
+void ibv_ack_async_event(struct ibv_async_event *event)
+{
 }

@@ -262,7 +262,8 @@ JOB(direct, a_test_that_breaks_its_queue_pair_ends_no_generation, .ranks = 2, ON
 }
 
 /* The spare is down when the GPUs are opened. When it returns, rank 1's fails the test. */
-JOB(direct, a_rail_that_comes_back_is_tested_first, .ranks = 2, ON_STRICT, .settings = WARNS)
+JOB(direct, a_rail_that_comes_back_is_tested_first, .ranks = 2, ON_STRICT,
+    .settings = WARNS " VERBENA_IB_FAILOVER_MS=0")
 {
     struct profile profile = two_devices(rank);
     profile.misses_gpu[1] = rank ? ANY_WAY : 0;
@@ -291,6 +292,29 @@ JOB(direct, a_rail_that_comes_back_is_tested_first, .ranks = 2, ON_STRICT, .sett
     if (rank == 1)
         CHECK_SAYS(job_stderr(), "came through rxe1:1 damaged");
     device_free(plain);
+    strict_leave(comm);
+}
+
+/* The message was routed for a NIC, so TCP finds it in device memory at both ends. */
+JOB(direct, a_message_on_its_way_survives_the_last_rail, .ranks = 2, .hosts = "ab",
+    .networks = ON_SHM_AND_VERBS, .joins_itself = true, .settings = "VERBENA_IB_FAILOVER_MS=600")
+{
+    static char host[BYTES];
+    comm = join_with_gpu(rank, one_rail(rank));
+    char *memory = pool_memory(comm, 2 * BYTES);
+    check_swap(comm, memory, IN_PLACE);
+    job_meet();
+    strict_set_silent(STRICT_PORT, true);
+    device_copy(memory, memset(host, 1 + rank, BYTES), BYTES);
+    size_t counts[2] = {rank ? BYTES : 0, rank ? 0 : BYTES};
+    vb_opts opts = VB_OPTS_INIT;
+    opts.algo = VB_ALGO_DIRECT;
+    MUST(vb_alltoallv(comm, memory, counts, memory + BYTES, counts, VB_U8, &opts, NULL));
+    CHECK_EQ(counters_of(comm).device_staged_bytes, 0);
+    device_copy(host, memory + BYTES, BYTES);
+    for (size_t i = 0; i < BYTES; i++)
+        CHECK_EQ(host[i], 1 + !rank);
+    check_swap(comm, memory, THROUGH_HOST);
     strict_leave(comm);
 }
 

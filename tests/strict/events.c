@@ -8,7 +8,7 @@
 #include "tests/strict/layer.h"
 
 static struct ibv_context *last_read;
-static struct ibv_async_event pending[4];
+static struct ibv_async_event pending[16];
 static unsigned raised, delivered;
 static unsigned injected_unacknowledged;
 
@@ -68,6 +68,16 @@ void strict_set_port(int port, bool up)
     strict_raise(up ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR, port);
 }
 
+void strict_set_silent(int port, bool silent)
+{
+    layer.nic->silent[port] = silent;
+}
+
+void strict_limit_path(int port, size_t bytes)
+{
+    layer.nic->longest_carried[port] = bytes;
+}
+
 void strict_set_lid(uint16_t lid)
 {
     {
@@ -94,6 +104,9 @@ void events_strike(enum ibv_event_type type, struct queue_pair *pair)
     if (type != IBV_EVENT_PORT_ERR)
         queue_pair_break(pair);
     layer.dead |= type == IBV_EVENT_DEVICE_FATAL;
+    for (unsigned i = 0; layer.dead && i < layer.queue_pair_count; i++)
+        if (layer.queue_pairs[i].qp && layer.queue_pairs[i].end->state != IBV_QPS_RESET)
+            queue_pair_break(&layer.queue_pairs[i]);
 }
 
 static struct object *owner_of(const struct ibv_async_event *event)

@@ -270,9 +270,11 @@ static void run_plans(int rank, const struct plan *plans, size_t count)
         run_plan(&plans[i]);
 }
 
+/* failover_test.c has what a link rides out. */
 #define FAULTS(name, ...)                                                                          \
     JOB(faults, name, .ranks = 2, ON_STRICT, .deadline_s = 500,                                    \
-        .settings = "VERBENA_SPIN_US=0 VERBENA_HUGE_PAGES=0 VERBENA_IB_PKEY=1 VERBENA_DEBUG=warn") \
+        .settings = "VERBENA_SPIN_US=0 VERBENA_HUGE_PAGES=0 VERBENA_IB_PKEY=1 VERBENA_DEBUG=warn " \
+                    "VERBENA_IB_FAILOVER_MS=0")                                                    \
     {                                                                                              \
         static const struct plan plans[] = {__VA_ARGS__};                                          \
         run_plans(rank, plans, COUNT_OF(plans));                                                   \
@@ -292,7 +294,7 @@ FAULTS(while_opening,
 FAULTS(while_connecting,
     {VERB_CREATE_CQ, ENOMEM, 1, FAILS, {"ibv_create_cq", "rxe0:2"}},
     {VERB_REG_MR, ENOMEM, FOREVER, FAILS, {"ibv_reg_mr", "rxe0:2"}},
-    {VERB_CREATE_QP, EINVAL, 1, SURVIVES},
+    {VERB_CREATE_QP, EINVAL, 1, SURVIVES, {NULL}, 1}, /* only the primary asks for inline data */
     {VERB_CREATE_QP, ENOMEM, FOREVER, FAILS, {"ibv_create_qp", "rxe0:2"}},
     {VERB_MODIFY_TO_INIT, EIO, 1, FAILS, {"ibv_modify_qp to INIT"}},
     {VERB_MODIFY_TO_RTR, ETIMEDOUT, 2, SURVIVES},

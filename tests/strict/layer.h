@@ -9,7 +9,7 @@
 #include "tests/strict/strict.h"
 
 #define RANKS_MAX 8
-#define QUEUE_PAIRS_MAX 16
+#define QUEUE_PAIRS_MAX 32 /* alive at once; the places of the oldest are then used again */
 #define REGIONS_MAX 512
 #define QUEUE_MAX 256
 #define SGE_MAX 2
@@ -41,7 +41,8 @@ struct end {
 struct nic {
     struct profile profile;
     atomic_bool struck;
-    atomic_bool cut[STRICT_PORT + 1];
+    atomic_bool cut[STRICT_PORT + 1], silent[STRICT_PORT + 1];
+    _Atomic size_t longest_carried[STRICT_PORT + 1]; /* 0 for no limit */
     struct end ends[QUEUE_PAIRS_MAX];
     struct region regions[REGIONS_MAX];
 };
@@ -98,12 +99,12 @@ struct layer {
     struct nic *nics, *nic;
     struct ibv_context_ops real_ops;
     struct queue_pair queue_pairs[QUEUE_PAIRS_MAX];
-    unsigned queue_pair_count;
+    unsigned queue_pair_count, queue_pairs_made;
     struct ibv_context *contexts[2]; /* the newest of rxe0 and of rxe1 */
     uint64_t written[STRICT_PORT + 1], written_with_immediate;
     unsigned vectors_used;
     struct gpu_view views[REGIONS_MAX]; /* one for each of nic->regions */
-    bool dead; /* after IBV_EVENT_DEVICE_FATAL: commands fail, and nothing completes */
+    bool dead; /* after IBV_EVENT_DEVICE_FATAL: commands fail, and nothing more completes */
 };
 
 extern struct layer layer;
@@ -166,8 +167,9 @@ void path_check(struct queue_pair *pair, const struct ibv_qp_attr *attributes);
 int strict_post_send(struct ibv_qp *qp, struct ibv_send_wr *request, struct ibv_send_wr **refused);
 int strict_post_recv(struct ibv_qp *qp, struct ibv_recv_wr *request, struct ibv_recv_wr **refused);
 int strict_poll_cq(struct ibv_cq *cq, int capacity, struct ibv_wc *completions);
-/* Passes on the writes that have been held back. */
+/* Passes on the work that has been held back, if its path carries it now. */
 void work_catch_up(void);
+void work_forget(const struct queue_pair *pair);
 bool work_uses_key(uint32_t lkey);
 
 /* completion_queues.c */

@@ -32,7 +32,7 @@ static void sweep_on(int rank, struct profile profile, uint64_t seed)
 JOB(profiles, infiniband_goes_by_lid, .ranks = 3, ON_STRICT)
 {
     sweep_on(rank, infiniband(rank, "fe80"), 1);
-    struct ibv_qp_attr first = strict_attributes(0), second = strict_attributes(1);
+    struct ibv_qp_attr first = strict_attributes(0), second = strict_attributes(2);
     CHECK(!first.ah_attr.is_global && !second.ah_attr.is_global);
     CHECK(first.timeout == 20 && first.retry_cnt == 7);
     CHECK(first.sq_psn != second.sq_psn || first.sq_psn != first.rq_psn);
@@ -64,7 +64,7 @@ JOB(profiles, infiniband_goes_through_a_router_only_across_subnets, .ranks = 3, 
                (struct trial){
                    .form = FORM_ALLTOALL, .algo = VB_ALGO_DIRECT, .count = 9000, .dtype = VB_U8});
     strict_leave(comm);
-    CHECK_EQ(strict_attributes(0).ah_attr.is_global + strict_attributes(1).ah_attr.is_global,
+    CHECK_EQ(strict_attributes(0).ah_attr.is_global + strict_attributes(2).ah_attr.is_global,
              1 + rank / 2);
 }
 

@@ -1,4 +1,6 @@
 /* Reliable-connected queue pairs: their limits and their states. */
+#include <string.h>
+
 #include "tests/strict/layer.h"
 
 #define ECE_VENDOR 0x15b3
@@ -48,6 +50,17 @@ static void check_room(const struct ibv_cq *cq, const struct ibv_qp_init_attr *w
             cq->cqe, possible);
 }
 
+static unsigned take_free_place(void)
+{
+    for (int tries = 0; tries < QUEUE_PAIRS_MAX; tries++) {
+        unsigned place = layer.queue_pairs_made++ % QUEUE_PAIRS_MAX;
+        layer.queue_pair_count = MAX(layer.queue_pair_count, place + 1);
+        if (!layer.queue_pairs[place].qp)
+            return place;
+    }
+    breach("more than %d queue pairs are alive", QUEUE_PAIRS_MAX);
+}
+
 struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *wanted)
 {
     take_time(SLOW_CREATE_QP, 0);
@@ -73,12 +86,12 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *wanted)
     struct ibv_qp *qp = REAL(ibv_create_qp, "1.1")(pd, &granted);
     events_swap(pd->context);
     object_add((struct object){KIND_QP, qp, {pd, wanted->send_cq, wanted->recv_cq}});
-    CHECK(layer.queue_pair_count < QUEUE_PAIRS_MAX);
-    struct queue_pair *pair = &layer.queue_pairs[layer.queue_pair_count];
+    unsigned place = take_free_place();
+    struct queue_pair *pair = memset(&layer.queue_pairs[place], 0, sizeof *pair);
     pair->qp = qp;
     pair->cap = *cap;
     pair->signals_all = wanted->sq_sig_all;
-    pair->end = &layer.nic->ends[layer.queue_pair_count++];
+    pair->end = memset(&layer.nic->ends[place], 0, sizeof *pair->end);
     pair->end->pd = pd;
     pair->end->qp_num = qp->qp_num;
     return qp;
@@ -92,6 +105,7 @@ int ibv_destroy_qp(struct ibv_qp *qp)
     object_remove(KIND_QP, qp);
     events_forget(qp);
     work_catch_up();
+    work_forget(pair);
     pair->end->state = IBV_QPS_ERR;
     pair->qp = NULL;
     return released(VERB_DESTROY_QP, REAL(ibv_destroy_qp, "1.1")(qp));
@@ -119,9 +133,9 @@ static void take_attributes(struct queue_pair *pair, const struct ibv_qp_attr *w
                             struct ibv_qp_attr *all)
 {
     if (wanted->qp_state == IBV_QPS_INIT) {
-        REQUIRE(port_is_wired(pair->qp->context, wanted->port_num) &&
-                    !layer.nic->cut[wanted->port_num],
-                "port %d is not active", wanted->port_num);
+        /* One that has been cut is no breach, since that may happen at any time. */
+        REQUIRE(port_is_wired(pair->qp->context, wanted->port_num), "port %d is not active",
+                wanted->port_num);
         REQUIRE(wanted->pkey_index < (layer.nic->profile.lid ? STRICT_PKEYS : 1),
                 "there is no partition key at index %d", wanted->pkey_index);
         all->port_num = wanted->port_num;

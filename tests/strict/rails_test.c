@@ -1,4 +1,4 @@
-/* Two rails, which do not reach each other, and their loss. */
+/* Two rails, which do not reach each other, and their loss when failover is turned off. */
 #include <errno.h>
 #include <signal.h>
 #include <stdio.h>
@@ -10,6 +10,8 @@
 #include "tests/support/sweep.h"
 
 #define BYTES (96 * KIB + 5)
+
+#define NO_FAILOVER "VERBENA_IB_FAILOVER_MS=0"
 
 enum { SPARE = 1 << SPARE_PORT, MAIN = 1 << STRICT_PORT, BOTH = SPARE | MAIN };
 
@@ -92,7 +94,7 @@ JOB(rails, stripe_within_tiny_limits_between_unlike_hosts, .ranks = 3, ON_STRICT
     strict_leave(comm);
 }
 
-JOB(rails, go_and_come_back_with_no_rank_lost, .ranks = 2, ON_STRICT)
+JOB(rails, go_and_come_back_with_no_rank_lost, .ranks = 2, ON_STRICT, .settings = NO_FAILOVER)
 {
     comm = strict_join(rank, roce(rank, rank == 0));
     check_rails(comm, BOTH);
@@ -116,7 +118,8 @@ JOB(rails, go_and_come_back_with_no_rank_lost, .ranks = 2, ON_STRICT)
 }
 
 /* As behind a failed switch. The spare is the primary, so it has the barrier's completions. */
-JOB(rails, one_that_fails_in_silence_becomes_the_last_resort, .ranks = 2, ON_STRICT)
+JOB(rails, one_that_fails_in_silence_becomes_the_last_resort, .ranks = 2, ON_STRICT,
+    .settings = NO_FAILOVER)
 {
     comm = strict_join(rank, roce(rank, false));
     check_rails(comm, BOTH);
@@ -131,7 +134,7 @@ JOB(rails, one_that_fails_in_silence_becomes_the_last_resort, .ranks = 2, ON_STR
 
 JOB(rails, tcp_follows_a_new_lid_and_the_loss_of_the_last, .ranks = 2, .hosts = "ab",
     .networks = ON_SHM_AND_VERBS, .joins_itself = true,
-    .settings = "VERBENA_DEBUG=warn VERBENA_TRACE_LEVEL=hardware")
+    .settings = NO_FAILOVER " VERBENA_DEBUG=warn VERBENA_TRACE_LEVEL=hardware")
 {
     comm = strict_join(rank, (struct profile){.lid = 1 + rank,
                                               .gids = {rank ? (struct gid_row){"fe80::2"}
@@ -183,7 +186,8 @@ static void end_rank_1(vb_comm *comm, int process)
 
 /* Rank 0 is left alone twice, and takes in process 2 in between. */
 JOB(rails, are_judged_in_a_generation_that_needs_none, .ranks = 3, ON_STRICT,
-    .settings = "VERBENA_MIN_REPLICAS=1 VERBENA_MAX_REPLICAS=2 VERBENA_LAST_CALL_MS=600000")
+    .settings = NO_FAILOVER
+    " VERBENA_MIN_REPLICAS=1 VERBENA_MAX_REPLICAS=2 VERBENA_LAST_CALL_MS=600000")
 {
     static char range[KIB];
     struct profile profile = roce(rank, true);

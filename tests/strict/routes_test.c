@@ -7,6 +7,7 @@
 #include "tests/support/sweep.h"
 
 #define BYTES (192 * KIB + 5)
+#define PRIMARY 1 /* the queue pair that carries no payload */
 
 static struct profile roce(int rank, unsigned lanes, unsigned spare_lanes)
 {
@@ -48,8 +49,8 @@ static void check_near(uint64_t written, size_t expected)
 JOB(routes, fast_roce_has_four_flows_with_different_udp_ports, .ranks = 2, ON_STRICT)
 {
     strict_leave(join_and_exchange(rank, roce(rank, 8, 0)));
-    CHECK_EQ(strict_queue_pairs_connected(), 4);
-    for (unsigned i = 0; i < 4; i++) {
+    CHECK_EQ(strict_queue_pairs_connected(), PRIMARY + 4);
+    for (unsigned i = PRIMARY; i < PRIMARY + 4; i++) {
         uint32_t label = strict_attributes(i).ah_attr.grh.flow_label;
         check_near(strict_written_by(i), BYTES / 4);
         CHECK(label);
@@ -63,9 +64,9 @@ JOB(routes, fast_roce_has_four_flows_with_different_udp_ports, .ranks = 2, ON_ST
 JOB(routes, a_device_with_few_queue_pairs_has_fewer_flows, .ranks = 2, ON_STRICT)
 {
     struct profile profile = roce(rank, 8, 0);
-    profile.max_qp = rank ? 16 : 0;
+    profile.max_qp = rank ? 24 : 0;
     strict_leave(join_and_exchange(rank, profile));
-    CHECK_EQ(strict_queue_pairs_connected(), 2);
+    CHECK_EQ(strict_queue_pairs_connected(), PRIMARY + 2);
 }
 
 /* The spare is half as fast at one end, and each end wants another number of flows. */
@@ -75,7 +76,7 @@ JOB(routes, infiniband_stripes_by_speed_in_plain_writes, .ranks = 2, ON_STRICT,
     struct profile profile = on_infiniband(rank, roce(rank, 8, rank ? 4 : 8));
     profile.spare_apart = rank;
     comm = join_and_exchange(rank, profile);
-    CHECK_EQ(strict_queue_pairs_connected(), 4);
+    CHECK_EQ(strict_queue_pairs_connected(), PRIMARY + 4);
     check_near(strict_written(SPARE_PORT), BYTES / 3);
     check_near(strict_written(STRICT_PORT), 2 * BYTES / 3);
     sweep_run(comm, (struct sweep){.trials = 10, .max_bytes = 256 * KIB, .seed = 3});
@@ -86,7 +87,7 @@ JOB(routes, infiniband_stripes_by_speed_in_plain_writes, .ranks = 2, ON_STRICT,
 JOB(routes, a_much_slower_port_is_no_rail, .ranks = 2, ON_STRICT)
 {
     strict_leave(join_and_exchange(rank, on_infiniband(rank, roce(rank, 8, 2))));
-    CHECK_EQ(strict_queue_pairs_connected(), 1);
+    CHECK_EQ(strict_queue_pairs_connected(), PRIMARY + 1);
     CHECK_EQ(strict_written(STRICT_PORT), BYTES);
     CHECK_EQ(strict_vectors_used(), 1U << rank);
 }
@@ -97,8 +98,10 @@ JOB(routes, ece_is_on_between_equal_offers, .ranks = 4, ON_STRICT)
     struct profile profile = roce(rank, 0, 0);
     profile.ece_options = (uint32_t[]){0x30000002, 0x30000002, 0x30000003, 0}[rank];
     strict_leave(join_and_exchange(rank, profile));
-    CHECK_EQ(strict_ece_options(0) + strict_ece_options(1) + strict_ece_options(2),
-             rank < 2 ? profile.ece_options : 0);
+    uint32_t options = 0;
+    for (unsigned i = 0; i < 3 * (PRIMARY + 1); i++)
+        options += strict_ece_options(i);
+    CHECK_EQ(options, rank < 2 ? (PRIMARY + 1) * profile.ece_options : 0);
     CHECK_EQ(strict_written_with_immediate(), (rank < 2 ? 2 : 3) * BYTES);
 }
 

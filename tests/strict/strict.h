@@ -129,8 +129,12 @@ unsigned strict_occurrences(enum verb verb);
 bool strict_struck(int rank);
 /* An event of the port, or of its device. */
 void strict_raise(enum ibv_event_type type, int port);
-/* With the event. Only this end learns of it. */
+/* With the event. Only this end learns of it, and nothing passes in either direction. */
 void strict_set_port(int port, bool up);
+/* The same with no event, as behind a failed switch. */
+void strict_set_silent(int port, bool silent);
+/* The same for longer messages only, as with a wrong MTU. 0 lifts it. */
+void strict_limit_path(int port, size_t bytes);
 void strict_set_lid(uint16_t lid);
 /* The bytes that this rank has written through the port. */
 uint64_t strict_written(int port);

@@ -9,13 +9,15 @@
 #define POISON 0xa5
 #define LAG_MS 3
 
-/* There is no order between queue pairs. So with a spare, those that only carry writes lag. */
-static struct {
-    struct ibv_qp *qp;
+/* Work that Soft-RoCE has yet to get. There is no order between queue pairs, so the spare's writes
+ * lag until the next poll. And a path that carries nothing keeps its work until it does again. */
+static struct held {
+    struct queue_pair *pair;
     struct ibv_send_wr request;
     struct ibv_sge parts[SGE_MAX];
-} lagging[QUEUE_MAX];
-static size_t lagging_count;
+    uint64_t bytes;
+} held_work[4 * QUEUE_MAX];
+static size_t held_count;
 
 static struct posted *entry_of(struct queue *queue, uint32_t number)
 {
@@ -148,6 +150,10 @@ static const char *remote_problem(const struct queue_pair *pair, const struct ib
                    ? "a send is longer than its receive"
                    : NULL;
 
+    if (!bytes && request->opcode != IBV_WR_RDMA_READ)
+        return peer->attributes.qp_access_flags & IBV_ACCESS_REMOTE_WRITE
+                   ? NULL
+                   : "a write's target lacks remote write access";
     uint32_t rkey = request->wr.rdma.rkey;
     const struct region *region = rkey ? region_of_rkey(pair->peer_nic, rkey) : NULL;
     if (!region || region->pd != peer->pd ||
@@ -190,13 +196,52 @@ static void pass_on(struct ibv_qp *qp, struct ibv_send_wr *request)
     CHECK_THAT(!errno, "Soft-RoCE refused a send: %m");
 }
 
+static bool nic_drops(const struct nic *nic, int port, uint64_t bytes)
+{
+    return nic->cut[port] || nic->silent[port] ||
+           (nic->longest_carried[port] && bytes > nic->longest_carried[port]);
+}
+
+/* A queue pair in the error state flushes its work, and needs no path for that. */
+static bool path_drops(const struct queue_pair *pair, uint64_t bytes)
+{
+    int port = pair->end->attributes.port_num;
+    return pair->end->state != IBV_QPS_ERR &&
+           (nic_drops(layer.nic, port, bytes) || nic_drops(pair->peer_nic, port, bytes));
+}
+
+static bool holds_work_of(const struct queue_pair *pair, size_t among_first)
+{
+    for (size_t i = 0; i < among_first; i++)
+        if (held_work[i].pair == pair)
+            return true;
+    return false;
+}
+
 void work_catch_up(void)
 {
-    if (lagging_count)
-        sleep_ms(LAG_MS);
-    for (size_t i = 0; i < lagging_count; i++)
-        pass_on(lagging[i].qp, &lagging[i].request);
-    lagging_count = 0;
+    size_t kept = 0;
+    for (size_t i = 0; i < held_count; i++) {
+        struct held *work = &held_work[i];
+        if (holds_work_of(work->pair, kept) || path_drops(work->pair, work->bytes)) {
+            held_work[kept++] = *work;
+            continue;
+        }
+        if (i == kept)
+            sleep_ms(LAG_MS);
+        work->request.sg_list = work->parts;
+        pass_on(work->pair->qp, &work->request);
+    }
+    held_count = kept;
+}
+
+void work_forget(const struct queue_pair *pair)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < held_count; i++)
+        if (held_work[i].pair != pair)
+            held_work[kept++] = held_work[i];
+    held_count = kept;
 }
 
 uint64_t strict_written(int port)
@@ -242,11 +287,11 @@ static void post_one_send(struct queue_pair *pair, const struct ibv_send_wr *req
     real.wr_id = id_of(pair, 0, queue->posted);
     real.next = NULL;
     real.sg_list = parts;
-    if (layer.nic->profile.spare.address[0] && !pair->end->receive_bytes[0]) {
-        CHECK(lagging_count < COUNT_OF(lagging));
-        real.sg_list = memcpy(lagging[lagging_count].parts, parts, sizeof parts);
-        lagging[lagging_count].qp = pair->qp;
-        lagging[lagging_count++].request = real;
+    bool lags = pair->end->attributes.port_num == SPARE_PORT && !pair->end->receive_bytes[0];
+    if (lags || holds_work_of(pair, held_count) || path_drops(pair, bytes)) {
+        CHECK(held_count < COUNT_OF(held_work));
+        held_work[held_count] = (struct held){pair, real, .bytes = bytes};
+        memcpy(held_work[held_count++].parts, parts, sizeof parts);
     } else {
         pass_on(pair->qp, &real);
     }
@@ -315,7 +360,8 @@ static void decide_status(struct queue_pair *pair, struct ibv_wc *completion, bo
 static bool complete(struct ibv_wc *completion)
 {
     struct queue_pair *pair = &layer.queue_pairs[completion->wr_id >> ID_PAIR_SHIFT];
-    if (!pair->qp || layer.dead)
+    if (!pair->qp || pair->qp->qp_num != completion->qp_num ||
+        (layer.dead && completion->status != IBV_WC_SUCCESS))
         return false;
     bool receive = completion->wr_id & ID_RECEIVE;
     struct queue *queue = receive ? &pair->receives : &pair->sends;

@@ -1,255 +1,250 @@
-/* The packets of protocol.h, on a link's primary queue pair. verbs_flush posts them, and verbs_poll
- * takes their completions.
- *
- * DATA is an RDMA write with immediate, from the sender's buffer into the receiver's. A buffer that
- * is not registered is staged in scratch. Any other packet is a send, from a slot into a slot.
+/* The packets of protocol.h. verbs_flush posts them, and verbs_poll takes their completions. DATA
+ * is a write: see writes.c. Any other packet is a send on the primary queue pair, from a slot into
+ * a slot. An eager message that is longer than a slot goes in parts.
  *
  * Both kinds use up one of the peer's posted receives, so the sender must hold a receive credit.
  * Those credits return in packet headers. The last one is kept for a packet that only returns
  * credits, so the two ends cannot both run out.
  *
- * Only DATA has its payload in device memory, and only where direct_route has agreed. */
-#include <arpa/inet.h>
+ * A credit also proves that the peer has taken the packet that used it. So the send slots always
+ * hold every packet that it may lack, and after a change of set they are simply posted again. */
 #include <errno.h>
 
 #include "base/error.h"
 #include "gpu/gpu.h"
 #include "transport/verbs/device.h"
 
-#define PACKET_RECEIVE_CREDITS 0xffff /* a packet kind that protocol.c never sees */
+#define ALWAYS_INLINE __attribute__((always_inline)) inline
 
-static unsigned entry_of(const struct verbs_link *link, uint32_t number)
+/* ---- Receives ---- */
+
+vb_status verbs_post_receives(struct qp_set *set, unsigned index, unsigned count)
 {
-    return number & (link->depth - 1);
+    struct queue_pair *qp = &set->qps[index];
+    if (index > 0) {
+        qp->reposted += count;
+        return qp_post_receives(qp, qp->id | ID_RECEIVE, count);
+    }
+    struct ibv_recv_wr requests[QUEUE_DEPTH_MAX], *refused;
+    struct ibv_sge parts[QUEUE_DEPTH_MAX];
+    uint32_t length = sizeof(struct packet) + set->slot_payload, key = set->slots_key;
+    uint32_t first = qp->reposted;
+    uint64_t id = qp->id | ID_RECEIVE;
+    for (unsigned i = 0; i < count; i++) {
+        parts[i] = (struct ibv_sge){(uintptr_t)receive_slot(set, first + i), length, key};
+        requests[i] = (struct ibv_recv_wr){id, &requests[i + 1], &parts[i], 1};
+    }
+    requests[count - 1].next = NULL;
+    qp->reposted += count;
+    int error = ibv_post_recv(qp->ibv, requests, &refused);
+    return error ? verbs_refused(primary_device(set), "ibv_post_recv", error) : VB_OK;
 }
 
-static struct slot *receive_slot(const struct verbs_link *link, uint32_t number)
+static inline bool owes_credits(const struct qp_set *set, unsigned index)
 {
-    return &link->slots[link->depth + entry_of(link, number)];
+    return set->credits_owed[index] >= set->depth / 2;
 }
 
-static void break_link(struct verbs_link *link, vb_status status)
+__attribute__((noinline)) static vb_status repost(struct qp_set *set, unsigned index,
+                                                  unsigned count)
 {
-    link->broken = true;
-    link_fault(&link->protocol.link, status);
+    if (set->is_broken)
+        return VB_OK;
+    set->credits_owed[index] += count;
+    set->awaits_room |= owes_credits(set, index);
+    return verbs_post_receives(set, index, count);
+}
+
+static inline vb_status free_receive(struct qp_set *set, unsigned index)
+{
+    struct queue_pair *qp = &set->qps[index];
+    unsigned missing = ++qp->arrived + set->depth - qp->reposted;
+    return likely(missing < set->depth / 4) ? VB_OK : repost(set, index, missing);
+}
+
+vb_status verbs_free_receive(struct qp_set *set, unsigned index)
+{
+    return free_receive(set, index);
+}
+
+/* ---- Filling slots ---- */
+
+static size_t payload_bytes(const struct verbs_link *link, const struct packet *packet)
+{
+    if (packet->kind == PACKET_CTS)
+        return offsetof(struct target, keys) + verbs_of(link)->rail_count * sizeof(uint32_t);
+    return packet->kind == PACKET_EAGER || packet->kind == PACKET_NEXT_PART ? packet->part_bytes
+                                                                            : 0;
+}
+
+static void fill_part(struct verbs_link *link, struct slot *slot)
+{
+    struct request *send = link->parted_send;
+    size_t bytes = MIN(send->bytes - link->parted_sent, link->set->slot_payload);
+    exec_copy_small(slot->payload, (const char *)send->buffer + link->parted_sent, bytes);
+    slot->packet.part_bytes = bytes;
+    *link->set->sent_bytes += bytes;
+    context_of(link)->counters->staged_bytes += bytes;
+    link->parted_sent += bytes;
+    if (link->parted_sent == send->bytes) {
+        send->done = true;
+        link->parted_send = NULL;
+    }
+}
+
+static struct slot *fill_header(struct verbs_link *link, struct packet packet)
+{
+    struct slot *slot = send_slot(link->set, link->packets_filled++);
+    slot->packet = packet;
+    return slot;
+}
+
+static vb_status take_on(struct verbs_link *link, const struct outgoing *outgoing)
+{
+    if (outgoing->packet.kind == PACKET_DATA)
+        return writes_begin(link, outgoing);
+    struct slot *slot = fill_header(link, outgoing->packet);
+    if (outgoing->packet.kind == PACKET_CTS)
+        return writes_find_target(link, outgoing->request, &slot->target);
+    if (outgoing->packet.kind == PACKET_EAGER) {
+        link->parted_send = outgoing->request;
+        link->parted_sent = 0;
+        fill_part(link, slot);
+    }
+    return VB_OK;
 }
 
 /* ---- Posting ---- */
 
-vb_status verbs_post_receives(struct verbs_link *link, unsigned count)
+static inline bool has_entry(const struct qp_set *set)
 {
-    struct ibv_recv_wr requests[QUEUE_DEPTH_MAX], *refused;
-    struct ibv_sge parts[QUEUE_DEPTH_MAX];
-    uint32_t length = MIN(sizeof(struct slot), link->qps[0].own.max_message);
-    for (unsigned i = 0; i < count; i++, link->reposted++) {
-        parts[i] = (struct ibv_sge){(uintptr_t)receive_slot(link, link->reposted), length,
-                                    link->slots_mr->lkey};
-        requests[i] = (struct ibv_recv_wr){.wr_id = request_id(link, ID_RECEIVE, link->reposted),
-                                           .next = i + 1 < count ? &requests[i + 1] : NULL,
-                                           .sg_list = &parts[i],
-                                           .num_sge = 1};
-    }
-    int error = ibv_post_recv(link->qps[0].ibv, requests, &refused);
-    return error ? verbs_refused(primary_device(link), "ibv_post_recv", error) : VB_OK;
+    return set->qps[0].posted - set->qps[0].retired < set->depth;
 }
 
-/* Writes are signalled, since their buffers wait on it. Sends only as often as frees the queue. */
-static inline void number_request(struct verbs_link *link, struct ibv_send_wr *request,
-                                  uint64_t kind)
+/* Sends are signalled only as often as frees the queue. */
+static inline void describe_send(struct qp_set *set, struct ibv_send_wr *request, struct slot *slot,
+                                 size_t payload)
 {
+    struct queue_pair *primary = set->qps;
+    size_t bytes = sizeof slot->packet + payload;
+    unsigned flags = bytes <= primary->max_inline ? IBV_SEND_INLINE : 0;
+    *request->sg_list = (struct ibv_sge){(uintptr_t)slot, bytes, set->slots_key};
+    request->wr_id = primary->id | ID_SEND | primary->posted++;
+    if (unlikely(primary->posted - primary->signalled >= set->depth / 2)) {
+        flags |= IBV_SEND_SIGNALED;
+        primary->signalled = primary->posted;
+    }
+    request->send_flags = flags;
+    memcpy(slot->packet.receive_credits, set->credits_owed, sizeof set->credits_owed);
+    memset(set->credits_owed, 0, sizeof set->credits_owed);
+    set->credits[0]--;
+}
+
+static void add_next_slot(struct verbs_link *link, struct wr_list *list)
+{
+    struct slot *slot = send_slot(link->set, link->packets_posted++);
+    struct ibv_send_wr *request = wr_list_extend(list);
     request->num_sge = 1;
-    request->wr_id = request_id(link, kind, link->posted++);
-    request->send_flags = 0;
-    if (kind == ID_WRITE || link->posted - link->signalled >= link->depth / 2) {
-        request->send_flags = IBV_SEND_SIGNALED;
-        link->signalled = link->posted;
-    }
-}
-
-static struct ibv_send_wr *extend_list(struct wr_list *list)
-{
-    struct ibv_send_wr *request = &list->requests[list->length];
-    request->sg_list = &list->parts[list->length++];
-    request->next = request + 1;
-    return request;
-}
-
-static inline void describe_send(struct verbs_link *link, struct ibv_send_wr *request,
-                                 struct slot *slot, size_t payload_bytes)
-{
-    slot->packet.receive_credits = link->receive_credits_owed;
-    link->receive_credits_owed = 0;
-    link->receive_credits--;
-    link->qps[0].rail->sent_bytes += payload_bytes;
-    size_t bytes = sizeof slot->packet + payload_bytes;
-    *request->sg_list = (struct ibv_sge){(uintptr_t)slot, bytes, link->slots_mr->lkey};
-    number_request(link, request, 0);
     request->opcode = IBV_WR_SEND;
-    if (bytes <= link->qps[0].max_inline)
-        request->send_flags |= IBV_SEND_INLINE;
+    size_t payload = payload_bytes(link, &slot->packet);
+    link->set->qps[0].rail->sent_bytes += slot->packet.kind == PACKET_CTS ? 0 : payload;
+    describe_send(link->set, request, slot, payload);
 }
 
-static inline void fill_slot(vb_counters *counters, struct slot *slot, struct request *send)
+/* The last credit is only for credits of the primary, since the peer needs those to return it. */
+static bool must_return_credits(const struct qp_set *set)
 {
-    counters->verbs_bytes += send->bytes;
-    counters->staged_bytes += send->bytes;
-    send->done = true;
-    exec_copy_small(slot->payload, send->buffer, send->bytes);
+    return (set->credits[0] > 0 && owes_credits(set, 0)) ||
+           (set->credits[0] > 1 && owes_credits(set, 1));
 }
 
-/* On a very limited device, scratch too may be longer than the registrations' overlap. */
-static vb_status find_scratch_mrs(struct verbs_link *link, const struct request *request,
-                                  struct ibv_mr *const **mrs)
+/* What has been taken on goes first, so a request is taken on only when it can go at once. */
+static vb_status fill_lists(struct verbs_link *link, struct wr_list *lists, bool takes_requests)
 {
-    *mrs = verbs_find_mrs(verbs_of(link), request->scratch, request->bytes);
-    if (*mrs)
-        return VB_OK;
-    return FAIL(VB_ERR_SYSTEM,
-                "%s cannot register %zu bytes in one piece; lower VERBENA_CHUNK_BYTES",
-                primary_device(link)->name.text, request->bytes);
-}
-
-static vb_status find_target(struct verbs_link *link, struct request *request,
-                             struct target *target)
-{
-    struct ibv_mr *const *mrs = verbs_find_request_mrs(verbs_of(link), request, request->data.at);
-    if (!mrs) {
-        if (!request->scratch)
-            TRY(protocol_redirect(&link->protocol, request));
-        TRY(find_scratch_mrs(link, request, &mrs));
-        context_of(link)->counters->staged_bytes += request->bytes;
-    }
-    target->address = (uintptr_t)request->data.at;
-    for (unsigned i = 0; i < link->rail_count; i++)
-        target->keys[i] = qp_mr(&link->qps[i], mrs)->rkey;
-    return VB_OK;
-}
-
-static vb_status begin_write(struct verbs_link *link, const struct outgoing *outgoing)
-{
-    struct request *request = outgoing->request;
-    struct ibv_mr *const *mrs = verbs_find_request_mrs(verbs_of(link), request, request->buffer);
-    if (!mrs) {
-        TRY(pool_scratch_alloc(context_of(link)->pool, request->bytes, &request->scratch));
-        TRY(find_scratch_mrs(link, request, &mrs));
-        exec_submit_copy(context_of(link)->executor, &link->staging,
-                         (struct memory_ref){request->scratch},
-                         (struct memory_ref){request->buffer, request->memory}, request->bytes);
-        context_of(link)->counters->staged_bytes += request->bytes;
-    }
-    link->writing = *outgoing;
-    link->writing_mrs = mrs;
-    link->written = 0;
-    link->receive_credits--;
-    context_of(link)->counters->verbs_bytes += request->bytes;
-    return VB_OK;
-}
-
-/* Whether the next write waits for the executor. */
-static bool is_staging(const struct verbs_link *link)
-{
-    return unlikely(link->writing.request) && link->writing.request->scratch && !link->staging.done;
-}
-
-/* The next piece of a write, as long as the device allows. The last is never too short to stripe.
- */
-static vb_status add_write(struct verbs_link *link, struct wr_list *list)
-{
-    struct request *source = link->writing.request;
-    char *start = (char *)(source->scratch ? source->scratch : source->buffer) + link->written;
-    size_t left = source->bytes - link->written;
-    bool last = left <= link->max_message;
-    size_t bytes = last ? left : MIN(left - link->max_message / 2, link->max_message);
-    uint32_t key = qp_mr(link->qps, link->writing_mrs)->lkey;
-    link->finishes[entry_of(link, link->posted)] = last ? source : NULL;
-
-    struct ibv_send_wr *request = extend_list(list);
-    *request->sg_list = (struct ibv_sge){(uintptr_t)start, bytes, key};
-    number_request(link, request, ID_WRITE);
-    request->opcode = last ? IBV_WR_RDMA_WRITE_WITH_IMM : IBV_WR_RDMA_WRITE;
-    request->imm_data = htonl(link->writing.packet.short_id);
-    request->wr.rdma.remote_addr = link->writing.target.address + link->written;
-    request->wr.rdma.rkey = link->writing.target.keys[0];
-    link->written += bytes;
-    if (last)
-        link->writing.request = NULL;
-    if (link->backlogs && stripes_pay_off(link, source->bytes))
-        TRY(stripes_post(link, request));
-    link->qps[0].rail->sent_bytes += request->sg_list->length;
-    if (needs_trailer(link->qps, request)) {
-        qp_add_trailer(request, request + 1);
-        request[1].next = &list->requests[++list->length];
-    }
-    return VB_OK;
-}
-
-static vb_status add_packet(struct verbs_link *link, struct wr_list *list, struct slot *slot,
-                            const struct outgoing *outgoing)
-{
-    struct request *request = outgoing->request;
-    size_t payload_bytes = 0;
-    if (outgoing->packet.kind == PACKET_DATA)
-        return begin_write(link, outgoing);
-    if (outgoing->packet.kind == PACKET_CTS) {
-        TRY(find_target(link, request, &slot->target));
-        payload_bytes = offsetof(struct target, keys) + link->rail_count * sizeof(uint32_t);
-    } else if (outgoing->packet.kind == PACKET_EAGER) {
-        payload_bytes = request->bytes;
-        fill_slot(context_of(link)->counters, slot, request);
-    }
-    slot->packet = outgoing->packet;
-    describe_send(link, extend_list(list), slot, payload_bytes);
-    return VB_OK;
-}
-
-/* A DATA packet takes several turns of this loop: add_packet notes it in link->writing, and then
- * add_write makes a work request of each piece. */
-static vb_status fill_list(struct verbs_link *link, struct wr_list *list)
-{
-    unsigned depth = link->depth;
-    while (link->posted - link->retired < depth) {
-        struct slot *slot = &link->slots[entry_of(link, link->posted)];
+    struct qp_set *set = link->set;
+    for (;;) {
+        bool may_send = set->credits[0] > 1 && has_entry(set), may_write = writes_have_room(link);
+        bool has_packet = link->packets_posted != link->packets_filled;
+        bool has_write = link->writes_posted != link->writes_begun;
+        unsigned classes =
+            (may_send ? CLASS_CONTROL : 0) |
+            (may_write && !has_write && link->writes_begun - link->writes_done < set->depth
+                 ? CLASS_DATA
+                 : 0);
         struct outgoing outgoing;
-        if (link->writing.request) {
-            if (is_staging(link))
-                break;
-            TRY(add_write(link, list));
-        } else if (link->receive_credits > 1 && protocol_next(&link->protocol, &outgoing)) {
-            TRY(add_packet(link, list, slot, &outgoing));
-        } else if (link->receive_credits && link->receive_credits_owed >= depth / 2) {
-            slot->packet = (struct packet){.kind = PACKET_RECEIVE_CREDITS};
-            describe_send(link, extend_list(list), slot, 0);
+        if (has_packet && may_send) {
+            add_next_slot(link, &lists[0]);
+        } else if (has_write && may_write && !writes_are_staging(link)) {
+            TRY(writes_post_piece(link, &lists[set->lead]));
+        } else if (link->parted_send && may_send) {
+            fill_part(link, fill_header(link, (struct packet){.kind = PACKET_NEXT_PART}));
+        } else if (takes_requests && classes &&
+                   protocol_next_of(&link->protocol, classes, &outgoing)) {
+            TRY(take_on(link, &outgoing));
+        } else if (!has_packet && has_entry(set) && must_return_credits(set)) {
+            fill_header(link, (struct packet){.kind = PACKET_RECEIVE_CREDITS});
+            add_next_slot(link, &lists[0]);
         } else {
-            break;
+            return VB_OK;
         }
     }
-    return VB_OK;
 }
 
-static vb_status post_list(struct verbs_link *link, struct wr_list *list)
+static vb_status post_list(struct qp_set *set, unsigned index, struct wr_list *list)
 {
+    if (!list->length)
+        return VB_OK;
+    const struct queue_pair *qp = &set->qps[index];
     struct ibv_send_wr *refused = NULL;
     list->requests[list->length - 1].next = NULL;
-    int error = ibv_post_send(link->qps[0].ibv, list->requests, &refused);
+    int error = ibv_post_send(qp->ibv, list->requests, &refused);
     const struct ibv_send_wr *end = error ? refused : NULL;
     for (const struct ibv_send_wr *taken = list->requests; taken && taken != end;
          taken = taken->next)
-        link->writes_in_flight += (taken->wr_id & ID_WRITE) != 0;
-    context_of(link)->counters->work_requests += list->length;
-    context_of(link)->counters->doorbells++;
-    return error ? verbs_refused(primary_device(link), "ibv_post_send", error) : VB_OK;
+        set->writes_in_flight += (taken->wr_id & ID_KIND) == ID_WRITE;
+    context_of(set->link)->counters->work_requests += list->length;
+    context_of(set->link)->counters->doorbells++;
+    return error ? verbs_refused(qp->rail->device, "ibv_post_send", error) : VB_OK;
 }
 
-static bool post_packets(struct verbs_link *link)
+/* A device that has failed may refuse work before its event has been read. */
+__attribute__((cold)) static void fail_or_reconnect(struct qp_set *set, vb_status status)
 {
-    struct wr_list *list = &verbs_of(link)->wr_list;
-    list->length = 0;
-    vb_status status = fill_list(link, list);
-    if (status == VB_OK && list->length)
-        status = post_list(link, list);
+    struct kept_error cause = keep_error();
+    bool was_broken = set->is_broken;
+    for (unsigned i = 0; status == VB_ERR_SYSTEM && !set->socket && i < set->qp_count; i++)
+        if (!set->qps[i].rail->device->failed)
+            verbs_read_events(set->qps[i].rail->device);
+    restore_error(&cause);
+    for (unsigned i = 0; !was_broken && set->is_broken && i < set->qp_count; i++)
+        if (set->qps[i].rail->device->failed)
+            return;
+    verbs_link_fail(set->link, status);
+}
+
+static void update_holding(const struct verbs_link *link)
+{
+    struct qp_set *set = link->set;
+    set->is_holding = set->is_broken || set->awaits_counts || link->parted_send ||
+                      link->packets_posted != link->packets_filled;
+    set->awaits_room = set->is_holding || link->writes_posted != link->writes_begun ||
+                       owes_credits(set, 0) || owes_credits(set, 1);
+}
+
+static bool post_packets(struct verbs_link *link, bool takes_requests)
+{
+    struct qp_set *set = link->set;
+    if (unlikely(set->is_broken || set->awaits_counts))
+        return false;
+    struct wr_list *lists = verbs_of(link)->wr_lists;
+    lists[0].length = lists[1].length = 0;
+    vb_status status = fill_lists(link, lists, takes_requests)
+                           ?: post_list(set, 0, &lists[0])
+                           ?: post_list(set, 1, &lists[1]);
     if (status != VB_OK)
-        break_link(link, status);
-    return list->length > 0;
+        fail_or_reconnect(set, status);
+    update_holding(link);
+    return lists[0].length + lists[1].length > 0;
 }
 
 /* The first short message after a flush is often the only one, and goes at once. Any others wait
@@ -258,28 +253,34 @@ void verbs_send(struct channel *channel, struct request *request)
 {
     struct verbs_link *link = as_verbs_link(protocol_link_of(channel));
     struct verbs *verbs = verbs_of(link);
-    struct slot *slot = &link->slots[entry_of(link, link->posted)];
-    if (verbs->has_sent_at_once || link->broken || link->writing.request ||
-        link->receive_credits <= 1 || link->posted - link->retired == link->depth ||
-        !protocol_send_at_once(channel, request, &slot->packet)) {
+    struct qp_set *set = link->set;
+    struct slot *slot;
+    size_t bytes = request->bytes;
+    if (unlikely(verbs->has_sent_at_once || set->is_holding || bytes > set->slot_payload ||
+                 set->credits[0] <= 1 || !has_entry(set) ||
+                 !protocol_send_at_once(channel, request,
+                                        &(slot = send_slot(set, link->packets_filled))->packet))) {
         protocol_send(channel, request);
         return;
     }
     vb_counters *counters = verbs->transport.context->counters;
     verbs->has_sent_at_once = true;
+    link->packets_posted = ++link->packets_filled;
     counters->work_requests++;
     counters->doorbells++;
+    counters->staged_bytes += bytes;
+    *set->sent_bytes += bytes;
+    set->qps[0].rail->sent_bytes += bytes;
+    request->done = true;
     request->mismatched = false;
-    fill_slot(counters, slot, request);
+    describe_send(set, &verbs->lone_send, slot, bytes);
+    exec_copy_small(slot->payload, request->buffer, bytes);
 
-    struct ibv_send_wr *send = verbs->wr_list.requests, *refused;
-    send->sg_list = verbs->wr_list.parts;
-    send->next = NULL;
-    describe_send(link, send, slot, request->bytes);
-    int error = ibv_post_send(link->qps[0].ibv, send, &refused);
+    struct ibv_send_wr *refused;
+    int error = ibv_post_send(set->qps[0].ibv, &verbs->lone_send, &refused);
     if (unlikely(error)) {
-        request->done = false;
-        break_link(link, verbs_refused(primary_device(link), "ibv_post_send", error));
+        fail_or_reconnect(set, verbs_refused(primary_device(set), "ibv_post_send", error));
+        request->done = set->state == SET_IN_USE;
     }
 }
 
@@ -288,11 +289,10 @@ __attribute__((noinline)) static bool flush_busy_links(struct verbs *verbs)
 {
     bool moved = false;
     list_for_each (link, &verbs->busy_links, struct verbs_link, protocol.busy_node) {
-        if (likely(!link->broken))
-            moved |= post_packets(link);
+        moved |= post_packets(link, true);
         /* A link that stopped for a full queue or a lack of credits returns with its next
          * completion. Nothing announces the end of a staging copy, so that one stays listed. */
-        if (link->broken || !is_staging(link))
+        if (link->set->is_broken || !writes_are_staging(link))
             list_remove(&link->protocol.busy_node);
     }
     return moved;
@@ -302,87 +302,129 @@ bool verbs_flush(struct transport *transport)
 {
     struct verbs *verbs = as_verbs(transport);
     verbs->has_sent_at_once = false;
-    return !list_empty(&verbs->busy_links) && flush_busy_links(verbs);
+    return unlikely(!list_empty(&verbs->busy_links)) && flush_busy_links(verbs);
+}
+
+/* ---- After a change of set ---- */
+
+void verbs_flush_leftovers(struct verbs_link *link)
+{
+    post_packets(link, false);
+}
+
+vb_status verbs_resume(struct verbs_link *link, uint32_t packets, uint32_t writes)
+{
+    struct qp_set *set = link->set;
+    if (link->packets_filled - packets > set->depth || link->writes_begun - writes > set->depth)
+        return FAIL(VB_ERR_PEER, "it broke the protocol with its count of what has arrived");
+    /* The old set's credits mean nothing now, and such a packet could be waiting for the last. */
+    while (link->packets_filled != packets &&
+           send_slot(set, link->packets_filled - 1)->packet.kind == PACKET_RECEIVE_CREDITS)
+        link->packets_filled--;
+    link->packets_posted = packets;
+    writes_resume(link, writes);
+    set->awaits_counts = false;
+    post_packets(link, false);
+    list_enlist(link->protocol.busy_links, &link->protocol.busy_node);
+    return VB_OK;
 }
 
 /* ---- Completions ---- */
 
-static void on_sent(struct verbs_link *link, uint64_t id)
+static vb_status store_part(struct verbs_link *link, const struct slot *slot)
 {
-    uint32_t number = (uint32_t)id;
-    link->retired = number + 1;
-    struct request *request = id & ID_WRITE ? link->finishes[entry_of(link, number)] : NULL;
-    if (request) {
-        pool_scratch_free(context_of(link)->pool, request->scratch);
-        request->done = true;
-    }
+    size_t bytes = slot->packet.part_bytes;
+    if (!link->parted_destination || bytes > MIN(link->parted_left, link->set->slot_payload))
+        return FAIL(VB_ERR_PEER, "it broke the protocol with a part of a message");
+    exec_copy_small(link->parted_destination, slot->payload, bytes);
+    link->parted_left -= bytes;
+    link->parted_destination = link->parted_left ? link->parted_destination + bytes : NULL;
+    if (!link->parted_left)
+        protocol_finish(&link->protocol);
+    return VB_OK;
 }
 
-static inline vb_status unpack_slot(struct verbs_link *link, const struct slot *slot)
+__attribute__((noinline)) static vb_status unpack_slot(struct verbs_link *link,
+                                                       const struct slot *slot)
 {
-    link->receive_credits += slot->packet.receive_credits;
-    if (slot->packet.kind == PACKET_EAGER
-            ? protocol_deliver(&link->protocol, &slot->packet, slot->payload)
-            : slot->packet.kind == PACKET_RECEIVE_CREDITS)
+    if (slot->packet.kind == PACKET_RECEIVE_CREDITS)
         return VB_OK;
+    if (slot->packet.kind == PACKET_NEXT_PART)
+        return store_part(link, slot);
     void *destination;
     TRY(protocol_arrive(&link->protocol, &slot->packet, &slot->target, &destination));
-    if (destination) {
-        exec_copy_small(destination, slot->payload, slot->packet.bytes);
-        protocol_finish(&link->protocol);
-    }
-    return VB_OK;
-}
-
-static inline vb_status on_received(struct verbs_link *link, const struct ibv_wc *completion)
-{
-    const struct slot *slot = receive_slot(link, link->arrived++);
-    if (completion->opcode == IBV_WC_RECV_RDMA_WITH_IMM)
-        TRY(protocol_written(&link->protocol, ntohl(completion->imm_data) & PROTOCOL_SHORT_ID_MAX,
-                             &verbs_of(link)->gpu_awaits_flush));
-    else
-        TRY(unpack_slot(link, slot));
-
-    unsigned depth = link->depth, missing = link->arrived + depth - link->reposted;
-    if (missing < depth / 4)
+    if (!destination)
         return VB_OK;
-    link->receive_credits_owed += missing;
-    return verbs_post_receives(link, missing);
+    link->parted_destination = destination;
+    link->parted_left = slot->packet.bytes;
+    return store_part(link, slot);
 }
 
-static inline vb_status complete(struct verbs_link *link, const struct ibv_wc *completion)
+static ALWAYS_INLINE vb_status on_packet(struct qp_set *set)
 {
-    if (completion->wr_id & ID_RECEIVE)
-        return on_received(link, completion);
-    on_sent(link, completion->wr_id);
-    return VB_OK;
+    struct verbs_link *link = set->link;
+    const struct slot *slot = receive_slot(set, set->qps[0].arrived);
+    set->credits[0] += slot->packet.receive_credits[0];
+    set->credits[1] += slot->packet.receive_credits[1];
+    link->packets_arrived++;
+    if (unlikely(slot->packet.kind != PACKET_EAGER ||
+                 !protocol_deliver(&link->protocol, &slot->packet, slot->payload)))
+        TRY(unpack_slot(link, slot));
+    return free_receive(set, 0);
 }
 
-static vb_status gather(struct verbs_link *link, const struct ibv_wc *completion)
+static void on_failure(struct qp_set *set, const struct ibv_wc *completion)
 {
-    TRY(stripes_take(link, completion));
-    for (const struct ibv_wc *whole; (whole = stripes_next(link, completion));)
-        TRY(complete(link, whole));
-    return VB_OK;
-}
-
-static void on_completion(struct verbs *verbs, const struct ibv_wc *completion)
-{
-    struct verbs_link *link = verbs->links[completion->wr_id >> ID_LINK_SHIFT];
-    link->writes_in_flight -= (completion->wr_id & ID_WRITE) != 0;
-    if (link->broken)
+    bool is_path_error = qp_is_path_error(completion->status);
+    if (is_path_error && set->is_broken)
         return;
-    vb_status status;
-    if (completion->status != IBV_WC_SUCCESS)
-        status = qp_explain_completion(&link->qps[qp_of_id(completion->wr_id)], completion);
-    else if (link->backlogs)
-        status = gather(link, completion);
+    const struct queue_pair *qp = &set->qps[qp_of_id(completion->wr_id)];
+    vb_status status = qp_explain_completion(qp, completion);
+    if (is_path_error)
+        health_lose_set(set, qp, status);
     else
-        status = complete(link, completion);
-    if (status != VB_OK)
-        break_link(link, status);
-    if (!list_empty(&link->protocol.sending_channels) || link->writing.request ||
-        link->receive_credits_owed >= link->depth / 2)
+        verbs_link_fail(set->link, status);
+}
+
+/* All but a packet that has arrived. */
+__attribute__((noinline)) static vb_status on_other(struct qp_set *set,
+                                                    const struct ibv_wc *completion)
+{
+    uint64_t kind = completion->wr_id & ID_KIND;
+    struct queue_pair *qp = &set->qps[qp_of_id(completion->wr_id)];
+    bool is_good = completion->status == IBV_WC_SUCCESS;
+    set->writes_in_flight -= kind == ID_WRITE;
+    if (kind == ID_PROBE && set->state == SET_OFFERED)
+        qp->probe = is_good ? PROBE_ANSWERED : PROBE_UNANSWERED;
+    if (kind == ID_PROBE || set->state != SET_IN_USE)
+        return VB_OK;
+    if (!is_good) {
+        on_failure(set, completion);
+        return VB_OK;
+    }
+    if (kind == ID_RECEIVE)
+        return writes_take_arrived(set->link, qp, completion->imm_data);
+    qp->retired = (uint32_t)completion->wr_id + 1;
+    if (kind == ID_WRITE)
+        writes_take_sent(set->link, qp);
+    if (!set->is_wide)
+        health_consider_widening(set->link);
+    return VB_OK;
+}
+
+static ALWAYS_INLINE void on_completion(struct verbs *verbs, const struct ibv_wc *completion)
+{
+    struct qp_set *set = verbs->sets[completion->wr_id >> ID_SET_SHIFT];
+    if (unlikely(!set))
+        return;
+    vb_status status = likely(completion->status == IBV_WC_SUCCESS &&
+                              completion->opcode == IBV_WC_RECV && set->state == SET_IN_USE)
+                           ? on_packet(set)
+                           : on_other(set, completion);
+    if (unlikely(status != VB_OK))
+        fail_or_reconnect(set, status);
+    struct verbs_link *link = set->link;
+    if (unlikely(set->awaits_room || !list_empty(&link->protocol.sending_channels)))
         list_enlist(&verbs->busy_links, &link->protocol.busy_node);
 }
 
@@ -396,23 +438,42 @@ static void flush_gpu(struct verbs *verbs)
         verbs_fault(verbs, status);
 }
 
+void verbs_take_completion(struct verbs *verbs, const struct ibv_wc *completion)
+{
+    on_completion(verbs, completion);
+    if (verbs->gpu_awaits_flush)
+        flush_gpu(verbs);
+}
+
 bool verbs_poll(struct transport *transport)
 {
     struct verbs *verbs = as_verbs(transport);
+    struct ibv_wc completions[POLL_BATCH];
     bool moved = false;
-    list_for_each (queue, &verbs->completion_queues, struct completion_queue, node) {
-        struct ibv_wc completions[POLL_BATCH];
+    for (struct list *node = verbs->completion_queues.next; node != &verbs->completion_queues;
+         node = node->next) {
+        struct completion_queue *queue = container_of(node, struct completion_queue, node);
         int count = ibv_poll_cq(queue->cq, POLL_BATCH, completions);
-        if (count < 0) {
-            verbs_fault(verbs, verbs_refused(queue->device, "ibv_poll_cq", EIO));
+        if (count <= 0) {
+            if (unlikely(count))
+                verbs_fault_unless_failed(queue->device, "ibv_poll_cq", EIO);
             continue;
         }
-        for (int i = 0; i < count; i++)
-            on_completion(verbs, &completions[i]);
         transport->context->counters->completions += count;
-        moved |= count > 0;
+        moved = true;
+        const struct ibv_wc *completion = completions;
+        do
+            on_completion(verbs, completion++);
+        while (--count);
     }
     if (unlikely(verbs->gpu_awaits_flush))
         flush_gpu(verbs);
     return moved;
+}
+
+/* It ends, since no credit returns while the lock is held. */
+void verbs_drain(struct verbs *verbs)
+{
+    while (verbs_poll(&verbs->transport))
+        continue;
 }

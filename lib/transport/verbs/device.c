@@ -12,9 +12,11 @@
 #include "base/fd.h"
 #include "base/heap.h"
 #include "base/log.h"
+#include "transport/links.h"
 
-#define CQ_ENTRIES_WANTED 4096
-#define CQ_ENTRY_BYTES 64            /* on most devices; only for messages */
+#define CQ_ENTRIES_MAX 32768
+#define FIRST_QPS_MAX 256 /* that a rank makes before it knows that its links need them */
+#define CQ_ENTRY_BYTES 64 /* on most devices; only for messages */
 #define MESSAGE_BYTES_MAX (32 * MIB) /* the largest chunk, widened to fp32 */
 #define FAST_PORT_GBITS 100
 #define FAST_PORT_FLOWS 4
@@ -29,23 +31,63 @@ vb_status verbs_refused(const struct verbs_device *device, const char *call, int
 void verbs_released(const struct verbs_device *device, const char *call, int error)
 {
     errno = error;
-    if (error)
+    if (error && !device->failed)
         log_warn("%s failed on %s: %m; see dmesg", call, device->name.text);
+}
+
+/* ---- How many queue pairs ---- */
+
+static int64_t peer_count(const struct verbs *verbs)
+{
+    return MAX(verbs->transport.context->links->size - 1, 1);
+}
+
+static int64_t rails_per_device(const struct verbs *verbs)
+{
+    return divide_up(verbs->rail_count, verbs->device_count);
+}
+
+/* How many more this rank may make on each device. max_qp is for the whole host. */
+static int64_t spare_qps(const struct verbs *verbs, bool counts_own)
+{
+    int64_t spare = INT64_MAX;
+    for (const struct verbs_device *device = verbs->devices;
+         device < verbs->devices + verbs->device_count; device++)
+        spare = MIN(spare, device->attributes.max_qp / RANKS_PER_DEVICE -
+                               (counts_own ? device->qp_count : 0));
+    return spare;
 }
 
 /* RoCE's switches and bonds choose a path by a hash of the flow, so one queue pair takes one path,
  * and a fast one fills it. A slow one does not, and InfiniBand spreads the packets by itself. */
-unsigned verbs_flows(const struct verbs *verbs)
+unsigned verbs_data_flows(const struct verbs *verbs)
 {
     const struct settings *settings = verbs->transport.context->settings;
     const struct verbs_port *port = &verbs->rails[0].port;
     int64_t flows = settings->ib_qps_per_connection
                         ?: (port->roce_v2 && port->gbits >= FAST_PORT_GBITS ? FAST_PORT_FLOWS : 1);
-    int64_t for_each_flow =
-        MAX(settings->world_size - 1, 1) * divide_up(verbs->rail_count, verbs->device_count);
-    for (unsigned i = 0; i < verbs->device_count; i++)
-        flows = MIN(flows, verbs->devices[i].attributes.max_qp / RANKS_PER_DEVICE / for_each_flow);
-    return MAX(MIN(flows, LINK_QPS_MAX / verbs->rail_count), 1);
+    int64_t for_each_flow = MIN(peer_count(verbs), WIDE_LINKS_USUAL) * rails_per_device(verbs);
+    flows = MIN(flows, spare_qps(verbs, false) / for_each_flow - 1);
+    return MAX(MIN(flows, DATA_QPS_MAX / verbs->rail_count), 1);
+}
+
+static int64_t wide_qps_per_device(const struct verbs *verbs)
+{
+    return (1 + verbs_data_flows(verbs)) * rails_per_device(verbs);
+}
+
+bool verbs_begins_wide(const struct verbs *verbs)
+{
+    int64_t peers = peer_count(verbs);
+    return !verbs->transport.context->may_reconnect ||
+           (peers <= WIDE_LINKS_USUAL &&
+            peers * verbs->rail_count * verbs_data_flows(verbs) <= FIRST_QPS_MAX &&
+            peers * wide_qps_per_device(verbs) <= spare_qps(verbs, false));
+}
+
+bool verbs_can_widen(const struct verbs *verbs)
+{
+    return wide_qps_per_device(verbs) <= spare_qps(verbs, true);
 }
 
 /* ---- Completion queues ---- */
@@ -60,41 +102,45 @@ vb_status verbs_create_cq(struct verbs_device *device, int entries,
                : verbs_memlock_error(device, "ibv_create_cq", entries * CQ_ENTRY_BYTES, errno);
 }
 
-static vb_status add_completion_queue(struct verbs_device *device)
+/* For all links, and a second set of each that is likely to be wide. Every queue costs each poll
+ * some time, so one should do. */
+static int64_t entries_wanted(const struct verbs *verbs)
+{
+    int64_t peers = peer_count(verbs), depth = verbs->limits.depth;
+    int64_t each_rail =
+        2 * depth + verbs_data_flows(verbs) * (send_queue_depth(&verbs->limits) + depth);
+    return 2 * MIN(peers, WIDE_LINKS_USUAL) * rails_per_device(verbs) * each_rail +
+           divide_up(peers, verbs->device_count) * 2 * QUEUE_DEPTH_MIN;
+}
+
+static vb_status add_completion_queue(struct verbs_device *device, struct completion_queue **added)
 {
     struct verbs *verbs = device->verbs;
     struct completion_queue *queue = heap_calloc(1, sizeof *queue);
     if (!queue)
         return VB_ERR_NOMEM;
-    /* On an error every entry of both queues completes, signalled or not. */
-    int each = (int)(send_queue_depth(&verbs->limits) + verbs->limits.depth);
-    int64_t peers = MAX(verbs->transport.context->settings->world_size - 1, 1);
-    int64_t wanted = peers * divide_up(verbs->rail_count, verbs->device_count) * verbs_flows(verbs);
-    queue->places_left = MIN(wanted, MIN(device->attributes.max_cqe, CQ_ENTRIES_WANTED) / each);
     queue->device = device;
-    vb_status status =
-        verbs_create_cq(device, queue->places_left * each, device->channel, &queue->cq);
+    queue->entries_left =
+        (int)MIN(entries_wanted(verbs), MIN(device->attributes.max_cqe, CQ_ENTRIES_MAX));
+    vb_status status = verbs_create_cq(device, queue->entries_left, device->channel, &queue->cq);
     if (status != VB_OK) {
         free(queue);
         return status;
     }
     list_prepend(&verbs->completion_queues, &queue->node);
+    *added = queue;
     return VB_OK;
 }
 
-vb_status verbs_reserve_completions(struct verbs_device *device, struct ibv_cq **cq)
+vb_status verbs_reserve_completions(struct queue_pair *qp, int entries)
 {
-    struct list *queues = &device->verbs->completion_queues;
-    struct completion_queue *roomy = NULL;
-    list_for_each (queue, queues, struct completion_queue, node)
-        if (queue->device == device && queue->places_left)
-            roomy = queue;
-    if (!roomy) {
-        TRY(add_completion_queue(device));
-        roomy = container_of(queues->next, struct completion_queue, node);
-    }
-    roomy->places_left--;
-    *cq = roomy->cq;
+    struct verbs_device *device = qp->rail->device;
+    list_for_each (queue, &device->verbs->completion_queues, struct completion_queue, node)
+        if (queue->device == device && queue->entries_left >= entries)
+            qp->queue = queue;
+    if (!qp->queue)
+        TRY(add_completion_queue(device, &qp->queue));
+    qp->queue->entries_left -= qp->entries = entries;
     return VB_OK;
 }
 

@@ -5,13 +5,11 @@
  * pair that is connected to itself. That is tried with the memory registered as a dmabuf, and then
  * by its address. The way that works is the one in which memory.c registers all device memory. A
  * NIC with no active port takes the test in the first generation in which it has one. */
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/fd.h"
-#include "base/heap.h"
 #include "base/log.h"
 #include "gpu/gpu.h"
 #include "transport/device_sends.h"
@@ -41,15 +39,15 @@ static void pause_unlocked(const struct verbs *verbs, int milliseconds)
     signal_wait(&(struct signal){0}, verbs->transport.context->lock, clock_after_ms(milliseconds));
 }
 
-static vb_status connect_to_itself(struct verbs_link *link, struct rail *rail, struct ibv_cq *cq)
+static vb_status connect_to_itself(struct queue_pair *qp, struct ibv_cq *cq)
 {
-    qp_init(link->qps, link, rail);
-    TRY(qp_open(link->qps, link, cq, 1));
-    TRY(qp_post_receives(link->qps, 0, 1));
-    link->qps->theirs = link->qps->own;
+    TRY(qp_open(qp, NULL, cq, (struct ibv_qp_cap){1, 1, 1, 1, 0}));
+    TRY(qp_post_receives(qp, 0, 1));
+    qp->theirs = qp->own;
     vb_status status;
-    while ((status = qp_connect_all(link)) == VB_PENDING)
-        pause_unlocked(verbs_of(link), CONNECT_PAUSE_MS);
+    for (int attempt = 1; (status = qp_connect(qp, attempt == CONNECT_ATTEMPTS)) == VB_PENDING;
+         attempt++)
+        pause_unlocked(qp->rail->device->verbs, CONNECT_PAUSE_MS);
     return status;
 }
 
@@ -74,8 +72,8 @@ static vb_status write_across(const struct queue_pair *qp, struct ibv_cq *cq,
                               const struct pool_span *memory)
 {
     const struct pattern *pattern = (const struct pattern *)memory->base;
-    const struct ibv_mr *mr =
-        qp_mr(qp, verbs_span_mrs(qp->rail->device->verbs, memory, pattern, sizeof *pattern));
+    const struct ibv_mr *mr = rail_mr(
+        qp->rail, verbs_span_mrs(qp->rail->device->verbs, memory, pattern, sizeof *pattern));
     struct ibv_sge source = {(uintptr_t)pattern->sent, sizeof pattern->sent, mr->lkey};
     struct ibv_send_wr write = {.sg_list = &source,
                                 .num_sge = 1,
@@ -90,16 +88,15 @@ static vb_status write_across(const struct queue_pair *qp, struct ibv_cq *cq,
     return await_completion(qp->rail->device, cq);
 }
 
-static vb_status copy_through_nic(struct test *test, struct rail *rail, struct verbs_link *link)
+static vb_status copy_through_nic(struct test *test, struct rail *rail)
 {
     struct verbs *verbs = test->verbs;
-    link->protocol.link = (struct link){&verbs->transport, LOOPBACK_PEER};
-    link->depth = link->qp_count = 1;
+    struct queue_pair qp = {0};
+    qp_init(&qp, rail);
     struct ibv_cq *cq;
     TRY(verbs_create_cq(rail->device, 2, NULL, &cq));
-    vb_status status =
-        connect_to_itself(link, rail, cq) ?: write_across(link->qps, cq, &test->memory);
-    qp_close(link->qps);
+    vb_status status = connect_to_itself(&qp, cq) ?: write_across(&qp, cq, &test->memory);
+    qp_close(&qp);
     verbs_released(rail->device, "ibv_destroy_cq", SLOW_COMMAND(verbs, ibv_destroy_cq(cq)));
     /* Even after a failure, or a part of the write could land on the next pattern. */
     vb_status flushed = gpu_flush_rdma(test->memory.gpu);
@@ -114,10 +111,7 @@ static vb_status test_rail(struct test *test, struct rail *rail)
     for (size_t i = 0; i < COUNT_OF(before.sent); i++)
         before.sent[i] = hash_mix(test->patterns, i + 1);
     TRY(SLOW_COMMAND(test->verbs, gpu_copy_now(gpu, test->memory.base, &before, sizeof before)));
-    struct verbs_link *link = heap_calloc(1, sizeof *link);
-    vb_status status = link ? copy_through_nic(test, rail, link) : VB_ERR_NOMEM;
-    free(link);
-    TRY(status);
+    TRY(copy_through_nic(test, rail));
     TRY(SLOW_COMMAND(test->verbs, gpu_copy_now(gpu, &after, test->memory.base, sizeof after)));
     if (memcmp(after.received, before.sent, sizeof before.sent) != 0)
         return FAIL(VB_ERR_SYSTEM, "a test pattern came through %s damaged",
@@ -261,9 +255,12 @@ static enum device_route stage(struct verbs *verbs, const struct verbs_device *u
 enum device_route direct_route(struct channel *channel, const void *buffer, size_t bytes)
 {
     const struct verbs_link *link = as_verbs_link(protocol_link_of(channel));
-    for (unsigned i = 0; i < link->qp_count; i++)
-        if (!link->qps[i].rail->device->reaches_gpu)
-            return stage(verbs_of(link), link->qps[i].rail->device);
+    const struct qp_set *set = link->set;
+    if (!set->rail_count)
+        return ROUTE_THROUGH_HOST;
+    for (unsigned i = 0; i < set->qp_count; i++)
+        if (!set->qps[i].rail->device->reaches_gpu)
+            return stage(verbs_of(link), set->qps[i].rail->device);
     return buffer && verbs_find_mrs(verbs_of(link), buffer, bytes) ? ROUTE_IN_PLACE
                                                                    : ROUTE_THROUGH_DEVICE_SCRATCH;
 }

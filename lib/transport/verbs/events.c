@@ -5,15 +5,23 @@
 #include "base/log.h"
 #include "transport/verbs/device.h"
 
+void verbs_fault_unless_failed(struct verbs_device *device, const char *call, int error)
+{
+    if (!device->failed)
+        verbs_read_events(device);
+    if (!device->failed)
+        verbs_fault(device->verbs, verbs_refused(device, call, error));
+}
+
 void verbs_arm(struct transport *transport, bool armed)
 {
     struct verbs *verbs = as_verbs(transport);
     if (!armed)
         return; /* a notification cannot be taken back; at worst it ends a sleep early */
     list_for_each (queue, &verbs->completion_queues, struct completion_queue, node) {
-        int error = ibv_req_notify_cq(queue->cq, 0);
+        int error = queue->device->failed ? 0 : ibv_req_notify_cq(queue->cq, 0);
         if (error)
-            verbs_fault(verbs, verbs_refused(queue->device, "ibv_req_notify_cq", error));
+            verbs_fault_unless_failed(queue->device, "ibv_req_notify_cq", error);
     }
 }
 
@@ -25,16 +33,15 @@ static void on_completion_event(struct watch *watch, uint32_t events)
     if (ibv_get_cq_event(device->channel, &cq, &unused) == 0)
         ibv_ack_cq_events(cq, 1);
     else if (errno != EAGAIN)
-        verbs_fault(device->verbs, verbs_refused(device, "ibv_get_cq_event", errno));
+        verbs_fault_unless_failed(device, "ibv_get_cq_event", errno);
 }
 
 /* ---- Asynchronous events ---- */
 
-static vb_status fail_with_event(const char *name, const struct ibv_async_event *event,
-                                 const char *where)
+static void word_event(const char *name, const struct ibv_async_event *event, const char *where)
 {
-    return FAIL(VB_ERR_SYSTEM, "%s reports \"%s\"%s; see `verbena info` and dmesg", name,
-                ibv_event_type_str(event->event_type), where);
+    error_set("%s reports \"%s\"%s; see `verbena info` and dmesg", name,
+              ibv_event_type_str(event->event_type), where);
 }
 
 /* Peers go on sending to the old one. */
@@ -45,45 +52,77 @@ static bool has_new_lid(const struct rail *rail)
            port.lid != rail->port.lid;
 }
 
-static vb_status judge_port_event(const struct verbs_device *device,
-                                  const struct ibv_async_event *event)
+static void take_port_event(const struct verbs_device *device, const struct ibv_async_event *event)
 {
-    const struct verbs *verbs = device->verbs;
-    for (const struct rail *rail = verbs->rails; rail < verbs->rails + verbs->rail_count; rail++) {
-        if (rail->device != device || rail->port.number != event->element.port_num ||
-            rail->health == RAIL_DOWN)
+    struct verbs *verbs = device->verbs;
+    for (struct rail *rail = verbs->rails; rail < verbs->rails + verbs->rail_count; rail++) {
+        if (rail->device != device || rail->port.number != event->element.port_num)
             continue;
-        if (event->event_type == IBV_EVENT_PORT_ERR)
-            return fail_with_event(verbs_port_name(&rail->port).text, event, ": it has gone down");
-        if (has_new_lid(rail))
-            return fail_with_event(verbs_port_name(&rail->port).text, event, "");
+        rail->may_have_changed = true;
+        bool is_down = event->event_type == IBV_EVENT_PORT_ERR;
+        bool is_fatal = event->event_type == IBV_EVENT_LID_CHANGE && !verbs_fails_over(verbs);
+        if (rail->health == RAIL_DOWN || !(is_down || (is_fatal && has_new_lid(rail))))
+            continue;
+        word_event(verbs_port_name(&rail->port).text, event, is_down ? ": it has gone down" : "");
+        health_lose_rail(rail);
     }
-    return VB_OK;
 }
 
-/* An error if the generation cannot go on. */
-static vb_status judge_event(const struct verbs_device *device, const struct ibv_async_event *event)
+/* irdma reports "retry exceeded" as a fatal event too. The others tell of a bad request. */
+static void take_queue_pair_event(struct verbs_device *device, const struct ibv_async_event *event)
 {
+    struct qp_set *set = event->element.qp->qp_context;
+    if (!set)
+        return; /* of direct.c, where it fails only the test */
+    struct short_text where = {""};
+    text_append(where.text, sizeof where.text, " on the link to rank %d",
+                set->link->protocol.link.peer);
+    word_event(device->name.text, event, where.text);
+    const struct queue_pair *broken = NULL;
+    for (unsigned i = 0; i < set->qp_count; i++)
+        if (set->qps[i].ibv == event->element.qp)
+            broken = &set->qps[i];
+    if (event->event_type == IBV_EVENT_QP_FATAL)
+        health_lose_set(set, broken, VB_ERR_SYSTEM);
+    else
+        verbs_fault(device->verbs, VB_ERR_SYSTEM);
+}
+
+/* The last error says why. */
+static void lose_device(struct verbs_device *device)
+{
+    device->failed = true;
+    if (device->watched)
+        health_lose_device(device);
+    verbs_stop_watching(device);
+}
+
+static void take_event(struct verbs_device *device, const struct ibv_async_event *event)
+{
+    log_info("%s reports \"%s\"", device->name.text, ibv_event_type_str(event->event_type));
+    if (event->event_type == IBV_EVENT_DEVICE_FATAL) {
+        word_event(device->name.text, event, "");
+        lose_device(device);
+    }
+    if (!device->watched)
+        return;
     switch (event->event_type) {
     case IBV_EVENT_PORT_ERR:
     case IBV_EVENT_LID_CHANGE:
-        return judge_port_event(device, event);
-    case IBV_EVENT_DEVICE_FATAL:
-    case IBV_EVENT_CQ_ERR:
-        return fail_with_event(device->name.text, event, "");
+    case IBV_EVENT_GID_CHANGE:
+        take_port_event(device, event);
+        break;
     case IBV_EVENT_QP_FATAL:
     case IBV_EVENT_QP_REQ_ERR:
-    case IBV_EVENT_QP_ACCESS_ERR: {
-        const struct verbs_link *link = event->element.qp->qp_context;
-        if (link->protocol.link.peer == LOOPBACK_PEER)
-            return VB_OK; /* that fails only the test */
-        struct short_text where = {""};
-        text_append(where.text, sizeof where.text, " on the link to rank %d",
-                    link->protocol.link.peer);
-        return fail_with_event(device->name.text, event, where.text);
-    }
+    case IBV_EVENT_QP_ACCESS_ERR:
+        take_queue_pair_event(device, event);
+        break;
+    case IBV_EVENT_CQ_ERR:
+        word_event(device->name.text, event, "");
+        verbs_fault(device->verbs, VB_ERR_SYSTEM);
+        break;
     default:
-        return VB_OK;
+        break;
     }
 }
 
@@ -91,23 +130,15 @@ void verbs_read_events(struct verbs_device *device)
 {
     struct ibv_async_event event;
     while (ibv_get_async_event(device->context, &event) == 0) {
-        device->failed |= event.event_type == IBV_EVENT_DEVICE_FATAL;
-        vb_status status = device->watched ? judge_event(device, &event) : VB_OK;
-        if (status != VB_OK)
-            verbs_fault(device->verbs, status);
-        else
-            log_info("%s reports \"%s\"", device->name.text, ibv_event_type_str(event.event_type));
+        take_event(device, &event);
         ibv_ack_async_event(&event);
     }
-    if (errno == EAGAIN)
+    if (errno == EAGAIN || device->failed)
         return;
-    device->failed = true;
-    vb_status status = verbs_refused(device, "ibv_get_async_event", errno);
-    if (device->watched)
-        verbs_fault(device->verbs, status);
-    else
+    verbs_refused(device, "ibv_get_async_event", errno);
+    if (!device->watched)
         log_warn("%s", vb_last_error());
-    verbs_stop_watching(device);
+    lose_device(device);
 }
 
 static void on_device_event(struct watch *watch, uint32_t events)

@@ -1,14 +1,12 @@
-/* A link, from creation to fencing. Each end creates queue pairs on every rail that works, and
- * keeps those that pair with one of the peer's. */
+/* A link, from its first handshake to its fencing. */
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/fd.h"
 #include "base/heap.h"
-#include "base/log.h"
+#include "transport/links.h"
 #include "transport/verbs/device.h"
 
 #define DRAIN_PATIENCE SECOND
@@ -17,36 +15,31 @@
 _Static_assert(sizeof(struct qp_info_list) <= sizeof(struct endpoint_info),
                "the list travels as endpoint info");
 
-static void close_qps(struct verbs_link *link)
-{
-    for (unsigned i = 0; i < link->qp_count; i++)
-        qp_close(&link->qps[i]);
-}
-
 /* ---- Creating ---- */
 
-static vb_status open_qps(struct verbs_link *link)
+/* A narrow link needs one rail, and neither end knows the other's yet. On hosts that are alike,
+ * both guess the same. If they do not, the link reconnects at once. */
+static unsigned guess_rails(const struct verbs_link *link)
+{
+    const struct verbs *verbs = verbs_of(link);
+    unsigned working[RAILS_MAX], count = 0;
+    for (unsigned i = 0; i < verbs->rail_count; i++)
+        if (verbs->rails[i].health == RAIL_UP)
+            working[count++] = i;
+    unsigned turn = context_of(link)->links->rank + link->protocol.link.peer;
+    return count ? 1U << working[turn % count] : 0;
+}
+
+static vb_status make_first_offer(struct verbs_link *link)
 {
     struct verbs *verbs = verbs_of(link);
-    struct qp_info_list *list = &link->own_list;
-    list->count = verbs->rail_count;
-    list->flows = verbs_flows(verbs);
-    list->peer_rank = link->protocol.link.peer;
-    link->qp_count = list->count * list->flows;
-    for (unsigned i = 0; i < link->qp_count; i++) {
-        struct queue_pair *qp = &link->qps[i];
-        unsigned rail = i % list->count;
-        qp_init(qp, link, &verbs->rails[rail]);
-        if (qp->rail->health != RAIL_DOWN) {
-            struct ibv_cq *cq;
-            TRY(verbs_reserve_completions(qp->rail->device, &cq));
-            TRY(qp_open(qp, link, cq, send_queue_depth(&verbs->limits)));
-        }
-        qp->flow = i / list->count;
-        if (qp->flow == 0)
-            list->ends[rail] = qp->own;
-        qp->own.first_psn = list->ends[rail].first_psn;
-        list->qp_numbers[i] = qp->own.qp_number;
+    bool wide = verbs_begins_wide(verbs);
+    unsigned rails = wide ? ~0U : guess_rails(link);
+    TRY(qp_set_offer(link, wide, link->first_offer, &link->set));
+    for (unsigned i = 0; i < verbs->rail_count; i++) {
+        link->absences[i].is_missed = link->first_offer->ends[i].health == RAIL_DOWN;
+        if (rails & 1U << i && !link->absences[i].is_missed)
+            TRY(qp_set_open_rail(link->set, i, link->first_offer));
     }
     return VB_OK;
 }
@@ -55,21 +48,18 @@ vb_status verbs_link_create(struct transport *transport, int peer, struct link *
                             struct endpoint_info *own)
 {
     struct verbs *verbs = as_verbs(transport);
-    struct verbs_link **links =
-        heap_resize(verbs->links, verbs->link_count + 1, sizeof(struct verbs_link *));
-    if (!links)
-        return VB_ERR_NOMEM;
-    verbs->links = links;
     struct verbs_link *link = heap_calloc(1, sizeof *link);
     if (!link)
         return VB_ERR_NOMEM;
     protocol_link_init(&link->protocol, transport, peer, &verbs->busy_links);
-    link->depth = verbs->limits.depth;
-    link->index = verbs->link_count++;
-    links[link->index] = link; /* from here on, the transport cleans it up */
-
-    TRY(open_qps(link));
-    memcpy(own->bytes, &link->own_list, sizeof link->own_list);
+    list_init(&link->notes);
+    list_init(&link->reconnecting_node);
+    list_append(&verbs->links, &link->node); /* from here on, the transport cleans it up */
+    link->first_offer = heap_calloc(1, sizeof *link->first_offer);
+    if (!link->first_offer)
+        return VB_ERR_NOMEM;
+    TRY(make_first_offer(link));
+    memcpy(own->bytes, link->first_offer, sizeof *link->first_offer);
     *made = &link->protocol.link;
     return VB_OK;
 }
@@ -86,7 +76,7 @@ static vb_status explain_no_rail(const struct verbs_link *link, const struct qp_
         text_append(
             text, sizeof text, "%s %s (%s)", i ? "," : "", verbs_port_name(&rail->port).text,
             rail->health == RAIL_DOWN ? rail->port.problem
-                                      : qp_info_text(&link->own_list.ends[i], ethernet).text);
+                                      : qp_info_text(&link->first_offer->ends[i], ethernet).text);
         any_down |= rail->health == RAIL_DOWN;
     }
     for (unsigned i = 0; i < theirs->count; i++) {
@@ -102,111 +92,132 @@ static vb_status explain_no_rail(const struct verbs_link *link, const struct qp_
                            "VERBENA_IB_HCA");
 }
 
-static vb_status keep_paired_qps(struct verbs_link *link, const struct qp_info_list *theirs)
+/* By all rails of both ends, since the link may come to use any. */
+static void lower_limits(struct verbs_link *link, const struct qp_info_list *list)
 {
-    struct verbs *verbs = verbs_of(link);
-    struct rail_pair pairs[RAILS_MAX];
-    struct queue_pair kept[LINK_QPS_MAX];
-    unsigned rails = pair_rails(&link->own_list, theirs, verbs->rails[0].port.ethernet, pairs);
-    unsigned count = rails * MIN(link->own_list.flows, theirs->flows);
-    for (unsigned i = 0; i < count; i++) {
-        struct rail_pair pair = pairs[i % rails];
-        unsigned flow = i / rails;
-        struct queue_pair *own = &link->qps[flow * link->own_list.count + pair.own];
-        kept[i] = *own;
-        kept[i].theirs = theirs->ends[pair.theirs];
-        kept[i].theirs.qp_number = theirs->qp_numbers[flow * theirs->count + pair.theirs];
-        kept[i].adds_trailers =
-            verbs->limits.has_room_for_trailers && qp_may_route_adaptively(&kept[i]);
-        own->ibv = NULL;
-        log_trace("%s leads to %s of rank %d", verbs_port_name(&kept[i].rail->port).text,
-                  qp_info_text(&kept[i].theirs, kept[i].rail->port.ethernet).text,
-                  link->protocol.link.peer);
+    for (unsigned i = 0; i < list->count; i++) {
+        link->wide_depth = MIN(link->wide_depth, list->ends[i].depth);
+        link->max_message = MIN(link->max_message, list->ends[i].max_message);
     }
-    close_qps(link);
-    memcpy(link->qps, kept, count * sizeof *kept);
-    link->qp_count = count;
-    link->rail_count = rails;
-    return count ? VB_OK : explain_no_rail(link, theirs);
 }
 
-/* Apart from the pool, since no peer may write slots at will, and they stay strictly ordered. */
-static vb_status create_slots(struct verbs_link *link)
+static vb_status choose_queue_pairs(struct verbs_link *link, const struct qp_info_list *theirs)
 {
-    size_t bytes = slots_bytes(link->depth);
-    void *slots = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (slots == MAP_FAILED)
-        return FAIL(VB_ERR_NOMEM, "cannot map %s for a link: %m", text_bytes(bytes).text);
-    link->slots = slots;
-    return SLOW_COMMAND(verbs_of(link), verbs_register(primary_device(link), slots, bytes,
-                                                       IBV_ACCESS_LOCAL_WRITE, &link->slots_mr));
-}
+    const struct qp_info_list *own = link->first_offer;
+    bool any_pair;
+    TRY(qp_set_pair(link->set, own, theirs, &any_pair));
+    bool may_wait =
+        own->fails_over && theirs->fails_over && (own->has_lost_rail || theirs->has_lost_rail);
+    if (!any_pair && !may_wait)
+        return explain_no_rail(link, theirs);
+    qp_set_keep(link->set, (1U << link->set->rail_count) - 1);
+    verbs_of(link)->wide_links += link->set->is_wide;
 
-static vb_status prepare_to_receive(struct verbs_link *link,
-                                    const struct endpoint_info *endpoint_info)
-{
-    struct qp_info_list theirs;
-    memcpy(&theirs, endpoint_info->bytes, sizeof theirs);
-    if (theirs.count > RAILS_MAX || !theirs.flows || theirs.count * theirs.flows > LINK_QPS_MAX)
-        return FAIL(VB_ERR_PEER, "it claims to have %u rails, with %u queue pairs on each",
-                    theirs.count, theirs.flows);
-    TRY(keep_paired_qps(link, &theirs));
-    TRY(create_slots(link));
-    TRY(verbs_post_receives(link, link->depth));
-    return link->qp_count > 1 ? stripes_open(link) : VB_OK;
-}
-
-vb_status verbs_link_connect(struct link *base, const struct endpoint_info *theirs)
-{
-    struct verbs_link *link = as_verbs_link(base);
-    if (!link->attempts)
-        TRY(prepare_to_receive(link, theirs));
-    TRY(qp_connect_all(link));
+    link->wide_depth = QUEUE_DEPTH_MAX;
+    link->max_message = SIZE_MAX;
+    lower_limits(link, own);
+    lower_limits(link, theirs);
+    if (link->wide_depth < QUEUE_DEPTH_MIN || link->wide_depth & (link->wide_depth - 1) ||
+        link->max_message < sizeof(struct packet) + TRANSPORT_EAGER_BYTES)
+        return FAIL(VB_ERR_PEER, "it claims to have queues of %u, and messages of %zu bytes",
+                    link->wide_depth, link->max_message);
     link->protocol.eager_limit = MIN(SLOT_PAYLOAD, link->max_message - sizeof(struct packet));
-    link->receive_credits = link->qps[0].theirs.depth;
     return VB_OK;
 }
 
-vb_status verbs_link_start(struct link *link, int socket)
+/* A rail that has gone down, or that does not answer while there are others, is no mistake in the
+ * set-up. So the link starts broken, and reconnects. */
+static vb_status connect_queue_pairs(struct verbs_link *link, const struct qp_info_list *theirs)
 {
+    struct qp_set *set = link->set;
+    const struct verbs *verbs = verbs_of(link);
+    bool is_last = link->attempts >= CONNECT_ATTEMPTS;
+    for (struct queue_pair *qp = set->qps; qp < set->qps + set->qp_count; qp++) {
+        vb_status status = qp_connect(qp, is_last);
+        bool has_others = verbs->rail_count > 1 && theirs->count > 1;
+        if (status != VB_OK && verbs_fails_over(verbs) &&
+            (qp->rail->health == RAIL_DOWN || (is_last && has_others))) {
+            health_lose_set(set, qp, VB_ERR_SYSTEM);
+            qp_set_break(set);
+            return VB_OK;
+        }
+        TRY(status);
+    }
+    if (set->qp_count)
+        return qp_set_equip(set);
+    qp_set_break(set);
+    return VB_OK;
+}
+
+vb_status verbs_link_connect(struct link *base, const struct endpoint_info *endpoint_info)
+{
+    struct verbs_link *link = as_verbs_link(base);
+    struct qp_info_list theirs;
+    memcpy(&theirs, endpoint_info->bytes, sizeof theirs);
+    if (!link->attempts++)
+        TRY(choose_queue_pairs(link, &theirs));
+    TRY(connect_queue_pairs(link, &theirs));
+    link->set->state = SET_IN_USE;
+    free(link->first_offer);
+    link->first_offer = NULL;
+    return VB_OK;
+}
+
+vb_status verbs_link_start(struct link *base, int socket)
+{
+    struct verbs_link *link = as_verbs_link(base);
     fd_close(&socket);
+    link->is_started = true;
+    if (link->set->is_broken)
+        reconnect_request(link);
     return VB_OK;
 }
 
 /* ---- Ending ---- */
 
-static void break_qps(struct verbs_link *link)
+void verbs_link_fail(struct verbs_link *link, vb_status status)
 {
-    link->broken = true;
-    for (unsigned i = 0; i < link->qp_count; i++)
-        qp_break(&link->qps[i]);
+    link->has_failed = link->set->is_broken = link->set->is_holding = true;
+    link->set->state = SET_RETIRED;
+    link_fault(&link->protocol.link, status);
 }
 
 /* The error state stops the peer's writes, and draining shows that the device has let go of ours.
  * Destroying the queue pair settles it even on a device that does neither. */
 void verbs_fence_links(struct verbs *verbs)
 {
-    for (size_t i = 0; i < verbs->link_count; i++)
-        break_qps(verbs->links[i]);
+    for (size_t i = 0; i < verbs->set_count; i++)
+        if (verbs->sets[i])
+            verbs->sets[i]->state = SET_RETIRED;
+    for (size_t i = 0; i < verbs->set_count; i++)
+        if (verbs->sets[i])
+            qp_set_break(verbs->sets[i]);
     int64_t deadline = clock_now() + DRAIN_PATIENCE;
-    for (size_t i = 0; i < verbs->link_count; i++)
-        while (verbs->links[i]->writes_in_flight && clock_now() < deadline)
+    for (size_t i = 0; i < verbs->set_count; i++) {
+        const struct qp_set *set = verbs->sets[i];
+        while (set && !set->socket && set->writes_in_flight && clock_now() < deadline)
             if (!verbs_poll(&verbs->transport))
                 signal_wait(&(struct signal){0}, verbs->transport.context->lock,
                             clock_now() + DRAIN_POLL_INTERVAL);
-    for (size_t i = 0; i < verbs->link_count; i++)
-        close_qps(verbs->links[i]);
+    }
+    for (size_t i = 0; i < verbs->set_count; i++)
+        if (verbs->sets[i])
+            qp_set_close(verbs->sets[i]);
 }
 
-void verbs_link_free(struct verbs_link *link)
+void verbs_free_links(struct verbs *verbs)
 {
-    close_qps(link);
-    if (link->slots_mr)
-        verbs_released(primary_device(link), "ibv_dereg_mr",
-                       SLOW_COMMAND(verbs_of(link), ibv_dereg_mr(link->slots_mr)));
-    if (link->slots)
-        munmap(link->slots, slots_bytes(link->depth));
-    protocol_link_free_channels(&link->protocol);
-    free(link->backlogs);
-    free(link);
+    for (size_t i = 0; i < verbs->set_count; i++)
+        if (verbs->sets[i])
+            qp_set_free(verbs->sets[i]);
+    list_for_each (link, &verbs->links, struct verbs_link, node) {
+        reconnect_forget(link);
+        protocol_link_free_channels(&link->protocol);
+        free(link->first_offer);
+        free(link->trouble);
+        free(link);
+    }
+    verbs->set_count = verbs->wide_links = 0;
+    list_init(&verbs->links);
+    list_init(&verbs->busy_links);
 }

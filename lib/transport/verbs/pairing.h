@@ -3,7 +3,8 @@
 
 #include "transport/verbs/ports.h"
 
-#define LINK_QPS_MAX 32
+#define DATA_QPS_MAX 32 /* of a link */
+#define OFFERED_QPS_MAX (RAILS_MAX + DATA_QPS_MAX)
 
 enum rail_health {
     RAIL_UP,
@@ -26,13 +27,15 @@ struct qp_info {
     uint8_t health;
 };
 
-/* A rail's queue pairs are its flows. `ends` has the first of each rail, and the others differ from
- * that only in their numbers. */
+/* On each rail, flow 0 is a queue pair that could be the link's primary, and the others are for
+ * data. `ends` has flow 0, and the others differ from that only in their numbers. */
 struct qp_info_list {
-    uint8_t count, flows;
-    uint16_t peer_rank; /* the other end's rank: the lower of the two picks the primary rail */
+    uint8_t count, flows; /* a narrow link has one flow */
+    uint16_t peer_rank;   /* the other end's rank: the lower of the two picks the primary rail */
+    uint16_t fails_over;
+    uint16_t has_lost_rail; /* in this generation, so it may soon be back */
     struct qp_info ends[RAILS_MAX];
-    uint32_t qp_numbers[LINK_QPS_MAX]; /* by flow, and then by rail */
+    uint32_t qp_numbers[OFFERED_QPS_MAX]; /* by flow, and then by rail; 0 where there is none */
 };
 
 /* Indexes into the two lists. */

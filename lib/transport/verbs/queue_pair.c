@@ -11,8 +11,7 @@
 #define HOP_LIMIT 255
 #define RNR_TIMER_640_US 12
 #define RNR_RETRY_FOREVER 7 /* credits keep it from mattering */
-#define CONNECT_ATTEMPTS 6
-#define FLOW_LABELS 0x3fff /* that give different UDP ports; 0 would leave it to the kernel */
+#define FLOW_LABELS 0x3fff  /* that give different UDP ports; 0 would leave it to the kernel */
 
 static const struct settings *settings_of(const struct queue_pair *qp)
 {
@@ -26,7 +25,7 @@ static int modify(struct queue_pair *qp, struct ibv_qp_attr *attributes, int mas
 
 /* ---- Creating ---- */
 
-void qp_init(struct queue_pair *qp, const struct verbs_link *link, struct rail *rail)
+void qp_init(struct queue_pair *qp, struct rail *rail)
 {
     const struct verbs_port *port = &rail->port;
     qp->rail = rail;
@@ -35,8 +34,7 @@ void qp_init(struct queue_pair *qp, const struct verbs_link *link, struct rail *
         .mbits = (uint32_t)(1000 * port->gbits),
         .lid = port->lid,
         .mtu = port->mtu,
-        .depth = link->depth,
-        .reads = link->reads,
+        .depth = rail->device->verbs->limits.depth,
         .needs_grh = port->needs_grh,
         .subnet_bits = port->subnet_bits,
         .position = port->position,
@@ -45,36 +43,42 @@ void qp_init(struct queue_pair *qp, const struct verbs_link *link, struct rail *
     memcpy(qp->own.gid, port->gid, sizeof port->gid);
 }
 
-/* No query gives the inline limit, so ask for less until the device agrees. */
-static vb_status create_queue_pair(struct queue_pair *qp, struct verbs_link *link,
-                                   struct ibv_cq *cq, unsigned send_depth)
+static vb_status explain_no_queue_pair(const struct verbs_device *device, int error)
 {
-    for (unsigned wanted = verbs_of(link)->inline_wanted;; wanted = wanted > 64 ? wanted / 2 : 0) {
-        struct ibv_qp_init_attr attributes = {
-            .qp_context = link,
-            .send_cq = cq,
-            .recv_cq = cq,
-            .qp_type = IBV_QPT_RC,
-            .cap = {.max_send_wr = send_depth,
-                    .max_recv_wr = link->depth,
-                    .max_send_sge = 1,
-                    .max_recv_sge = 1,
-                    .max_inline_data = wanted},
-        };
-        qp->ibv = SLOW_COMMAND(verbs_of(link), ibv_create_qp(qp->rail->device->pd, &attributes));
+    vb_status status = verbs_memlock_error(device, "ibv_create_qp", 64 * KIB, error);
+    return FAIL(status,
+                "%s; this rank has %d queue pairs there, and the device allows %d for the whole "
+                "host (max_qp)",
+                vb_last_error(), device->qp_count, device->attributes.max_qp);
+}
+
+/* No query gives the inline limit, so ask for less until the device agrees. */
+static vb_status create_queue_pair(struct queue_pair *qp, struct qp_set *set, struct ibv_cq *cq,
+                                   struct ibv_qp_cap capacities)
+{
+    struct verbs_device *device = qp->rail->device;
+    for (uint32_t *wanted = &capacities.max_inline_data;;
+         *wanted = *wanted > 64 ? *wanted / 2 : 0) {
+        struct ibv_qp_init_attr attributes = {.qp_context = set,
+                                              .send_cq = cq,
+                                              .recv_cq = cq,
+                                              .qp_type = IBV_QPT_RC,
+                                              .cap = capacities};
+        qp->ibv = SLOW_COMMAND(device->verbs, ibv_create_qp(device->pd, &attributes));
         if (qp->ibv) {
+            device->qp_count++;
             qp->max_inline = attributes.cap.max_inline_data;
             return VB_OK;
         }
-        if (wanted == 0)
-            return verbs_memlock_error(qp->rail->device, "ibv_create_qp", 64 * KIB, errno);
+        if (*wanted == 0)
+            return explain_no_queue_pair(device, errno);
     }
 }
 
-vb_status qp_open(struct queue_pair *qp, struct verbs_link *link, struct ibv_cq *cq,
-                  unsigned send_depth)
+vb_status qp_open(struct queue_pair *qp, struct qp_set *set, struct ibv_cq *cq,
+                  struct ibv_qp_cap capacities)
 {
-    TRY(create_queue_pair(qp, link, cq, send_depth));
+    TRY(create_queue_pair(qp, set, cq, capacities));
     qp->own.qp_number = qp->ibv->qp_num;
     /* Random, so that late packets for an earlier queue pair of this number do not fit in. */
     getentropy(&qp->own.first_psn, sizeof qp->own.first_psn);
@@ -84,7 +88,7 @@ vb_status qp_open(struct queue_pair *qp, struct verbs_link *link, struct ibv_cq 
         .qp_state = IBV_QPS_INIT,
         .pkey_index = settings_of(qp)->ib_pkey_index,
         .port_num = qp->rail->port.number,
-        .qp_access_flags = IBV_ACCESS_REMOTE_WRITE | (link->reads ? IBV_ACCESS_REMOTE_READ : 0),
+        .qp_access_flags = IBV_ACCESS_REMOTE_WRITE | (qp->own.reads ? IBV_ACCESS_REMOTE_READ : 0),
     };
     int error = modify(qp, &attributes,
                        IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
@@ -104,7 +108,7 @@ void qp_add_trailer(struct ibv_send_wr *write, struct ibv_send_wr *trailer)
     trailer->num_sge = 0;
     write->opcode = IBV_WR_RDMA_WRITE;
     write->send_flags = 0;
-    write->wr_id &= ~ID_WRITE;
+    write->wr_id &= ~ID_KIND;
     write->next = trailer;
 }
 
@@ -117,6 +121,14 @@ vb_status qp_post_receives(const struct queue_pair *qp, uint64_t id, unsigned co
     return error ? verbs_refused(qp->rail->device, "ibv_post_recv", error) : VB_OK;
 }
 
+vb_status qp_post_probe(const struct queue_pair *qp, uint64_t id)
+{
+    struct ibv_send_wr write = {
+        .wr_id = id, .opcode = IBV_WR_RDMA_WRITE, .send_flags = IBV_SEND_SIGNALED};
+    int error = ibv_post_send(qp->ibv, &write, &(struct ibv_send_wr *){NULL});
+    return error ? verbs_refused(qp->rail->device, "ibv_post_send", error) : VB_OK;
+}
+
 void qp_break(struct queue_pair *qp)
 {
     if (qp->ibv && qp->ibv->state != IBV_QPS_RESET)
@@ -125,11 +137,16 @@ void qp_break(struct queue_pair *qp)
 
 void qp_close(struct queue_pair *qp)
 {
-    if (!qp->ibv)
-        return;
-    struct verbs_device *device = qp->rail->device;
-    verbs_released(device, "ibv_destroy_qp", SLOW_COMMAND(device->verbs, ibv_destroy_qp(qp->ibv)));
+    if (qp->ibv) {
+        struct verbs_device *device = qp->rail->device;
+        verbs_released(device, "ibv_destroy_qp",
+                       SLOW_COMMAND(device->verbs, ibv_destroy_qp(qp->ibv)));
+        device->qp_count--;
+    }
+    if (qp->queue)
+        qp->queue->entries_left += qp->entries;
     qp->ibv = NULL;
+    qp->queue = NULL;
 }
 
 /* ---- Connecting ---- */
@@ -232,30 +249,38 @@ static vb_status move_to_rts(struct queue_pair *qp)
     return error ? verbs_refused(qp->rail->device, "ibv_modify_qp to RTS", error) : VB_OK;
 }
 
-vb_status qp_connect_all(struct verbs_link *link)
+vb_status qp_connect(struct queue_pair *qp, bool last_attempt)
 {
-    link->attempts++;
-    link->max_message = SIZE_MAX;
-    for (unsigned i = 0; i < link->qp_count; i++) {
-        struct queue_pair *qp = &link->qps[i];
-        link->max_message =
-            MIN(link->max_message, MIN(qp->own.max_message, qp->theirs.max_message));
-        if (qp->ibv->state == IBV_QPS_RTS)
-            continue;
-        TRY(accept_ece(qp));
-        TRY(move_to_rtr(qp, link->attempts >= CONNECT_ATTEMPTS));
-        TRY(move_to_rts(qp));
-    }
-    return VB_OK;
+    if (qp->ibv->state == IBV_QPS_RTS)
+        return VB_OK;
+    TRY(accept_ece(qp));
+    TRY(move_to_rtr(qp, last_attempt));
+    return move_to_rts(qp);
 }
 
 /* ---- Failing ---- */
+
+/* Soft-RoCE reports a lost route as a "local QP operation error", so that is not among these. */
+bool qp_is_path_error(enum ibv_wc_status status)
+{
+    switch (status) {
+    case IBV_WC_LOC_LEN_ERR:
+    case IBV_WC_LOC_PROT_ERR:
+    case IBV_WC_LOC_ACCESS_ERR:
+    case IBV_WC_REM_INV_REQ_ERR:
+    case IBV_WC_REM_ACCESS_ERR:
+        return false;
+    default:
+        return true;
+    }
+}
 
 vb_status qp_explain_completion(const struct queue_pair *qp, const struct ibv_wc *completion)
 {
     const struct verbs_port *port = &qp->rail->port;
     /* It may be only an effect. Its cause, if it has an event, must be the first fault. */
-    verbs_read_events(qp->rail->device);
+    if (!qp->rail->device->failed)
+        verbs_read_events(qp->rail->device);
     error_set("a work request from %s (%s) to %s ended in \"%s\" (vendor error 0x%x)",
               verbs_port_name(port).text, qp_info_text(&qp->own, port->ethernet).text,
               qp_info_text(&qp->theirs, port->ethernet).text, ibv_wc_status_str(completion->status),

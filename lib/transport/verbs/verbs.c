@@ -76,19 +76,20 @@ static bool verbs_describe_rail(struct transport *transport, unsigned index, vb_
     if (index >= verbs->rail_count)
         return false;
     const struct rail *rail = &verbs->rails[index];
-    *described = (vb_rail){.size = sizeof *described,
-                           .state = states[rail->health],
-                           .sent_bytes = rail->sent_bytes,
-                           .failures = rail->failures};
+    *described = (vb_rail){
+        .size = sizeof *described,
+        .state = states[rail->avoiding_links ? MAX(rail->health, RAIL_SUSPECT) : rail->health],
+        .sent_bytes = rail->sent_bytes,
+        .failures = rail->failures};
     text_copy(described->name, sizeof described->name, verbs_port_name(&rail->port).text);
     return true;
 }
 
 /* ---- Generations ---- */
 
-/* Its LID, GID and MTU may have changed. One that is down keeps the address that it had. */
-static vb_status refresh_port(struct rail *rail, const struct settings *settings)
+vb_status verbs_refresh_port(struct rail *rail)
 {
+    const struct settings *settings = rail->device->verbs->transport.context->settings;
     if (rail->device->failed)
         return FAIL(VB_ERR_SYSTEM, "its device has failed; see dmesg");
     struct verbs_port port = rail->port;
@@ -99,11 +100,11 @@ static vb_status refresh_port(struct rail *rail, const struct settings *settings
     return VB_OK;
 }
 
-static void review_rail(struct rail *rail, const struct settings *settings, bool ranks_lost)
+static void review_rail(struct rail *rail, bool blames_silence)
 {
     enum rail_health before = rail->health;
     struct short_text name = verbs_port_name(&rail->port);
-    if (refresh_port(rail, settings) != VB_OK) {
+    if (verbs_refresh_port(rail) != VB_OK) {
         rail->health = RAIL_DOWN;
         text_copy(rail->port.problem, sizeof rail->port.problem, vb_last_error());
         if (before != RAIL_DOWN)
@@ -111,7 +112,7 @@ static void review_rail(struct rail *rail, const struct settings *settings, bool
     } else if (before == RAIL_DOWN) {
         rail->health = RAIL_UP;
         log_info("%s works again", name.text);
-    } else if (before == RAIL_UP && rail->unanswered && !ranks_lost) {
+    } else if (before == RAIL_UP && rail->unanswered && blames_silence) {
         rail->health = RAIL_SUSPECT;
         log_warn("%s is up but did not reach a live rank; it is now a last resort", name.text);
     }
@@ -121,6 +122,7 @@ static void review_rail(struct rail *rail, const struct settings *settings, bool
 
 static void stop_watching(struct verbs *verbs)
 {
+    health_stop(verbs);
     for (unsigned i = 0; i < verbs->device_count; i++)
         verbs_stop_watching(&verbs->devices[i]);
 }
@@ -129,10 +131,8 @@ static void stop_watching(struct verbs *verbs)
 static void free_links(struct verbs *verbs)
 {
     stop_watching(verbs);
-    while (verbs->link_count)
-        verbs_link_free(verbs->links[--verbs->link_count]);
+    verbs_free_links(verbs);
     verbs_free_completion_queues(verbs);
-    list_init(&verbs->busy_links);
 }
 
 /* Watching comes before looking, so that no change falls between them. */
@@ -147,10 +147,13 @@ static vb_status verbs_renew(struct transport *transport, bool has_peers, bool r
         if (has_peers && !device->failed)
             TRY(verbs_start_watching(device));
     }
+    /* With failover, each link finds out for itself which rails answer. */
     for (unsigned i = 0; i < verbs->rail_count; i++)
-        review_rail(&verbs->rails[i], transport->context->settings, ranks_lost);
-    if (has_peers)
+        review_rail(&verbs->rails[i], !ranks_lost && !verbs_fails_over(verbs));
+    if (has_peers) {
         direct_test_new_rails(verbs);
+        health_start(verbs);
+    }
     return VB_OK;
 }
 
@@ -183,7 +186,7 @@ static void verbs_destroy(struct transport *transport)
 {
     struct verbs *verbs = as_verbs(transport);
     free_links(verbs);
-    free(verbs->links);
+    free(verbs->sets);
     reg_cache_destroy(verbs->reg_cache);
     while (verbs->device_count)
         verbs_close_device(&verbs->devices[--verbs->device_count]);
@@ -200,6 +203,7 @@ static const struct transport_ops verbs_ops = {
     .link_create = verbs_link_create,
     .link_connect = verbs_link_connect,
     .link_start = verbs_link_start,
+    .link_take_note = reconnect_take_note,
     .channel_open = protocol_channel_open,
     .channel_close = protocol_channel_close,
     .send = verbs_send,
@@ -230,7 +234,12 @@ static vb_status verbs_transport_create(struct transport_context *context,
         .depth = QUEUE_DEPTH_MAX, .has_room_for_trailers = true, .registration_max = SIZE_MAX};
     verbs->inline_wanted = INLINE_WANTED;
     list_init(&verbs->completion_queues);
+    list_init(&verbs->links);
     list_init(&verbs->busy_links);
+    list_init(&verbs->reconnecting_links);
+    verbs->lone_send =
+        (struct ibv_send_wr){.sg_list = &verbs->lone_part, .num_sge = 1, .opcode = IBV_WR_SEND};
+    verbs->socket_rail.device = verbs->devices;
     vb_status status = verbs_add_rail(&verbs->transport, port);
     if (status == VB_OK)
         *transport = &verbs->transport;

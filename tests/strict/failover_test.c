@@ -1,0 +1,301 @@
+/* Rails that fail and return in the middle of operations, none of which may fail.
+ *
+ * These tests mostly wait, so tests/strict/run starts them side by side. On a busy machine a probe
+ * may be late, and a rail then sits out for a while. So they wait for what must come to pass. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "tests/strict/strict.h"
+#include "tests/support/steady.h"
+#include "tests/support/sweep.h"
+
+#define BYTES (96 * KIB + 5)
+#define PATIENCE_MS 90000
+#define WARNS "VERBENA_DEBUG=warn"
+#define QUICK WARNS " VERBENA_IB_FAILOVER_MS=1000"
+#define WITH_TCP .hosts = "ab", .networks = ON_SHM_AND_VERBS, .joins_itself = true
+
+enum { TCP = 1, SPARE = 1 << SPARE_PORT, MAIN = 1 << STRICT_PORT, BOTH = SPARE | MAIN };
+
+static struct profile one_rail(int rank)
+{
+    struct profile profile = {.max_inline = 64};
+    snprintf(profile.gids[0].address, sizeof profile.spare.address, "::ffff:203.0.113.%d",
+             1 + rank);
+    return profile;
+}
+
+static struct profile two_rails(int rank)
+{
+    struct profile profile = one_rail(rank);
+    snprintf(profile.spare.address, sizeof profile.spare.address, "::ffff:198.51.100.%d", 1 + rank);
+    return profile;
+}
+
+/* Too few queue pairs for a wide link. */
+static struct profile narrow(struct profile profile)
+{
+    profile.max_qp = 8;
+    return profile;
+}
+
+/* Eager, in parts and large; staged and not. A sum shows a message that is taken twice. */
+static void transfer(vb_comm *comm)
+{
+    static const size_t counts[] = {2, 700, BYTES / 4, 5000};
+    static uint64_t seed;
+    struct trial_run *runs[COUNT_OF(counts)];
+    for (size_t i = 0; i < COUNT_OF(counts); i++)
+        runs[i] = trial_start(comm,
+                              &(struct trial){.seed = ++seed,
+                                              .form = FORM_ALLREDUCE,
+                                              .algo = VB_ALGO_RING,
+                                              .count = counts[i],
+                                              .dtype = VB_I32,
+                                              .in_pool = i == 2},
+                              false);
+    for (size_t i = 0; i < COUNT_OF(counts); i++)
+        trial_finish(runs[i]);
+}
+
+static bool all_agree(vb_comm *comm, bool holds)
+{
+    int32_t all = holds;
+    MUST(vb_allreduce(comm, &all, &all, 1, VB_I32, VB_MIN, NULL, NULL));
+    return all;
+}
+
+/* Until large messages take just those ways. */
+static void transfer_until_on(vb_comm *comm, unsigned ways)
+{
+    for (int64_t deadline = now_ms() + PATIENCE_MS;; sleep_ms(100)) {
+        uint64_t tcp = counters_of(comm).tcp_bytes, spare = strict_written(SPARE_PORT),
+                 main = strict_written(STRICT_PORT);
+        transfer(comm);
+        unsigned taken = (counters_of(comm).tcp_bytes > tcp ? TCP : 0) |
+                         (strict_written(SPARE_PORT) > spare ? SPARE : 0) |
+                         (strict_written(STRICT_PORT) > main ? MAIN : 0);
+        if (all_agree(comm, taken == ways))
+            return;
+        CHECK_THAT(now_ms() < deadline, "it takes the ways %u, and not %u", taken, ways);
+    }
+}
+
+static vb_rail rail_of(vb_comm *comm, int port)
+{
+    vb_rail rail = {.size = sizeof rail};
+    MUST(vb_get_rail(comm, vb_rail_count(comm) == 2 && port == STRICT_PORT, &rail));
+    return rail;
+}
+
+static int count_warnings(const char *words)
+{
+    int count = 0;
+    for (const char *at = job_stderr(); (at = strstr(at, words)); at++)
+        count++;
+    return count;
+}
+
+static void leave(vb_comm *comm)
+{
+    CHECK_EQ(vb_generation(comm), 0);
+    strict_leave(comm);
+    job_check_nothing_left();
+}
+
+/* ---- Each completion in turn ---- */
+
+/* With STRICT_EVERY=1 in the environment, the stride is 1. */
+static void fail_each_completion(vb_comm *comm, int rank, unsigned stride)
+{
+    static const struct fault faults[] = {{VERB_SEND_COMPLETION, IBV_WC_RETRY_EXC_ERR},
+                                          {VERB_RECV_COMPLETION, IBV_WC_WR_FLUSH_ERR},
+                                          {VERB_EVENT, IBV_EVENT_QP_FATAL}};
+    stride = getenv("STRICT_EVERY") ? 1 : stride;
+    transfer(comm);
+    for (size_t i = 0; i < COUNT_OF(faults); i++) {
+        unsigned turn = 0;
+        for (bool is_past_end = false; !is_past_end;) {
+            struct fault fault = faults[i];
+            fault.first = strict_occurrences(fault.verb) + 1 + stride * turn++;
+            fault.times = rank == (int)(i % 2);
+            strict_inject(fault);
+            transfer(comm);
+            strict_inject((struct fault){0});
+            is_past_end =
+                all_agree(comm, !fault.times || strict_occurrences(fault.verb) < fault.first);
+        }
+        CHECK_THAT((turn - 1) * stride >= 3, "only %u faults have struck", turn - 1);
+    }
+    leave(comm);
+}
+
+JOB(failover, from_each_completion_on_one_rail, .ranks = 2, ON_STRICT, .deadline_s = 400)
+{
+    fail_each_completion(strict_join(rank, one_rail(rank)), rank, 1);
+}
+
+JOB(failover, from_each_completion_on_two_rails, .ranks = 2, ON_STRICT, .deadline_s = 400)
+{
+    fail_each_completion(strict_join(rank, two_rails(rank)), rank, 5);
+}
+
+JOB(failover, from_each_completion_on_a_narrow_link, .ranks = 2, ON_STRICT, .deadline_s = 400)
+{
+    fail_each_completion(strict_join(rank, narrow(two_rails(rank))), rank, 7);
+}
+
+/* ---- Ports, paths and devices ---- */
+
+JOB(failover, from_each_port_and_back_with_one_warning, .ranks = 2, ON_STRICT, .settings = WARNS)
+{
+    comm = strict_join(rank, two_rails(rank));
+    transfer_until_on(comm, BOTH);
+    CHECK_EQ(vb_rail_count(comm), 2);
+    MUST_FAIL(VB_ERR_INVALID, vb_get_rail(comm, 2, &(vb_rail){sizeof(vb_rail)}), "2 rails");
+    for (int port = SPARE_PORT; port <= STRICT_PORT; port++) {
+        bool is_victim = rank == port % 2;
+        if (is_victim)
+            strict_set_port(port, false);
+        transfer_until_on(comm, BOTH & ~(1U << port));
+        vb_rail rail = rail_of(comm, port);
+        CHECK(rail.sent_bytes >= strict_written(port));
+        if (is_victim) {
+            CHECK(rail.state == VB_RAIL_DOWN && rail.failures == 1);
+            CHECK_EQ(count_warnings("it has gone down"), 1);
+            CHECK_SAYS(job_stderr(), rail.name);
+            strict_set_port(port, true);
+        }
+        transfer_until_on(comm, BOTH);
+        CHECK_EQ(rail_of(comm, port).state, VB_RAIL_UP);
+    }
+    leave(comm);
+}
+
+JOB(failover, from_a_silent_rail_and_back, .ranks = 2, ON_STRICT, .settings = QUICK)
+{
+    comm = strict_join(rank, two_rails(rank));
+    transfer_until_on(comm, BOTH);
+    strict_set_silent(SPARE_PORT, rank == 0);
+    transfer_until_on(comm, MAIN);
+    CHECK_EQ(rail_of(comm, SPARE_PORT).state, VB_RAIL_AVOIDED);
+    sleep_ms(3000); /* in which both ends try it again */
+    CHECK_EQ(count_warnings("without rxe0:1, which is up but does not reach rank"), 1);
+    job_meet();
+    strict_set_silent(SPARE_PORT, false);
+    transfer_until_on(comm, BOTH);
+    leave(comm);
+}
+
+/* Its probes pass. */
+JOB(failover, from_a_rail_that_drops_long_messages, .ranks = 2, ON_STRICT, .settings = QUICK)
+{
+    comm = strict_join(rank, two_rails(rank));
+    strict_limit_path(STRICT_PORT, 10 * KIB);
+    transfer(comm);
+    CHECK(!all_agree(comm, !rail_of(comm, STRICT_PORT).failures));
+    leave(comm);
+}
+
+/* The send has returned, and was not signalled, so only the link thread can find it lost. */
+JOB(failover, while_the_sender_is_away, .ranks = 2, ON_STRICT, .settings = QUICK)
+{
+    int value = rank ? 0 : 7;
+    comm = strict_join(rank, two_rails(rank));
+    for (int tag = 0; tag < 2; tag++, job_meet()) {
+        strict_set_silent(SPARE_PORT, tag == 1);
+        MUST(rank ? vb_recv(comm, &value, 1, VB_I32, 0, tag, NULL, NULL)
+                  : vb_send(comm, &(int){value + tag}, 1, VB_I32, 1, tag, NULL, NULL));
+    }
+    CHECK_EQ(value, 7 + rank);
+    CHECK(rail_of(comm, SPARE_PORT).failures);
+    leave(comm);
+}
+
+JOB(failover, from_a_device_and_to_a_new_lid, .ranks = 2, ON_STRICT, .settings = WARNS)
+{
+    struct profile profile = {.lid = 1 + rank, .spare_apart = true};
+    snprintf(profile.gids[0].address, sizeof profile.spare.address, "fe80::%d", 1 + rank);
+    snprintf(profile.spare.address, sizeof profile.spare.address, "fec0::%d", 1 + rank);
+    comm = strict_join(rank, profile);
+    transfer_until_on(comm, BOTH);
+    job_meet();
+    if (rank == 0)
+        strict_raise(IBV_EVENT_DEVICE_FATAL, SPARE_PORT);
+    transfer_until_on(comm, MAIN);
+    CHECK_EQ(count_warnings("catastrophic"), rank == 0);
+
+    unsigned made = strict_occurrences(VERB_MODIFY_TO_RTS);
+    job_meet();
+    if (rank == 1)
+        strict_set_lid(9); /* the layer checks that each new queue pair has it */
+    while (!all_agree(comm, strict_occurrences(VERB_MODIFY_TO_RTS) > made))
+        sleep_ms(100);
+    transfer_until_on(comm, MAIN);
+    leave(comm);
+}
+
+/* ---- No rail at all ---- */
+
+static void go_over_tcp_and_back(vb_comm *comm, int rank)
+{
+    transfer_until_on(comm, MAIN);
+    if (rank == 1)
+        strict_set_port(STRICT_PORT, false);
+    transfer_until_on(comm, TCP);
+    sweep_run(comm, (struct sweep){.trials = 19, .max_bytes = 512 * KIB, .seed = 5});
+    CHECK_EQ(count_warnings("using TCP in place of RDMA"), 1);
+    if (rank == 1)
+        strict_set_port(STRICT_PORT, true);
+    transfer_until_on(comm, MAIN);
+    leave(comm);
+}
+
+JOB(failover, to_tcp_and_back, .ranks = 2, WITH_TCP, .settings = QUICK)
+{
+    go_over_tcp_and_back(strict_join(rank, one_rail(rank)), rank);
+}
+
+JOB(failover, to_tcp_and_back_on_a_narrow_link, .ranks = 2, WITH_TCP, .settings = QUICK)
+{
+    go_over_tcp_and_back(strict_join(rank, narrow(one_rail(rank))), rank);
+}
+
+/* It is down when the link is first needed. Without TCP, the wait is the NIC's: 4.3 s here. */
+JOB(failover, waits_for_the_only_rail_but_not_for_ever, .ranks = 2, ON_STRICT,
+    .settings = QUICK " VERBENA_IB_TIMEOUT=17")
+{
+    vb_work *barrier;
+    comm = strict_join(rank, one_rail(rank));
+    if (rank == 0)
+        strict_set_port(STRICT_PORT, false);
+    while (rank == 0 && rail_of(comm, STRICT_PORT).state != VB_RAIL_DOWN)
+        sleep_ms(1);
+    job_meet();
+    MUST(vb_barrier(comm, NULL, &barrier));
+    sleep_ms(300);
+    if (rank == 0)
+        strict_set_port(STRICT_PORT, true);
+    MUST(vb_wait(barrier));
+    transfer(comm);
+    job_meet();
+
+    strict_set_silent(STRICT_PORT, true);
+    CHECK(vb_barrier(comm, NULL, NULL) != VB_OK);
+    CHECK_SAYS(vb_last_error(), "no rail has joined");
+    CHECK_SAYS(vb_last_error(), "rxe0:2");
+    strict_check_fenced();
+    vb_finalize(comm);
+    strict_check_no_leaks();
+}
+
+/* The ranks have their rails in opposite orders, so the first guess misses. */
+JOB(failover, narrow_links_find_the_rail_that_unlike_hosts_share, .ranks = 3, ON_STRICT)
+{
+    struct profile profile = narrow(rank == 2 ? one_rail(rank) : two_rails(rank));
+    profile.spare_apart = rank == 1;
+    comm = strict_join(rank, profile);
+    sweep_run(comm, (struct sweep){.trials = 19, .max_bytes = 64 * KIB, .seed = 11});
+    leave(comm);
+}

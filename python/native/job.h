@@ -207,6 +207,7 @@ class Job : public std::enable_shared_from_this<Job>
     std::shared_ptr<Group> world;
     bool kept = false; /* open even while no process group uses it */
     std::atomic<bool> closed = false;
+    std::atomic<bool> host_pool_was_full = false, gpu_pool_was_full = false;
 
   private:
     std::vector<std::shared_ptr<Group>> snapshot()

@@ -76,14 +76,19 @@ inline at::Tensor pool_tensor(Job &job, at::IntArrayRef sizes, at::TensorOptions
 }
 
 /* Memory to communicate from, which only gains by being in the pool. That may be full, as when
- * PyTorch's cache holds all of a GPU's room. */
+ * PyTorch's cache holds all of a GPU's room. A full pool is not asked again, since it refuses only
+ * after VERBENA_POOL_WAIT_MS, and FSDP2 would ask for each layer. */
 inline at::Tensor buffer_tensor(Job &job, long count, at::TensorOptions options, const char *name)
 {
+    auto &was_full = options.device().is_cuda() ? job.gpu_pool_was_full : job.host_pool_was_full;
     try {
-        return pool_tensor(job, {count}, options, name);
-    } catch (const c10::OutOfMemoryError &) {
-        return at::empty({count}, options);
+        if (!was_full)
+            return pool_tensor(job, {count}, options, name);
+    } catch (const c10::OutOfMemoryError &error) {
+        was_full = true;
+        TORCH_WARN(error.what_without_backtrace(), "; buffers now come from ordinary memory");
     }
+    return at::empty({count}, options);
 }
 
 inline bool is_in_pool(const at::Tensor &tensor)

@@ -42,6 +42,19 @@ def test_pool_tensors_move_without_a_copy(fresh_rank):
     assert staged[0] == 0 < staged[1]
 
 
+def test_buffers_come_from_ordinary_memory_once_the_pool_is_full(monkeypatch):
+    monkeypatch.setenv("VERBENA_POOL_LIMIT", "16M")
+    monkeypatch.setenv("VERBENA_POOL_WAIT_MS", "0")
+    dist.init_process_group("verbena")
+    cpu = torch.device("cpu")
+    backend = dist.group.WORLD._get_backend(cpu)
+    counts = (1 << 10, 1 << 23, 1 << 10)
+    buffers = [backend.allocate_tensor(count, dtype=torch.float32, device=cpu) for count in counts]
+    assert [verbena.torch.is_in_pool(buffer) for buffer in buffers] == [True, False, False]
+    assert [buffer.numel() for buffer in buffers] == list(counts)
+    dist.destroy_process_group()
+
+
 def test_pool_tensors_outlive_the_process_group(fresh_rank):
     tensor = verbena.torch.empty(1 << 18).fill_(1)
     dist.destroy_process_group()

@@ -20,6 +20,7 @@ NAME = "verbena"
 DEVICES = ["cpu", "cuda"]
 _SWITCH = {"": False, "0": False, "false": False, "off": False, "no": False}
 _SWITCH |= {"1": True, "true": True, "on": True, "yes": True}
+_ANALYSERS_NAMES = {"sparse_all_reduce": "all_reduce", "barrier": "all_reduce_barrier"}
 
 # Each takes one of the flight recorder's dumps, with its arguments, and gives it with more entries.
 dump_extenders: list[Callable[..., bytes]] = []
@@ -180,14 +181,15 @@ def _extend_dump(dump: Callable[..., bytes], *arguments: Any, **keywords: Any) -
 
 
 def _teach_analyser(types: ModuleType) -> None:
-    """torchfrtrace refuses the entries of a backend that is not on its list."""
+    """torchfrtrace takes only the backends on its list, so our entries pass as NCCL's."""
 
     @wraps(types.Op, "__init__")
     def _(initialize: Callable[..., None], op: Any, event: Any, *rest: Any, **named: Any) -> None:
         title = event["profiling_name"]
         if title.startswith(f"{NAME}:"):
-            operation = title.removeprefix(f"{NAME}:").removeprefix("sparse_")
-            event = event | {"profiling_name": f"gloo:{operation}"}
+            operation = title.removeprefix(f"{NAME}:")
+            operation = _ANALYSERS_NAMES.get(operation, operation)
+            event = event | {"profiling_name": f"nccl:{operation}"}
         initialize(op, event, *rest, **named)
         op.profiling_name = title
 

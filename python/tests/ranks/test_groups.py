@@ -127,14 +127,15 @@ def test_with_a_device_id(gpu):
     pair = dist.new_group([1, 2])
     if rank:
         assert sum_of_ranks(pair) == 3
+    shares_options = torch.__version__ < "2.10"  # PyTorch writes a split's into its parent's
     for _ in range(2):
         ends = dist.split_group(split_ranks=[[0, 2]], timeout=timedelta(seconds=77))
         if rank != 1:
             assert sum_of_ranks(ends) == 2
             assert sum_of_ranks(dist.split_group(ends, [[0], [1]])) == rank
-            assert ends._get_backend(gpu).options._timeout == timedelta(seconds=77)
+            assert shares_options or ends._get_backend(gpu).options._timeout.seconds == 77
             dist.destroy_process_group(ends)
-    assert dist.group.WORLD._get_backend(gpu).options._timeout != timedelta(seconds=77)
+    assert shares_options or dist.group.WORLD._get_backend(gpu).options._timeout.seconds != 77
     dist.destroy_process_group()
 
 

@@ -173,6 +173,27 @@ JOB(failover, from_each_port_and_back_with_one_warning, .ranks = 2, ON_STRICT, .
     leave(comm);
 }
 
+/* The old set breaks while the link thread registers the new one's slots. */
+JOB(failover, back_to_a_port_that_broke_the_old_set_late, .ranks = 2, ON_STRICT, .settings = QUICK)
+{
+    comm = strict_join(rank, two_rails(rank));
+    transfer_until_on(comm, BOTH);
+    job_meet();
+    if (rank == 0) {
+        strict_delay((struct delay){SLOW_REGISTRATION, 1000, 1});
+        strict_set_port(SPARE_PORT, false);
+        while (!strict_delays_begun())
+            sleep_ms(1);
+        strict_inject(
+            (struct fault){VERB_EVENT, IBV_EVENT_QP_FATAL, strict_occurrences(VERB_EVENT) + 1, 1});
+    }
+    transfer_until_on(comm, MAIN);
+    if (rank == 0)
+        strict_set_port(SPARE_PORT, true);
+    transfer_until_on(comm, BOTH);
+    leave(comm);
+}
+
 JOB(failover, from_a_silent_rail_and_back, .ranks = 2, ON_STRICT, .settings = QUICK)
 {
     comm = strict_join(rank, two_rails(rank));

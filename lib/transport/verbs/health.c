@@ -267,6 +267,9 @@ void health_note_change(struct verbs_link *link, const struct qp_set *next)
 {
     struct verbs *verbs = verbs_of(link);
     int peer = link->protocol.link.peer;
+    /* The old set may have failed since the outcome. No exchange would come to lift that blame, and
+     * the rail would never be tried again. */
+    link->blamed_rails = 0;
     if (next->socket && !verbs->warned_of_socket)
         log_warn("using TCP in place of RDMA to rank %d, until a rail reaches it again", peer);
     verbs->warned_of_socket |= next->socket != NULL;

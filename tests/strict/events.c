@@ -55,11 +55,16 @@ void events_forget(const struct ibv_qp *qp)
                 (struct ibv_async_event){{.port_num = STRICT_PORT}, IBV_EVENT_CLIENT_REREGISTER};
 }
 
+void events_raise(enum ibv_event_type type, int port)
+{
+    raise_event(layer.contexts[port == SPARE_PORT && layer.nic->profile.spare_apart],
+                (struct ibv_async_event){.element.port_num = port, .event_type = type});
+}
+
 void strict_raise(enum ibv_event_type type, int port)
 {
     LOCKED;
-    raise_event(layer.contexts[port == SPARE_PORT && layer.nic->profile.spare_apart],
-                (struct ibv_async_event){.element.port_num = port, .event_type = type});
+    events_raise(type, port);
 }
 
 void strict_set_port(int port, bool up)

@@ -2,6 +2,7 @@
  *
  * These tests mostly wait, so tests/strict/run starts them side by side. On a busy machine a probe
  * may be late, and a rail then sits out for a while. So they wait for what must come to pass. */
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -30,6 +31,14 @@ static struct profile two_rails(int rank)
 {
     struct profile profile = one_rail(rank);
     snprintf(profile.spare.address, sizeof profile.spare.address, "::ffff:198.51.100.%d", 1 + rank);
+    return profile;
+}
+
+static struct profile two_devices(int rank)
+{
+    struct profile profile = {.lid = 1 + rank, .spare_apart = true};
+    snprintf(profile.gids[0].address, sizeof profile.spare.address, "fe80::%d", 1 + rank);
+    snprintf(profile.spare.address, sizeof profile.spare.address, "fec0::%d", 1 + rank);
     return profile;
 }
 
@@ -236,10 +245,7 @@ JOB(failover, while_the_sender_is_away, .ranks = 2, ON_STRICT, .settings = QUICK
 
 JOB(failover, from_a_device_and_to_a_new_lid, .ranks = 2, ON_STRICT, .settings = WARNS)
 {
-    struct profile profile = {.lid = 1 + rank, .spare_apart = true};
-    snprintf(profile.gids[0].address, sizeof profile.spare.address, "fe80::%d", 1 + rank);
-    snprintf(profile.spare.address, sizeof profile.spare.address, "fec0::%d", 1 + rank);
-    comm = strict_join(rank, profile);
+    comm = strict_join(rank, two_devices(rank));
     transfer_until_on(comm, BOTH);
     job_meet();
     if (rank == 0)
@@ -255,6 +261,87 @@ JOB(failover, from_a_device_and_to_a_new_lid, .ranks = 2, ON_STRICT, .settings =
         sleep_ms(100);
     transfer_until_on(comm, MAIN);
     leave(comm);
+}
+
+/* ---- A device that refuses a call before its failure is known ---- */
+
+static void lose_spare_at_next(enum verb verb)
+{
+    strict_inject(
+        (struct fault){verb, EINVAL, strict_occurrences(verb) + 1, 1, .loses_spare = true});
+}
+
+/* The first three strike in the link's handshake. */
+JOB(failover, from_a_device_that_refuses_a_call, .ranks = 2, ON_STRICT)
+{
+    static const enum verb verbs[] = {VERB_MODIFY_TO_INIT, VERB_MODIFY_TO_RTR, VERB_POST_RECV,
+                                      VERB_POST_SEND};
+    for (size_t i = 0; i < COUNT_OF(verbs); i++, job_meet()) {
+        comm = strict_join(rank, two_devices(rank));
+        if (rank == 0)
+            lose_spare_at_next(verbs[i]);
+        job_meet();
+        transfer_until_on(comm, MAIN);
+        CHECK(strict_struck(0));
+        leave(comm);
+    }
+}
+
+/* The fault strikes on rank 0, while the link makes the set that has the spare again. */
+static vb_comm *strike_during_failback(int rank, struct fault fault)
+{
+    vb_comm *comm = strict_join(rank, two_devices(rank));
+    transfer_until_on(comm, BOTH);
+    if (rank == 0)
+        strict_set_port(SPARE_PORT, false);
+    transfer_until_on(comm, MAIN);
+    job_meet();
+    if (rank == 0) {
+        fault.first = strict_occurrences(fault.verb) + 1;
+        strict_inject(fault);
+        strict_set_port(SPARE_PORT, true);
+    }
+    for (int64_t deadline = now_ms() + PATIENCE_MS; !strict_struck(0); sleep_ms(10))
+        CHECK_THAT(now_ms() < deadline, "the link has kept its set");
+    return comm;
+}
+
+JOB(failover, from_a_device_that_fails_during_a_change, .ranks = 2, ON_STRICT, .settings = QUICK)
+{
+    comm = strike_during_failback(
+        rank, (struct fault){VERB_REG_MR, EIO, .times = 1, .loses_spare = true});
+    transfer_until_on(comm, MAIN);
+    leave(comm);
+}
+
+JOB(failover, names_a_refused_queue_pair, .ranks = 2, ON_STRICT, .settings = QUICK)
+{
+    comm = strike_during_failback(rank, (struct fault){VERB_MODIFY_TO_INIT, ENOMEM, .times = 1});
+    transfer_until_on(comm, BOTH);
+    CHECK_EQ(count_warnings("ibv_modify_qp to INIT failed"), rank == 0);
+    leave(comm);
+}
+
+/* A message that got no scratch cannot be sent again, so the link must not go on without it. */
+JOB(failover, not_past_a_message_that_got_no_scratch, .ranks = 2, ON_STRICT,
+    .settings = "VERBENA_IB_REG_CACHE=0 VERBENA_CHUNK_BYTES=4M VERBENA_TIMEOUT_MS=30000")
+{
+    size_t bytes = 16 * MIB;
+    void *buffer = calloc(1, bytes);
+    for (int victim = 0; victim < 2; victim++, job_meet()) {
+        comm = strict_join(rank, two_devices(rank));
+        transfer_until_on(comm, BOTH);
+        if (rank == victim)
+            lose_spare_at_next(VERB_REG_MR);
+        vb_status status = rank ? vb_recv(comm, buffer, bytes, VB_U8, 0, 0, NULL, NULL)
+                                : vb_send(comm, buffer, bytes, VB_U8, 1, 0, NULL, NULL);
+        CHECK(status != VB_OK);
+        CHECK_SAYS(vb_last_error(), "ibv_reg_mr");
+        job_meet();
+        vb_finalize(comm);
+        strict_check_no_leaks();
+    }
+    free(buffer);
 }
 
 /* ---- No rail at all ---- */

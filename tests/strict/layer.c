@@ -106,6 +106,8 @@ bool strikes(enum verb verb)
         occurrence - injected.first >= injected.times)
         return false;
     layer.nic->struck = true;
+    if (injected.loses_spare)
+        events_raise(IBV_EVENT_DEVICE_FATAL, SPARE_PORT);
     errno = injected.error;
     return true;
 }

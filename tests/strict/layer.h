@@ -145,6 +145,7 @@ void events_close(const struct object *object, struct ibv_context *context);
 /* Around a real call that uses the context's descriptor: puts the real one in, and out again. */
 void events_swap(struct ibv_context *context);
 void events_forget(const struct ibv_qp *qp);
+void events_raise(enum ibv_event_type type, int port);
 void events_strike(enum ibv_event_type type, struct queue_pair *pair);
 
 /* regions.c */

@@ -94,6 +94,7 @@ struct fault {
     enum verb verb;
     int error;
     unsigned first, times; /* occurrences, from 1 */
+    bool loses_spare;      /* the spare's device reports its failure as the fault strikes */
 };
 
 /* What can be slow. */

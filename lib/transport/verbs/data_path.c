@@ -23,7 +23,8 @@ vb_status verbs_post_receives(struct qp_set *set, unsigned index, unsigned count
     struct queue_pair *qp = &set->qps[index];
     if (index > 0) {
         qp->reposted += count;
-        return qp_post_receives(qp, qp->id | ID_RECEIVE, count);
+        vb_status status = qp_post_receives(qp, qp->id | ID_RECEIVE, count);
+        return likely(status == VB_OK) ? VB_OK : health_excuse(set, status);
     }
     struct ibv_recv_wr requests[QUEUE_DEPTH_MAX], *refused;
     struct ibv_sge parts[QUEUE_DEPTH_MAX];
@@ -37,7 +38,8 @@ vb_status verbs_post_receives(struct qp_set *set, unsigned index, unsigned count
     requests[count - 1].next = NULL;
     qp->reposted += count;
     int error = ibv_post_recv(qp->ibv, requests, &refused);
-    return error ? verbs_refused(primary_device(set), "ibv_post_recv", error) : VB_OK;
+    return error ? health_excuse(set, verbs_refused(primary_device(set), "ibv_post_recv", error))
+                 : VB_OK;
 }
 
 static inline bool owes_credits(const struct qp_set *set, unsigned index)
@@ -176,6 +178,8 @@ static vb_status fill_lists(struct verbs_link *link, struct wr_list *lists, bool
             add_next_slot(link, &lists[0]);
         } else if (has_write && may_write && !writes_are_staging(link)) {
             TRY(writes_post_piece(link, &lists[set->lead]));
+            if (unlikely(set->is_broken))
+                return VB_OK; /* or the next write's stripe could pass for one that was refused */
         } else if (link->parted_send && may_send) {
             fill_part(link, fill_header(link, (struct packet){.kind = PACKET_NEXT_PART}));
         } else if (takes_requests && classes &&
@@ -204,22 +208,8 @@ static vb_status post_list(struct qp_set *set, unsigned index, struct wr_list *l
         set->writes_in_flight += (taken->wr_id & ID_KIND) == ID_WRITE;
     context_of(set->link)->counters->work_requests += list->length;
     context_of(set->link)->counters->doorbells++;
-    return error ? verbs_refused(qp->rail->device, "ibv_post_send", error) : VB_OK;
-}
-
-/* A device that has failed may refuse work before its event has been read. */
-__attribute__((cold)) static void fail_or_reconnect(struct qp_set *set, vb_status status)
-{
-    struct kept_error cause = keep_error();
-    bool was_broken = set->is_broken;
-    for (unsigned i = 0; status == VB_ERR_SYSTEM && !set->socket && i < set->qp_count; i++)
-        if (!set->qps[i].rail->device->failed)
-            verbs_read_events(set->qps[i].rail->device);
-    restore_error(&cause);
-    for (unsigned i = 0; !was_broken && set->is_broken && i < set->qp_count; i++)
-        if (set->qps[i].rail->device->failed)
-            return;
-    verbs_link_fail(set->link, status);
+    return error ? health_excuse(set, verbs_refused(qp->rail->device, "ibv_post_send", error))
+                 : VB_OK;
 }
 
 static void update_holding(const struct verbs_link *link)
@@ -242,7 +232,7 @@ static bool post_packets(struct verbs_link *link, bool takes_requests)
                            ?: post_list(set, 0, &lists[0])
                            ?: post_list(set, 1, &lists[1]);
     if (status != VB_OK)
-        fail_or_reconnect(set, status);
+        verbs_link_fail(link, status);
     update_holding(link);
     return lists[0].length + lists[1].length > 0;
 }
@@ -278,9 +268,13 @@ void verbs_send(struct channel *channel, struct request *request)
 
     struct ibv_send_wr *refused;
     int error = ibv_post_send(set->qps[0].ibv, &verbs->lone_send, &refused);
-    if (unlikely(error)) {
-        fail_or_reconnect(set, verbs_refused(primary_device(set), "ibv_post_send", error));
-        request->done = set->state == SET_IN_USE;
+    if (likely(!error))
+        return;
+    vb_status status =
+        health_excuse(set, verbs_refused(primary_device(set), "ibv_post_send", error));
+    if (status != VB_OK) {
+        request->done = false;
+        verbs_link_fail(link, status);
     }
 }
 
@@ -422,7 +416,7 @@ static ALWAYS_INLINE void on_completion(struct verbs *verbs, const struct ibv_wc
                            ? on_packet(set)
                            : on_other(set, completion);
     if (unlikely(status != VB_OK))
-        fail_or_reconnect(set, status);
+        verbs_link_fail(set->link, status);
     struct verbs_link *link = set->link;
     if (unlikely(set->awaits_room || !list_empty(&link->protocol.sending_channels)))
         list_enlist(&verbs->busy_links, &link->protocol.busy_node);

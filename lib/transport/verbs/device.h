@@ -440,6 +440,11 @@ void health_leave_step(struct verbs *verbs);
 void health_lose_set(struct qp_set *set, const struct queue_pair *qp, vb_status status);
 void health_lose_rail(struct rail *rail);
 void health_lose_device(struct verbs_device *device);
+/* Reads its devices' events first, since a call may meet the failure before they are read. */
+bool health_has_lost_device(const struct qp_set *set);
+/* For the outcome of a device's call whose work the next set would make up for. An error becomes
+ * VB_OK if one of the set's devices has failed; the set is then broken. */
+vb_status health_excuse(const struct qp_set *set, vb_status status);
 void health_consider_widening(struct verbs_link *link);
 /* For reconnect.c. */
 uint64_t health_traffic(const struct verbs_link *link);
@@ -452,7 +457,8 @@ bool health_is_impatient(const struct verbs_link *link);
 /* What an exchange has found, with a peer that is evidently alive. */
 struct exchange_outcome {
     const struct qp_info_list *offer;
-    unsigned passed_rails, failed_rails; /* a bit for each of this rank's */
+    unsigned passed_rails, failed_rails, unopened_rails; /* a bit for each of this rank's */
+    const char *refusal;                                 /* why the last is unopened */
     bool takes_socket;
 };
 /* An error if the link must be given up. */
@@ -492,7 +498,7 @@ vb_status qp_set_pair(struct qp_set *set, const struct qp_info_list *own,
 vb_status qp_set_connect_rail(struct qp_set *set, unsigned rail);
 /* Takes a bit for each rail. The first gets the primary. */
 void qp_set_keep(struct qp_set *set, unsigned rails);
-/* Gives it slots, and posts its receives. */
+/* Gives it slots, and posts its receives. If a device has failed meanwhile, it is left broken. */
 vb_status qp_set_equip(struct qp_set *set);
 void qp_set_break(struct qp_set *set);
 void qp_set_close(struct qp_set *set);

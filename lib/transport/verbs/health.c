@@ -200,7 +200,9 @@ static void end_absence(struct absence *absence, struct rail *rail)
     absence->is_missed = absence->is_avoided = false;
 }
 
-static void avoid(struct verbs_link *link, struct absence *absence, struct rail *rail)
+/* The refusal is NULL if the rail has had its queue pairs. */
+static void avoid(struct verbs_link *link, struct absence *absence, struct rail *rail,
+                  const char *refusal)
 {
     if (absence->is_avoided)
         return;
@@ -208,9 +210,14 @@ static void avoid(struct verbs_link *link, struct absence *absence, struct rail 
     if (rail->avoiding_links++)
         return;
     rail->failures++;
-    log_warn("going on without %s, which is up but does not reach rank %d; check the cables and "
-             "switches between them, and their MTU",
-             verbs_port_name(&rail->port).text, link->protocol.link.peer);
+    struct short_text name = verbs_port_name(&rail->port);
+    int peer = link->protocol.link.peer;
+    if (refusal)
+        log_warn("going on without %s towards rank %d: %s", name.text, peer, refusal);
+    else
+        log_warn("going on without %s, which is up but does not reach rank %d; check the cables "
+                 "and switches between them, and their MTU",
+                 name.text, peer);
 }
 
 static void take_rail_outcome(struct verbs_link *link, unsigned index,
@@ -220,7 +227,8 @@ static void take_rail_outcome(struct verbs_link *link, unsigned index,
     struct rail *rail = &verbs->rails[index];
     struct absence *absence = &link->absences[index];
     bool was_offered = outcome->offer->ends[index].health == RAIL_UP;
-    bool has_failed = (outcome->failed_rails | link->blamed_rails) & 1U << index;
+    bool is_unopened = outcome->unopened_rails & 1U << index;
+    bool has_failed = is_unopened || (outcome->failed_rails | link->blamed_rails) & 1U << index;
     if (outcome->passed_rails & 1U << index) {
         end_absence(absence, rail);
         return;
@@ -232,7 +240,7 @@ static void take_rail_outcome(struct verbs_link *link, unsigned index,
     if (was_offered || !absence->is_missed)
         begin_absence(verbs, absence);
     if (has_failed && rail->health != RAIL_DOWN)
-        avoid(link, absence, rail);
+        avoid(link, absence, rail, is_unopened ? outcome->refusal : NULL);
 }
 
 /* As long as the NIC itself would have tried. */
@@ -425,6 +433,28 @@ void health_lose_device(struct verbs_device *device)
                 health_lose_set(verbs->sets[i], NULL, VB_ERR_SYSTEM);
     }
     device->abandoned = true;
+}
+
+bool health_has_lost_device(const struct qp_set *set)
+{
+    bool has_lost = false;
+    for (unsigned i = 0; !set->socket && i < set->qp_count; i++) {
+        struct verbs_device *device = set->qps[i].rail->device;
+        if (!device->failed)
+            verbs_read_events(device);
+        has_lost |= device->failed;
+    }
+    return has_lost;
+}
+
+vb_status health_excuse(const struct qp_set *set, vb_status status)
+{
+    if (status == VB_OK)
+        return VB_OK;
+    struct kept_error cause = keep_error();
+    bool is_excused = health_has_lost_device(set) && set->is_broken;
+    restore_error(&cause);
+    return is_excused ? VB_OK : status;
 }
 
 /* A port may be active for a while before it has its address, so no event can be waited for. */

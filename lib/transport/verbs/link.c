@@ -39,7 +39,7 @@ static vb_status make_first_offer(struct verbs_link *link)
     for (unsigned i = 0; i < verbs->rail_count; i++) {
         link->absences[i].is_missed = link->first_offer->ends[i].health == RAIL_DOWN;
         if (rails & 1U << i && !link->absences[i].is_missed)
-            TRY(qp_set_open_rail(link->set, i, link->first_offer));
+            TRY(health_excuse(link->set, qp_set_open_rail(link->set, i, link->first_offer)));
     }
     return VB_OK;
 }
@@ -136,7 +136,8 @@ static vb_status connect_queue_pairs(struct verbs_link *link, const struct qp_in
         vb_status status = qp_connect(qp, is_last);
         bool has_others = verbs->rail_count > 1 && theirs->count > 1;
         if (status != VB_OK && verbs_fails_over(verbs) &&
-            (qp->rail->health == RAIL_DOWN || (is_last && has_others))) {
+            (health_excuse(set, status) == VB_OK || qp->rail->health == RAIL_DOWN ||
+             (is_last && has_others))) {
             health_lose_set(set, qp, VB_ERR_SYSTEM);
             qp_set_break(set);
             return VB_OK;

@@ -190,8 +190,11 @@ static vb_status create_slots(struct qp_set *set)
     set->receive_slots = slots + bytes / 2;
     if (set->socket)
         return VB_OK;
-    TRY(SLOW_COMMAND(verbs_of(set->link), verbs_register(primary_device(set), slots, bytes,
-                                                         IBV_ACCESS_LOCAL_WRITE, &set->slots_mr)));
+    vb_status status =
+        SLOW_COMMAND(verbs_of(set->link), verbs_register(primary_device(set), slots, bytes,
+                                                         IBV_ACCESS_LOCAL_WRITE, &set->slots_mr));
+    if (status != VB_OK)
+        return health_excuse(set, status);
     set->slots_key = set->slots_mr->lkey;
     return VB_OK;
 }
@@ -208,8 +211,10 @@ vb_status qp_set_equip(struct qp_set *set)
     if (!set->writes)
         return VB_ERR_NOMEM;
     TRY(create_slots(set));
-    for (unsigned i = 0; i < set->qp_count; i++)
+    for (unsigned i = 0; i < set->qp_count && !set->is_broken; i++)
         TRY(verbs_post_receives(set, i, set->depth));
+    if (set->is_broken)
+        qp_set_break(set); /* the peer will send, and there may be no receives */
     return VB_OK;
 }
 

@@ -50,7 +50,8 @@ struct exchange {
     struct qp_set *next;
     bool tries_widening, has_lost_device;
     unsigned unopened_rails; /* of this rank's */
-    int64_t probes_until;    /* 0 unless it is probing */
+    char refusal[ERROR_TEXT_MAX];
+    int64_t probes_until; /* 0 unless it is probing */
     struct timer probe_timer;
     int socket;
 };
@@ -157,6 +158,7 @@ static vb_status offer(struct verbs_link *link, const struct report *theirs)
         if (list->ends[rail].health != RAIL_DOWN &&
             qp_set_open_rail(exchange->next, rail, list) != VB_OK) {
             log_info("%s", vb_last_error());
+            text_copy(exchange->refusal, sizeof exchange->refusal, vb_last_error());
             exchange->unopened_rails |= 1U << rail;
         }
     }
@@ -241,10 +243,9 @@ static vb_status fence(struct exchange *exchange)
     qp_set_break(old);
     verbs_drain(verbs_of(link));
     qp_set_close(old);
+    exchange->has_lost_device = health_has_lost_device(old);
     if (link->has_failed)
         return VB_OK;
-    for (unsigned i = 0; !old->socket && i < old->qp_count; i++)
-        exchange->has_lost_device |= old->qps[i].rail->device->failed;
 
     carry_over(old, next);
     health_note_change(link, next);
@@ -281,13 +282,14 @@ static vb_status decide(struct exchange *exchange, const struct report *theirs)
     bool takes_rails = passed && (is_needed || is_better);
     bool takes_socket = !passed && is_needed && own->allows_socket && theirs->allows_socket &&
                         (own->is_impatient || theirs->is_impatient || old->socket);
-    TRY(health_take_outcome(link,
-                            &(struct exchange_outcome){
-                                .offer = &own->offer,
-                                .passed_rails = own_rails(next, passed),
-                                .failed_rails = own_rails(next, ~passed) | exchange->unopened_rails,
-                                .takes_socket = takes_socket,
-                            }));
+    TRY(health_take_outcome(link, &(struct exchange_outcome){
+                                      .offer = &own->offer,
+                                      .passed_rails = own_rails(next, passed),
+                                      .failed_rails = own_rails(next, ~passed),
+                                      .unopened_rails = exchange->unopened_rails,
+                                      .refusal = exchange->refusal,
+                                      .takes_socket = takes_socket,
+                                  }));
     if (takes_rails) {
         qp_set_keep(next, passed);
         return fence(exchange);
@@ -317,8 +319,11 @@ static vb_status resume(struct exchange *exchange, const struct report *theirs)
         TRY(socket_qp_attach(link->set, socket));
     }
     end_exchange(link);
+    TRY(verbs_resume(link, theirs->packets_arrived, theirs->writes_arrived));
     health_note_resumption(link, theirs->packets_arrived, theirs->writes_arrived);
-    return verbs_resume(link, theirs->packets_arrived, theirs->writes_arrived);
+    if (link->set->is_broken) /* during the exchange, so nobody has asked for another */
+        reconnect_request(link);
+    return VB_OK;
 }
 
 static vb_status answer(struct exchange *exchange, const struct report *theirs)

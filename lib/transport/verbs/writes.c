@@ -150,7 +150,7 @@ static vb_status post_other_stripes(struct qp_set *set, struct piece *piece)
         counters->doorbells++;
         int error = ibv_post_send(qp->ibv, requests, &refused);
         if (error)
-            return verbs_refused(qp->rail->device, "ibv_post_send", error);
+            return health_excuse(set, verbs_refused(qp->rail->device, "ibv_post_send", error));
         set->writes_in_flight++;
     }
     return VB_OK;

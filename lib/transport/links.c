@@ -470,7 +470,6 @@ vb_status links_listen(struct links *links, struct transport_context *context,
     list_init(&links->calls);
     list_init(&links->answers);
     list_init(&links->parked);
-    list_init(&links->notes);
     list_init(&links->actions);
     TRY(listener_open(&links->network, context->link_loop, network, context->settings->token,
                       SERVICE_LINKS, &verbena__handshake__descriptor, on_call, links));
@@ -489,6 +488,7 @@ vb_status links_serve(struct links *links, uint64_t job, uint64_t generation, in
     links->owner = owner;
     links->stopping = false;
     links->extra_sockets = 0;
+    list_init(&links->notes);
     links->peers = heap_calloc(links->size, sizeof(struct peer *));
     return links->peers ? VB_OK : VB_ERR_NOMEM;
 }

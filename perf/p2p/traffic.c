@@ -513,7 +513,7 @@ static vb_status share_samples(struct raw_link *raw, const struct tally *tally,
     samples->count = MAX(own, theirs);
     if (!(samples->values = heap_calloc(samples->count + 1, sizeof(double))))
         return VB_ERR_NOMEM;
-    for (size_t i = 0; i < own; i++)
+    for (size_t i = 0; tally->samples && i < own; i++)
         samples->values[i] = tally->samples[(tally->sampled - own + i) % SAMPLES_MAX];
     return own ? vb_send(raw->comm, samples->values, own, VB_F64, raw->peer, 0, NULL, NULL)
                : vb_recv(raw->comm, samples->values, theirs, VB_F64, raw->peer, 0, NULL, NULL);

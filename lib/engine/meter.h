@@ -5,8 +5,7 @@
  *
  *     large, on a GPU, or an asynchronous collective    timed from its call
  *     small, and it turns out to wait                   timed from the moment that its clock starts
- *     small and quick                                   one in 256 is timed, and stands for the
- * rest
+ *     small and quick                                   one in 256 is timed, for them all
  *
  * So no long wait is missed or multiplied, which is what finding a straggler depends on. */
 #pragma once
@@ -16,7 +15,7 @@
 #include "engine/timing.h"
 #include "stats/metrics_page.h"
 
-#define METER_LARGE_BYTES (32 * KIB)
+#define METER_LARGE_BYTES (256 * KIB)
 
 struct meter {
     struct metrics_page *page;

@@ -18,6 +18,8 @@ def pytest_addoption(parser):
 def pytest_collection_modifyitems(config, items):
     if not hasattr(dist, "_reconfigure"):
         items[:] = [item for item in items if item.path.name != "test_reconfigure.py"]
+    if config.pluginmanager.has_plugin("stand_in"):
+        items[:] = [item for item in items if not item.name.endswith("_on_a_real_gpu")]
     if config.getoption("cuda"):
         items[:] = [item for item in items if "device_type" in item.fixturenames]
     else:

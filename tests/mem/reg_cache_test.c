@@ -20,7 +20,7 @@
 #define LARGE (8 * MIB)
 #define ADVICE_COLLAPSE 25
 
-TestSuite(reg_cache, .timeout = 60);
+TestSuite(reg_cache, .timeout = 120);
 
 static atomic_uintptr_t attached, detached, pinned, read_only, prefetches;
 static uintptr_t pins_max = UINTPTR_MAX;

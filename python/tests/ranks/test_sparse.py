@@ -1,7 +1,5 @@
 """The allreduce of sparse tensors."""
 
-import os
-
 import pytest
 import torch
 import torch.distributed as dist
@@ -96,8 +94,8 @@ def test_ddp_trains_a_sparse_embedding(rank):
             assert table.weight.grad.to_dense().flatten().tolist() == [0.5, 0.5, 0, 0]
 
 
-@pytest.mark.skipif("STAND_IN_LIBRARY" in os.environ, reason="the stand-in has no sparse tensors")
-def test_on_a_gpu(rank, gpu):
+def test_on_a_real_gpu(rank, gpu):
+    """The stand-in has no sparse tensors, so only python/gpu-check runs this."""
     dist.all_reduce(tensor := torch.eye(4)[rank].to_sparse())
     assert tensor.device == gpu and tensor.to_dense().tolist() == [1, 1, 1, 0]
 

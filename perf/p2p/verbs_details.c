@@ -64,7 +64,7 @@ const struct verbs_port *verbs_rail_port(struct transport *transport, unsigned i
 const struct verbs_port *verbs_link_port(const struct link *base, unsigned index)
 {
     const struct qp_set *set = as_verbs_link(base)->set;
-    return index < set->rail_count ? &set->qps[set->lead + index].rail->port : NULL;
+    return index < set->rail_count ? &set->qps[set->first_write_qp + index].rail->port : NULL;
 }
 
 static struct verbs_address address_of(const struct qp_info *end)

@@ -177,7 +177,7 @@ static vb_status fill_lists(struct verbs_link *link, struct wr_list *lists, bool
         if (has_packet && may_send) {
             add_next_slot(link, &lists[0]);
         } else if (has_write && may_write && !writes_are_staging(link)) {
-            TRY(writes_post_piece(link, &lists[set->lead]));
+            TRY(writes_post_piece(link, &lists[set->first_write_qp]));
             if (unlikely(set->is_broken))
                 return VB_OK; /* or the next write's stripe could pass for one that was refused */
         } else if (link->parted_send && may_send) {

@@ -211,7 +211,7 @@ struct qp_set {
     bool is_holding;  /* a new packet cannot go at once: see update_holding */
     bool awaits_room; /* it has more to post, for which any completion may make room */
     unsigned depth;
-    unsigned lead; /* the first of the queue pairs that carry writes: 1, or else the primary */
+    unsigned first_write_qp; /* of the queue pairs that carry writes: 1, or else the primary */
 
     /* One slot for each entry of the primary's send queue, and of its receive queue. */
     char *send_slots, *receive_slots;
@@ -220,13 +220,14 @@ struct qp_set {
     uint32_t slots_key;
     uint64_t *sent_bytes; /* the counter of its transport */
 
-    /* Of the primary and of the lead: receives that the peer has posted for us, and the reverse. */
+    /* Of the primary and the first write QP: receives that the peer has posted for us, and the
+     * reverse. */
     uint8_t credits[2], credits_owed[2];
 
     struct write *writes; /* as many as the depth */
     size_t max_message;
     unsigned writes_in_flight; /* work requests, on all queue pairs */
-    /* The lead's immediate values, while their writes lack a stripe. */
+    /* The first write QP's immediate values, while their writes lack a stripe. */
     uint32_t immediates[QUEUE_DEPTH_MAX], immediates_added, immediates_removed;
 
     struct socket_qp *socket; /* or NULL */
@@ -568,7 +569,7 @@ vb_status writes_begin(struct verbs_link *link, const struct outgoing *outgoing)
 /* Whether the next piece waits for the executor, and whether it can be posted. */
 bool writes_are_staging(const struct verbs_link *link);
 bool writes_have_room(const struct verbs_link *link);
-/* Adds the lead's part of the next piece to the list, and posts the other parts. */
+/* Adds the first write QP's part of the next piece to the list, and posts the other parts. */
 vb_status writes_post_piece(struct verbs_link *link, struct wr_list *list);
 /* These take good completions. */
 void writes_take_sent(struct verbs_link *link, struct queue_pair *qp);
@@ -578,7 +579,7 @@ void writes_resume(struct verbs_link *link, uint32_t arrived);
 
 /* data_path.c */
 vb_status verbs_post_receives(struct qp_set *set, unsigned qp, unsigned count);
-/* One receive of the primary or the lead is used up, and may be posted again. */
+/* One receive of the primary or the first write QP is used up, and may be posted again. */
 vb_status verbs_free_receive(struct qp_set *set, unsigned qp);
 void verbs_send(struct channel *channel, struct request *request);
 bool verbs_poll(struct transport *transport);

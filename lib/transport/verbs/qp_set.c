@@ -168,7 +168,7 @@ void qp_set_keep(struct qp_set *set, unsigned rails)
         if (rails & 1U << i % set->rail_count && (set->qps[i].flow > 0 || !count))
             order[count++] = i;
     rearrange(set, order, count);
-    set->lead = set->is_wide;
+    set->first_write_qp = set->is_wide;
     set->rail_count = set->is_wide ? (unsigned)__builtin_popcount(rails) : count;
 }
 
@@ -206,7 +206,7 @@ vb_status qp_set_equip(struct qp_set *set)
     set->slot_bytes = set->is_wide ? sizeof(struct slot) : NARROW_SLOT_BYTES;
     set->slot_payload = MIN(set->slot_bytes - sizeof(struct packet), link->protocol.eager_limit);
     set->max_message = set->socket ? SIZE_MAX : link->max_message;
-    set->credits[0] = set->credits[set->lead] = set->depth;
+    set->credits[0] = set->credits[set->first_write_qp] = set->depth;
     set->writes = heap_calloc(set->depth, sizeof *set->writes);
     if (!set->writes)
         return VB_ERR_NOMEM;

@@ -5,11 +5,11 @@
  * A write is striped over the first few data queue pairs, each with a stripe as long as its rail is
  * fast. There is no order between queue pairs, and a sender's completion proves nothing to the
  * receiver, so each stripe carries an immediate value of its own. Each queue pair keeps its order,
- * and every write has a stripe on the lead. So the lead's completions give the order of the writes,
- * and the oldest is whole once each of its queue pairs has completed a stripe.
+ * and every write has a stripe on the first write QP. So its completions give the order of the
+ * writes, and the oldest is whole once each of its queue pairs has completed a stripe.
  *
- * The lead's credits return only then. So the other queue pairs need no credits of their own: they
- * never have more outstanding than the lead. */
+ * That QP's credits return only then. So the other queue pairs need no credits of their own: they
+ * never have more outstanding than it has. */
 #include <arpa/inet.h>
 
 #include "base/error.h"
@@ -81,10 +81,10 @@ bool writes_are_staging(const struct verbs_link *link)
 bool writes_have_room(const struct verbs_link *link)
 {
     const struct qp_set *set = link->set;
-    for (unsigned i = set->lead; i < set->qp_count; i++)
+    for (unsigned i = set->first_write_qp; i < set->qp_count; i++)
         if (set->qps[i].posted - set->qps[i].retired == set->depth)
             return false;
-    return set->credits[set->lead] > 1;
+    return set->credits[set->first_write_qp] > 1;
 }
 
 /* Further rails add bandwidth, so even a short write takes several. Further flows only spread the
@@ -92,7 +92,7 @@ bool writes_have_room(const struct verbs_link *link)
 static unsigned choose_width(const struct qp_set *set, size_t bytes)
 {
     size_t stripes = bytes / STRIPE_BYTES_MIN;
-    unsigned qps = set->qp_count - set->lead;
+    unsigned qps = set->qp_count - set->first_write_qp;
     return stripes >= qps ? qps : MAX(MIN(stripes, set->rail_count), 1);
 }
 
@@ -138,11 +138,12 @@ static unsigned describe_stripe(struct queue_pair *qp, struct piece *piece, size
 static vb_status post_other_stripes(struct qp_set *set, struct piece *piece)
 {
     vb_counters *counters = context_of(set->link)->counters;
-    struct queue_pair *lead = &set->qps[set->lead], *end = lead + piece->write->width;
-    uint64_t whole = piece->bytes, mbits = mbits_of(lead);
-    for (const struct queue_pair *qp = lead + 1; qp < end; qp++)
+    struct queue_pair *first_qp = &set->qps[set->first_write_qp],
+                      *end = first_qp + piece->write->width;
+    uint64_t whole = piece->bytes, mbits = mbits_of(first_qp);
+    for (const struct queue_pair *qp = first_qp + 1; qp < end; qp++)
         mbits += mbits_of(qp);
-    for (struct queue_pair *qp = lead + 1; qp < end; qp++) {
+    for (struct queue_pair *qp = first_qp + 1; qp < end; qp++) {
         struct ibv_sge part;
         struct ibv_send_wr requests[2] = {{.sg_list = &part}}, *refused;
         size_t bytes = whole * mbits_of(qp) / mbits / CACHE_LINE * CACHE_LINE;
@@ -173,12 +174,12 @@ vb_status writes_post_piece(struct verbs_link *link, struct wr_list *list)
     write->pieces++;
     link->written = piece.is_last ? 0 : link->written + piece.bytes;
     link->writes_posted += piece.is_last;
-    set->credits[set->lead] -= piece.is_last;
+    set->credits[set->first_write_qp] -= piece.is_last;
 
     if (write->width > 1)
         TRY(post_other_stripes(set, &piece));
     struct ibv_send_wr *request = wr_list_extend(list);
-    if (describe_stripe(&set->qps[set->lead], &piece, piece.bytes, request) == 2)
+    if (describe_stripe(&set->qps[set->first_write_qp], &piece, piece.bytes, request) == 2)
         request[1].next = &list->requests[++list->length];
     return VB_OK;
 }
@@ -188,12 +189,12 @@ vb_status writes_post_piece(struct verbs_link *link, struct wr_list *list)
 static bool take_stripes(struct qp_set *set, enum direction direction, unsigned width,
                          unsigned each)
 {
-    struct queue_pair *lead = &set->qps[set->lead];
+    struct queue_pair *first_qp = &set->qps[set->first_write_qp];
     for (unsigned i = 0; i < width; i++)
-        if (lead[i].stripes[direction] < each)
+        if (first_qp[i].stripes[direction] < each)
             return false;
     for (unsigned i = 0; i < width; i++)
-        lead[i].stripes[direction] -= each;
+        first_qp[i].stripes[direction] -= each;
     return true;
 }
 
@@ -221,7 +222,7 @@ vb_status writes_take_arrived(struct verbs_link *link, struct queue_pair *qp, ui
 {
     struct qp_set *set = link->set;
     qp->stripes[INWARD]++;
-    if (qp == &set->qps[set->lead])
+    if (qp == &set->qps[set->first_write_qp])
         set->immediates[set->immediates_added++ % QUEUE_DEPTH_MAX] = ntohl(immediate);
     else if (!set->is_broken)
         TRY(verbs_post_receives(set, qp - set->qps, 1));
@@ -229,14 +230,14 @@ vb_status writes_take_arrived(struct verbs_link *link, struct queue_pair *qp, ui
     for (; set->immediates_removed != set->immediates_added; set->immediates_removed++) {
         uint32_t oldest = set->immediates[set->immediates_removed % QUEUE_DEPTH_MAX];
         unsigned width = oldest >> PROTOCOL_SHORT_ID_BITS;
-        if (!width || width > set->qp_count - set->lead)
+        if (!width || width > set->qp_count - set->first_write_qp)
             return FAIL(VB_ERR_PEER, "it broke the protocol with a write of %u stripes", width);
         if (!take_stripes(set, INWARD, width, 1))
             break;
         TRY(protocol_written(&link->protocol, oldest & PROTOCOL_SHORT_ID_MAX,
                              &verbs_of(link)->gpu_awaits_flush));
         link->writes_arrived++;
-        TRY(verbs_free_receive(set, set->lead));
+        TRY(verbs_free_receive(set, set->first_write_qp));
     }
     return VB_OK;
 }

@@ -88,25 +88,11 @@ Test(command, names_the_delayed_rank_and_its_delay)
 /* Process 0 dies in step 1, and process 2 takes its place before that step ends. */
 static void lose_a_rank_in_a_step(vb_comm *comm, int process, int size)
 {
-    atomic_int *stage = job_shared();
-    while (process == 2 && *stage < 2)
-        sleep_ms(1);
-    unsetenv("WORLD_SIZE");
-    MUST(vb_init(NULL, &comm));
+    comm = join_or_replace(process);
     if (process < 2)
         small_step(comm, 0, 1);
     MUST(vb_step_begin(comm, 1));
-    if (process == 0) {
-        while (*stage < 1)
-            sleep_ms(1);
-        job_signal(0, SIGKILL);
-    }
-    if (process == 1) {
-        *stage = 1;
-        MUST_GIVE(VB_ERR_PEER, vb_barrier(comm, NULL, NULL));
-        *stage = 2;
-        MUST(vb_reform(comm));
-    }
+    replace_first(comm, process);
     MUST(vb_barrier(comm, NULL, NULL));
     MUST(vb_step_end(comm));
 

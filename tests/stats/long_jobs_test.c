@@ -166,25 +166,11 @@ Test(long_jobs, keep_to_the_limit_and_to_their_own_files)
 /* Process 0 dies after step 2, and process 2 takes its place. */
 static void replace_a_rank(vb_comm *comm, int process, int size)
 {
-    _Atomic int *stage = job_shared();
-    while (process == 2 && *stage < 2)
-        sleep_ms(1);
-    unsetenv("WORLD_SIZE");
-    MUST(vb_init(NULL, &comm));
+    comm = join_or_replace(process);
     MUST(vb_set_group_name(comm, "world"));
     for (int step = 0; process < 2 && step < 3; step++)
         small_step(comm, step, 1);
-    if (process == 0) {
-        while (*stage < 1)
-            sleep_ms(1);
-        job_signal(0, SIGKILL);
-    }
-    if (process == 1) {
-        *stage = 1;
-        MUST_GIVE(VB_ERR_PEER, vb_barrier(comm, NULL, NULL));
-        *stage = 2;
-        MUST(vb_reform(comm));
-    }
+    replace_first(comm, process);
     for (int step = 3; step < (getenv("VERBENA_STEP_STATS_LIMIT") ? 300 : 5); step++)
         small_step(comm, step, 1);
     MUST(vb_finalize(comm));

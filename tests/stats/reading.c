@@ -2,6 +2,8 @@
 
 #include <ftw.h>
 #include <inttypes.h>
+#include <signal.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -116,4 +118,33 @@ void small_step(vb_comm *comm, uint64_t step, int operations)
     while (operations--)
         allreduce_named(comm, values, 2, NULL);
     MUST(vb_step_end(comm));
+}
+
+enum { FIRST_MAY_DIE = 1, FIRST_IS_LOST };
+
+vb_comm *join_or_replace(int process)
+{
+    atomic_int *stage = job_shared();
+    while (process == 2 && *stage < FIRST_IS_LOST)
+        sleep_ms(1);
+    unsetenv("WORLD_SIZE");
+    vb_comm *comm;
+    MUST(vb_init(NULL, &comm));
+    return comm;
+}
+
+void replace_first(vb_comm *comm, int process)
+{
+    atomic_int *stage = job_shared();
+    if (process == 0) {
+        while (*stage < FIRST_MAY_DIE)
+            sleep_ms(1);
+        job_signal(0, SIGKILL);
+    }
+    if (process == 1) {
+        *stage = FIRST_MAY_DIE;
+        MUST_GIVE(VB_ERR_PEER, vb_barrier(comm, NULL, NULL));
+        *stage = FIRST_IS_LOST;
+        MUST(vb_reform(comm));
+    }
 }

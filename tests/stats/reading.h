@@ -30,3 +30,8 @@ int64_t sum_file(const Tensorflow__StepStats *file, const char *text, const char
 void allreduce_named(vb_comm *comm, void *buffer, size_t floats, const char *name);
 /* A step of so many 8-byte allreduces. */
 void small_step(vb_comm *comm, uint64_t step, int operations);
+
+/* For three processes in a job of two. In replace_first, process 0 dies and process 1 re-forms.
+ * Process 2 waits for that in join_or_replace. */
+vb_comm *join_or_replace(int process);
+void replace_first(vb_comm *comm, int process);

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tests/strict/strict.h"
+#include "tests/strict/rail_profiles.h"
 #include "tests/support/device.h"
 #include "tests/support/steady.h"
 #include "tests/support/sweep.h"
@@ -17,18 +17,9 @@
 #define WARNS "VERBENA_DEBUG=warn"
 #define STAGING "staging GPU memory"
 
-static struct profile one_rail(int rank)
-{
-    struct profile profile = {.max_inline = 64};
-    snprintf(profile.gids[0].address, sizeof profile.spare.address, "::ffff:203.0.113.%d",
-             1 + rank);
-    return profile;
-}
-
 static struct profile two_devices(int rank)
 {
-    struct profile profile = one_rail(rank);
-    snprintf(profile.spare.address, sizeof profile.spare.address, "::ffff:198.51.100.%d", 1 + rank);
+    struct profile profile = two_rails(rank);
     profile.spare_apart = true;
     return profile;
 }

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tests/strict/strict.h"
+#include "tests/strict/rail_profiles.h"
 #include "tests/support/steady.h"
 #include "tests/support/sweep.h"
 
@@ -18,21 +18,6 @@
 #define WITH_TCP .hosts = "ab", .networks = ON_SHM_AND_VERBS, .joins_itself = true
 
 enum { TCP = 1, SPARE = 1 << SPARE_PORT, MAIN = 1 << STRICT_PORT, BOTH = SPARE | MAIN };
-
-static struct profile one_rail(int rank)
-{
-    struct profile profile = {.max_inline = 64};
-    snprintf(profile.gids[0].address, sizeof profile.spare.address, "::ffff:203.0.113.%d",
-             1 + rank);
-    return profile;
-}
-
-static struct profile two_rails(int rank)
-{
-    struct profile profile = one_rail(rank);
-    snprintf(profile.spare.address, sizeof profile.spare.address, "::ffff:198.51.100.%d", 1 + rank);
-    return profile;
-}
 
 static struct profile two_devices(int rank)
 {

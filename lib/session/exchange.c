@@ -9,6 +9,7 @@
 
 #include "base/heap.h"
 #include "base/message.h"
+#include "base/proof.h"
 #include "bootstrap/failure.h"
 #include "membership/first_generation.h"
 #include "membership/given_ranks.h"
@@ -40,8 +41,36 @@ static vb_status add_joiner(struct exchange *exchange, struct blob packed)
     return VB_OK;
 }
 
+/* Nothing here proves the token, and rank 0 would wait in vain for a rank that it turns away later.
+ * So the ranks compare 16 bits of a digest, which give little away. 0 stands for no token. */
+static vb_status make_token_check(const char *token, uint32_t *check)
+{
+    uint8_t key[PROOF_BYTES];
+    if (token[0]) {
+        TRY(proof_derive_key(token, "token check", key));
+        *check = 1 + (key[0] << 8 | key[1]);
+    }
+    return VB_OK;
+}
+
+static vb_status compare_tokens(const Verbena__Presence *first, const Verbena__Presence *other)
+{
+    if (first->token_check == other->token_check)
+        return VB_OK;
+    return FAIL(VB_ERR_MISMATCH,
+                "rank 0 (on %s) has %s VERBENA_TOKEN, but rank %d (on %s) has %s; give all ranks "
+                "of a job the same (Open MPI passes it on only with -x VERBENA_TOKEN)",
+                first->info->host_name, first->token_check ? "a" : "no", other->order,
+                other->info->host_name,
+                !other->token_check  ? "none"
+                : first->token_check ? "another"
+                                     : "one");
+}
+
 static vb_status form(struct exchange *exchange)
 {
+    for (size_t rank = 1; rank < exchange->count; rank++)
+        TRY(compare_tokens(exchange->joiners[0], exchange->joiners[rank]));
     struct first_generation rule = {exchange->settings, .seed = exchange->joiners[0]->info->id};
     return first_generation_try(&rule, exchange->joiners, exchange->count, false, 0,
                                 exchange->first);
@@ -226,6 +255,7 @@ vb_status exchange_run(const struct settings *settings, struct store *store, int
     presence.info = info;
     presence.order = (int32_t)exchange.rank;
     presence.world_size = exchange.ranks;
+    TRY(make_token_check(settings->token, &presence.token_check));
     struct blob own;
     own.data = message_pack(&presence, &own.bytes);
     exchange.joiners = heap_calloc(exchange.ranks, sizeof(Verbena__Presence *));

@@ -112,6 +112,15 @@ Test(bootstrap, a_store_shows_differing_sizes)
     meeting_expect_failure(ranks, 3, VB_ERR_MISMATCH, "rank 1 has WORLD_SIZE 2, but rank 0 has 3");
 }
 
+Test(bootstrap, a_store_shows_differing_tokens)
+{
+    struct attendee *ranks = plan_store(3, 3, "job");
+    for (int i = 0; i < 3; i++)
+        text_copy(ranks[i].settings.token, SETTING_TEXT_MAX, i < 2 ? "secret" : "Secret");
+    meeting_run(ranks, 3);
+    meeting_expect_failure(ranks, 3, VB_ERR_MISMATCH, "has another; give all ranks");
+}
+
 Test(bootstrap, a_member_info_over_the_limit_is_refused)
 {
     struct attendee *second = plan_store(2, 2, "job") + 1;
@@ -174,6 +183,16 @@ Test(bootstrap, an_allgather_in_another_order_is_refused)
     ranks[2].settings.rank = 3;
     meeting_run(ranks, RANKS);
     meeting_expect_failure(ranks, RANKS, VB_ERR_MISMATCH, "block 2 of 12");
+}
+
+/* Open MPI gives the shell's variables only to the ranks on its own host. */
+Test(bootstrap, an_allgather_shows_a_missing_token)
+{
+    struct attendee *ranks = plan_allgather();
+    for (int i = 0; i < RANKS / 2; i++)
+        text_copy(ranks[i].settings.token, SETTING_TEXT_MAX, "secret");
+    meeting_run(ranks, RANKS);
+    meeting_expect_failure(ranks, RANKS, VB_ERR_MISMATCH, "has a VERBENA_TOKEN, but rank 6");
 }
 
 static int failing_allgather(void *context, const void *mine, void *all, size_t bytes)

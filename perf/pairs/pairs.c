@@ -41,6 +41,7 @@ struct pairs {
     const struct roster *roster;
     float *bandwidths, *latencies; /* [from * ranks + to], in GB/s and microseconds */
     struct port_name *rdma_ports;  /* by rank */
+    struct short_text store_host;  /* as other hosts reach it, if there are any */
     uint64_t wrong;
     uint8_t too_slow;
     json_t *document;
@@ -139,6 +140,28 @@ static void name_rails(struct transport *verbs, struct port_name *name)
                     verbs_port_name(port).text);
 }
 
+static bool offers_loopback(const struct roster *roster, int rank)
+{
+    struct address address;
+    return address_parse(roster->members[rank]->address, 0, &address) == VB_OK &&
+           address_is_loopback(&address);
+}
+
+/* Ranks on the store's host may know it only as loopback, so one on another host tells them. */
+static vb_status learn_store_host(struct pairs *pairs)
+{
+    const struct roster *roster = pairs->roster;
+    int root = 0;
+    while (root < roster->size && offers_loopback(roster, root))
+        root++;
+    if (root == roster->size)
+        return VB_OK;
+    if (roster->store_host.length)
+        pairs->store_host = address_host(&roster->store_host);
+    return vb_broadcast(pairs->comm, &pairs->store_host, sizeof pairs->store_host, VB_U8, root,
+                        NULL, NULL);
+}
+
 static vb_status measure_all(struct pairs *pairs)
 {
     vb_comm *comm = pairs->comm;
@@ -149,6 +172,7 @@ static vb_status measure_all(struct pairs *pairs)
     if (!pairs->bandwidths || !pairs->latencies || !pairs->rdma_ports)
         return VB_ERR_NOMEM;
     name_rails(pairs->context.transports[TRANSPORT_VERBS], pairs->rdma_ports);
+    TRY(learn_store_host(pairs));
 
     for (int round = 0; round < pairs_rounds(ranks); round++)
         TRY(measure_round(pairs, round));
@@ -168,9 +192,11 @@ static const char *host_of(const struct pairs *pairs, int rank)
 
 static const char *port_of(const struct pairs *pairs, enum transport_kind kind, int rank)
 {
-    return kind == TRANSPORT_VERBS ? pairs->rdma_ports[rank].text
-           : kind == TRANSPORT_TCP ? pairs->roster->members[rank]->address
-                                   : transport_names[kind];
+    if (kind != TRANSPORT_TCP)
+        return kind == TRANSPORT_VERBS ? pairs->rdma_ports[rank].text : transport_names[kind];
+    return pairs->store_host.text[0] && offers_loopback(pairs->roster, rank)
+               ? pairs->store_host.text
+               : pairs->roster->members[rank]->address;
 }
 
 static void take_readings(const struct pairs *pairs, enum transport_kind kind, int *sites,

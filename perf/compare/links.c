@@ -1,7 +1,9 @@
 /* One rank of scripts/compare-links, whose header gives the method.
  *
- * usage: links TURNS MEBIBYTES ADDRESS_OF_RANK_0 */
+ * usage: links TURNS MEBIBYTES ADDRESS_OF_NEXT_RANK */
 #include <arpa/inet.h>
+#include <poll.h>
+#include <pthread.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -9,6 +11,7 @@
 
 #define TURNS_MAX 99
 #define STREAM_PORT 29501
+#define PIECE_BYTES (512 * KIB)
 #define CALIBRATION_STEPS 20000000
 
 enum figure {
@@ -19,6 +22,7 @@ enum figure {
     BESIDE_COMPUTING,
     FINAL_WAIT,
     HIDDEN_BY_COMPUTING,
+    STREAMS_HIDDEN,
     HIDDEN_BY_SLEEPING,
     PROCESSOR_SHARE,
     FIGURE_COUNT
@@ -32,6 +36,7 @@ static const char *const labels[FIGURE_COUNT] = {
     [BESIDE_COMPUTING] = "both at once, % of the allreduce",
     [FINAL_WAIT] = "  of which after the computation",
     [HIDDEN_BY_COMPUTING] = "  hidden, % (target 80)",
+    [STREAMS_HIDDEN] = "  hidden, of plain TCP instead, %",
     [HIDDEN_BY_SLEEPING] = "  hidden beside a sleep instead, %",
     [PROCESSOR_SHARE] = "  a rank's use of a core meanwhile, %",
 };
@@ -63,36 +68,74 @@ static double slowest_since(double start)
     return over_ranks(seconds_on(CLOCK_MONOTONIC) - start, VB_MAX);
 }
 
-/* ---- The plain stream, from rank 1 to rank 0 ---- */
+/* ---- Plain TCP streams, from each rank to the next ---- */
 
-static int open_stream(const char *host)
+struct stream_end {
+    int fd;
+    size_t bytes;
+    pthread_t thread;
+};
+
+static struct stream_end to_next, from_previous;
+
+static void open_streams(const char *next_host)
 {
     struct sockaddr_in address = {AF_INET, htons(STREAM_PORT)};
-    if (inet_pton(AF_INET, host, &address.sin_addr) != 1)
-        errx(2, "%s is not an IPv4 address", host);
-    int fd = socket(AF_INET, SOCK_STREAM, 0);
-    if (fd < 0 ||
-        (rank == 0 && (bind(fd, (struct sockaddr *)&address, sizeof address) || listen(fd, 1))))
-        err(1, "cannot open the stream");
+    int listener = socket(AF_INET, SOCK_STREAM, 0);
+    if (bind(listener, (struct sockaddr *)&address, sizeof address) || listen(listener, 1))
+        err(1, "cannot listen for a stream");
+    if (inet_pton(AF_INET, next_host, &address.sin_addr) != 1)
+        errx(2, "%s is not an IPv4 address", next_host);
     must(vb_barrier(comm, NULL, NULL));
-    if (rank == 1 && connect(fd, (struct sockaddr *)&address, sizeof address))
-        err(1, "cannot connect the stream");
-    if (rank == 0 && (fd = accept(fd, NULL, NULL)) < 0)
-        err(1, "cannot accept the stream");
-    return fd;
+    to_next.fd = socket(AF_INET, SOCK_STREAM, 0);
+    if (connect(to_next.fd, (struct sockaddr *)&address, sizeof address) ||
+        (from_previous.fd = accept(listener, NULL, NULL)) < 0)
+        err(1, "cannot connect the streams");
 }
 
-static double time_stream(int fd)
+/* It is woken once for each piece, as the library is. */
+static ssize_t read_when_ready(int fd, char *to, int bytes)
 {
-    size_t bytes = count * sizeof *buffer;
-    double start = start_together();
-    for (size_t done = 0; rank <= 1 && done < bytes;) {
-        char *next = (char *)buffer + done;
-        ssize_t moved = rank ? write(fd, next, bytes - done) : read(fd, next, bytes - done);
+    setsockopt(fd, SOL_SOCKET, SO_RCVLOWAT, &bytes, sizeof bytes);
+    poll(&(struct pollfd){fd, POLLIN}, 1, -1);
+    return recv(fd, to, bytes, MSG_DONTWAIT);
+}
+
+static void *transfer(void *argument)
+{
+    const struct stream_end *end = argument;
+    for (size_t done = 0; done < end->bytes;) {
+        char *next = (char *)buffer + done % (count * sizeof *buffer);
+        int bytes = (int)MIN(end->bytes - done, PIECE_BYTES - done % PIECE_BYTES);
+        ssize_t moved =
+            end == &to_next ? write(end->fd, next, bytes) : read_when_ready(end->fd, next, bytes);
         if (moved <= 0)
-            errx(1, "the stream broke");
+            errx(1, "a stream broke");
         done += moved;
     }
+    return NULL;
+}
+
+static double time_one_stream(void)
+{
+    to_next.bytes = from_previous.bytes = count * sizeof *buffer;
+    double start = start_together();
+    if (rank <= 1)
+        transfer(rank ? &from_previous : &to_next);
+    return slowest_since(start);
+}
+
+/* Every rank sends and receives as many bytes as in the allreduce, and adds nothing up. */
+static double time_all_streams(void (*activity)(double), double amount)
+{
+    to_next.bytes = from_previous.bytes = count * sizeof *buffer * 2 * (ranks - 1) / ranks;
+    double start = start_together();
+    if (pthread_create(&to_next.thread, NULL, transfer, &to_next) ||
+        pthread_create(&from_previous.thread, NULL, transfer, &from_previous))
+        errx(1, "cannot start a thread");
+    activity(amount);
+    pthread_join(to_next.thread, NULL);
+    pthread_join(from_previous.thread, NULL);
     return slowest_since(start);
 }
 
@@ -158,10 +201,10 @@ static double percent_hidden(double allreduce, double activity, double both)
     return 100 * (allreduce + activity - both) / (activity < allreduce ? activity : allreduce);
 }
 
-static void take_turn(int stream, double figures[FIGURE_COUNT][TURNS_MAX], int turn)
+static void take_turn(double figures[FIGURE_COUNT][TURNS_MAX], int turn)
 {
     double megabytes = (double)(count * sizeof *buffer) / 1e6;
-    figures[STREAM][turn] = megabytes / time_stream(stream);
+    figures[STREAM][turn] = megabytes / time_one_stream();
 
     double allreduce = time_allreduce(NULL, 0).whole;
     figures[ALLREDUCE][turn] = megabytes / allreduce * 2 * (ranks - 1) / ranks;
@@ -175,6 +218,10 @@ static void take_turn(int stream, double figures[FIGURE_COUNT][TURNS_MAX], int t
     figures[BESIDE_COMPUTING][turn] = 100 * both.whole / allreduce;
     figures[FINAL_WAIT][turn] = 100 * (both.whole - both.activity) / allreduce;
     figures[HIDDEN_BY_COMPUTING][turn] = percent_hidden(allreduce, computing, both.whole);
+
+    double streams = time_all_streams(compute, 0);
+    figures[STREAMS_HIDDEN][turn] =
+        percent_hidden(streams, computing, time_all_streams(compute, steps));
 
     struct timing asleep = time_allreduce(doze, allreduce);
     figures[HIDDEN_BY_SLEEPING][turn] = percent_hidden(allreduce, allreduce, asleep.whole);
@@ -195,21 +242,21 @@ int main(int argc, char **argv)
     static double figures[FIGURE_COUNT][TURNS_MAX];
     int turns = argc == 4 ? atoi(argv[1]) : 0;
     if (turns < 1 || turns > TURNS_MAX || atoi(argv[2]) < 1)
-        errx(2, "usage: links TURNS MEBIBYTES ADDRESS_OF_RANK_0");
+        errx(2, "usage: links TURNS MEBIBYTES ADDRESS_OF_NEXT_RANK");
     count = ((size_t)atoi(argv[2]) << 20) / sizeof *buffer;
 
     must(vb_init(NULL, &comm));
     rank = vb_rank(comm);
     ranks = vb_size(comm);
     must(vb_alloc(comm, count * sizeof *buffer, (void **)&buffer));
-    int stream = open_stream(argv[3]);
+    open_streams(argv[3]);
 
     /* Links are made, and TCP's windows grow. */
     time_allreduce(NULL, 0);
-    time_stream(stream);
+    time_all_streams(compute, 0);
 
     for (int turn = 0; turn < turns; turn++)
-        take_turn(stream, figures, turn);
+        take_turn(figures, turn);
     if (rank == 0)
         print_figures(figures, turns);
     must(vb_finalize(comm));

@@ -28,10 +28,10 @@ typedef unsigned __int128 picoseconds;
 #define ASSUMED_MBITS 100000
 #define RDMA_EAGER_BYTES (8 * KIB)
 /* Ranks differ in their threads, and do not tell each other. But a host with a faster NIC has more
- * cores, and a rank takes more of them. They share only large steps of large operations. */
+ * cores, and a rank takes more of them. Each needs so much of a step, and they are slow to wake. */
 #define MBITS_PER_THREAD 100000
-#define SHARED_STEP_BYTES (64 * KIB)
-#define SHARED_BLOCK_BYTES (512 * KIB)
+#define STEP_BYTES_PER_THREAD (32 * KIB)
+#define THREAD_WAKE_NS 30000
 
 struct costs sched_default_costs(struct interconnect network)
 {
@@ -52,7 +52,9 @@ struct costs sched_default_costs(struct interconnect network)
 }
 
 struct load {
-    picoseconds processor, nic_out, nic_in;
+    picoseconds processor; /* of one thread that does it all */
+    picoseconds shared;    /* the part of that which other threads take over */
+    picoseconds nic_out, nic_in;
 };
 
 struct meter {
@@ -69,10 +71,12 @@ static picoseconds slice_bytes(const struct plan *plan, const struct step *step,
     return (picoseconds)step->count * width;
 }
 
-static picoseconds among_threads(const struct meter *meter, picoseconds bytes, uint64_t ps_per_byte)
+static void price_work(struct meter *meter, picoseconds bytes, uint64_t ps_per_byte)
 {
-    bool is_shared = bytes >= SHARED_STEP_BYTES && plan_bytes(meter->plan) >= SHARED_BLOCK_BYTES;
-    return bytes * ps_per_byte / (is_shared ? MAX(1, meter->costs->threads) : 1);
+    picoseconds threads = MIN(bytes / STEP_BYTES_PER_THREAD, (size_t)meter->costs->threads);
+    picoseconds time = bytes * ps_per_byte;
+    meter->load.processor += time;
+    meter->load.shared += time - time / MAX(1, threads);
 }
 
 static void price_message(struct meter *meter, int peer, picoseconds bytes, bool is_outgoing)
@@ -84,7 +88,7 @@ static void price_message(struct meter *meter, int peer, picoseconds bytes, bool
 
     meter->load.processor += link->overhead_ns * PS_PER_NS;
     if (is_local) /* the receiver pulls */
-        meter->load.processor += is_outgoing ? 0 : among_threads(meter, bytes, link->ps_per_byte);
+        price_work(meter, is_outgoing ? 0 : bytes, link->ps_per_byte);
     else if (is_outgoing)
         meter->load.nic_out += transfer;
     else
@@ -104,7 +108,7 @@ static void price_step(struct step_sink *sink, const struct step *step)
         if (step->kind == STEP_SEND)
             price_message(meter, step->to.index, bytes, true);
         else if (step->kind != STEP_RECV)
-            meter->load.processor += among_threads(meter, bytes, meter->costs->reduce_ps_per_byte);
+            price_work(meter, bytes, meter->costs->reduce_ps_per_byte);
     }
 }
 
@@ -113,6 +117,7 @@ static void price_round(struct meter *meter, size_t round, size_t weight, struct
     meter->load = (struct load){0};
     meter->plan->yield_round(meter->plan, round, &meter->sink);
     total->processor += weight * meter->load.processor;
+    total->shared += weight * meter->load.shared;
     total->nic_out += weight * meter->load.nic_out;
     total->nic_in += weight * meter->load.nic_in;
 }
@@ -151,6 +156,7 @@ static picoseconds price_host(vb_algo algo, struct plan *plan, const struct cost
     int ranks = host_size(plan->layout, host), samples = MIN(ranks, SAMPLED_LOCAL_RANKS);
     struct load total = {0};
     picoseconds busiest_rank = 0; /* on its NIC */
+    picoseconds threads = 0;      /* of the rank whose threads take longest */
 
     for (int i = 0, local_index = 0; i < samples; i++) {
         bool is_end = i == 0 || i == samples - 1;
@@ -161,15 +167,20 @@ static picoseconds price_host(vb_algo algo, struct plan *plan, const struct cost
         sched_prepare(algo, plan);
         struct load load = price_rank(plan, costs);
         total.processor = MAX(total.processor, load.processor);
+        picoseconds saved = load.shared - MIN(load.shared, THREAD_WAKE_NS * PS_PER_NS);
+        threads = MAX(threads, load.processor - saved);
         busiest_rank = MAX(busiest_rank, MAX(load.nic_out, load.nic_in));
         total.nic_out += run * load.nic_out;
         total.nic_in += run * load.nic_in;
     }
 
     /* With one chunk, the processor's time and the wire's add up. The more chunks, the more of the
-     * two overlaps. */
+     * two overlaps. But the chunk that fills the pipeline has nothing to overlap with, and finds
+     * each rank's other threads asleep. */
     picoseconds nic = MAX(MAX(total.nic_out, total.nic_in) / MAX(1, costs->nics), busiest_rank);
-    return MAX(total.processor, nic) + MIN(total.processor, nic) / MAX(1, plan->chunks);
+    picoseconds filling =
+        plan->path.fill * (total.processor + nic * plan->path.crossings / MAX(1, plan->path.hops));
+    return MAX(threads, nic) + (MIN(threads, nic) + filling) / MAX(1, plan->chunks);
 }
 
 /* In place, a result lands where its operand was sent from. If it comes straight back, it must wait
@@ -218,7 +229,6 @@ uint64_t sched_predict_ns(vb_algo algo, const struct plan *plan, const struct co
         picoseconds elsewhere = price_host(algo, &typical, costs, layout->hosts / 2);
         busy = MAX(busy, elsewhere);
     }
-    busy += busy * typical.path.fill / MAX(1, typical.chunks);
     picoseconds nanoseconds = (price_latency(algo, &typical, costs) + busy) / PS_PER_NS;
     return (uint64_t)MIN(nanoseconds, UINT64_MAX);
 }

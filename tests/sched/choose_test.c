@@ -178,6 +178,57 @@ Test(cost, takes_the_rate_and_the_number_of_nics)
     free(layout);
 }
 
+/* Beyond some size, an algorithm may hand over to other steps that are really quicker, as Bruck's
+ * alltoall does to the direct one. Prices are compared only among steps of one kind. */
+static void expect_rising_prices(vb_algo algo, struct plan plan, const struct costs *costs)
+{
+    struct plan smaller = {0};
+    uint64_t smaller_price = 0;
+    for (plan.count = 1; plan_bytes(&plan) <= GIB; plan.count *= 2) {
+        uint64_t price = sched_predict_ns(algo, &plan, costs);
+        sched_prepare(algo, &plan);
+        if (plan.yield_round == smaller.yield_round && price < smaller_price)
+            cr_expect_fail("%s by %s, %d ranks on %d hosts, window %zu: %zu bytes take %zu ns, and "
+                           "half as many %zu ns",
+                           collective_names[plan.collective], algo_names[algo], plan.layout->size,
+                           plan.layout->hosts, plan.window_bytes, plan_bytes(&plan), (size_t)price,
+                           (size_t)smaller_price);
+        smaller = plan;
+        smaller_price = price;
+    }
+}
+
+static void expect_rising_prices_on(int size, int per_host, unsigned collectives)
+{
+    static const struct interconnect networks[] = {{false}, {true, 100000}, {true, 400000}};
+    struct layout *layout = layout_regular(size, per_host);
+    for (size_t i = 0; i < COUNT_OF(networks); i++) {
+        struct costs costs = sched_default_costs(networks[i]);
+        for (enum collective collective = 0; collective < COLLECTIVE_COUNT; collective++) {
+            struct plan plan = plan_of(collective, layout, 0);
+            plan.window_bytes = sched_window_bytes(layout, networks[i], &costs);
+            for (vb_algo algo = 0; algo < ALGO_COUNT; algo++)
+                if (plan_is(&plan, collectives) && sched_covers(algo, &plan) &&
+                    (algo != VB_ALGO_DIRECT || sched_is_advisable(algo, &plan))) /* slow to price */
+                    expect_rising_prices(algo, plan, &costs);
+        }
+    }
+    free(layout);
+}
+
+Test(cost, no_price_falls_as_the_size_doubles)
+{
+    unsigned all = ~COLLECTIVE_BIT(BARRIER);
+    expect_rising_prices_on(2, 1, all);
+    expect_rising_prices_on(3, 1, all);
+    expect_rising_prices_on(8, 8, all);
+    expect_rising_prices_on(23, 7, all);
+    expect_rising_prices_on(64, 1, all);
+    expect_rising_prices_on(64, 8, all);
+    expect_rising_prices_on(16384, 1, REDUCTIONS | COLLECTIVE_BIT(BROADCAST));
+    expect_rising_prices_on(16384, 8, REDUCTIONS | COLLECTIVE_BIT(BROADCAST));
+}
+
 static size_t window_of(int per_host, struct interconnect network, uint64_t latency_ns)
 {
     struct layout *layout = layout_regular(4, per_host);

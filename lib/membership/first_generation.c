@@ -119,8 +119,10 @@ static vb_status check_may_form(struct first_generation *state, Verbena__Presenc
     if (claimed)
         return FAIL(VB_PENDING, "the job is running, but is full or has not called vb_admit");
     if (!enough)
-        return FAIL(VB_PENDING, "only %zu came, of the %" PRId64 " ranks that it needs", count,
-                    settings->min_ranks);
+        return FAIL(VB_PENDING,
+                    "only %zu came, of the %" PRId64
+                    " ranks that it needs; see whether the others failed to start",
+                    count, settings->min_ranks);
     bool is_over;
     TRY(check_no_group(state, joiners, count, &is_over));
     state->unclaimed_since = MIN(unclaimed_since, now);

@@ -126,13 +126,15 @@ vb_status membership_introduce(struct membership *membership,
                                const struct rendezvous_addresses *addresses,
                                Verbena__MemberInfo *info)
 {
+    message_free(&membership->info);
     membership->info = info;
     membership->addresses = *addresses;
     membership->roster->store_host = addresses->store;
     info->id = membership->id;
     info->previous_rank = VB_NEWCOMER;
     info->liveness_fd = membership->detector.fd;
-    if (membership->settings->world_size > 1 || membership->settings->elastic)
+    if (!info->problem[0] &&
+        (membership->settings->world_size > 1 || membership->settings->elastic))
         TRY(control_listener_open(&membership->listener, membership->loop, &addresses->listen,
                                   &info->control_port));
     struct liveness_page *page = membership->detector.own;

@@ -83,8 +83,8 @@ vb_status membership_init(struct membership *membership);
  * a failed membership_init, and without one. */
 void membership_close(struct membership *membership);
 
-/* Takes over this rank's member info, even on failure. It opens the control listener, whose port it
- * adds there, and sets the roster's `store_host`. */
+/* Takes over this rank's member info, even on failure. It sets the roster's `store_host`. Unless
+ * the info names a problem, it opens the control listener, and adds its port there. */
 vb_status membership_introduce(struct membership *membership,
                                const struct rendezvous_addresses *addresses,
                                Verbena__MemberInfo *info);

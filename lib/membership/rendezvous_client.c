@@ -490,6 +490,10 @@ struct short_text rendezvous_client_offer(struct rendezvous_client *client)
     if (client->contact_count && !is_dead)
         return (struct short_text){""};
     try_hosting(client, &client->context.addresses->listen);
+    if (!client->server) {
+        error_prefix("this rank cannot start the rendezvous server");
+        note_problem(client, VB_OK);
+    }
     return own_place(client);
 }
 

@@ -64,7 +64,7 @@ static vb_status wait_at_server(struct control_plane *plane)
     return status;
 }
 
-vb_status rendezvous_attend(struct rendezvous *rendezvous, Verbena__MemberInfo draft)
+vb_status rendezvous_introduce(struct rendezvous *rendezvous, Verbena__MemberInfo draft)
 {
     struct control_plane *plane = rendezvous->plane;
     const struct settings *settings = plane->membership.settings;
@@ -74,12 +74,19 @@ vb_status rendezvous_attend(struct rendezvous *rendezvous, Verbena__MemberInfo d
     lock_acquire(&plane->lock);
     vb_status status = membership_introduce(&plane->membership, &rendezvous->addresses, info);
     lock_release(&plane->lock);
-    TRY(status);
+    return status;
+}
+
+vb_status rendezvous_attend(struct rendezvous *rendezvous)
+{
+    struct control_plane *plane = rendezvous->plane;
+    const struct settings *settings = plane->membership.settings;
     if (uses_server(settings))
         return wait_at_server(plane);
 
     Verbena__Generation *first = NULL;
-    status = exchange_run(settings, &rendezvous->store, rendezvous->deadline, info, &first);
+    vb_status status = exchange_run(settings, &rendezvous->store, rendezvous->deadline,
+                                    plane->membership.info, &first);
     if (status == VB_OK) {
         lock_acquire(&plane->lock);
         membership_learn(&plane->membership, first);

@@ -13,7 +13,9 @@ struct rendezvous {
 
 /* None of these needs a lock. The first finds the addresses. */
 vb_status rendezvous_open(struct rendezvous *rendezvous, struct control_plane *plane);
-/* Completes this rank's member info, and returns once the membership has a generation. */
-vb_status rendezvous_attend(struct rendezvous *rendezvous, Verbena__MemberInfo draft);
+/* Completes this rank's member info. It may be called again after a failure. */
+vb_status rendezvous_introduce(struct rendezvous *rendezvous, Verbena__MemberInfo draft);
+/* Returns once the membership has a generation. */
+vb_status rendezvous_attend(struct rendezvous *rendezvous);
 /* Once that runs or something has failed, which may be rendezvous_open. It keeps the last error. */
 void rendezvous_close(struct rendezvous *rendezvous, vb_status outcome);

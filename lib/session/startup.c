@@ -122,34 +122,47 @@ static vb_status open_link_ports(struct session *session, const struct address *
     return status;
 }
 
-static vb_status meet_ranks(struct session *session, Verbena__MemberInfo info)
+static vb_status open_ports(struct session *session, struct rendezvous *rendezvous,
+                            Verbena__MemberInfo info)
 {
-    struct rendezvous rendezvous;
-    vb_status status = rendezvous_open(&rendezvous, &session->control_plane);
-    if (status == VB_OK && session->settings.world_size > 1)
-        status = open_link_ports(session, &rendezvous.addresses.listen, &info);
-    if (status == VB_OK)
-        status = rendezvous_attend(&rendezvous, info);
-    if (status == VB_OK && !info.problem[0])
-        status = generation_enter(session);
-    rendezvous_close(&rendezvous, status);
-    return status;
+    if (session->settings.world_size > 1)
+        TRY(open_link_ports(session, &rendezvous->addresses.listen, &info));
+    return rendezvous_introduce(rendezvous, info);
 }
 
-/* A rank that cannot take part still comes to say why, if the others would wait for it in vain. */
-__attribute__((noinline)) static vb_status
-tell_of_problem(struct session *session, Verbena__MemberInfo info, vb_status status)
+/* A rank that cannot take part still comes to say why, if the others would wait for it in vain. It
+ * needs no port for that. */
+__attribute__((noinline)) static void
+tell_of_problem(struct session *session, struct rendezvous *rendezvous, Verbena__MemberInfo info)
 {
+    if (session->settings.world_size == 1 || session->settings.elastic)
+        return;
     struct kept_error problem = keep_error();
     info.problem = problem.text;
-    if (session->settings.world_size > 1 && !session->settings.elastic) {
-        /* All ranks come to an application's allgather at once, so that wait needs no word. */
-        if (!session->settings.bootstrap.allgather)
-            log_warn("cannot start, and is waiting to tell the other ranks: %s", problem.text);
-        meet_ranks(session, info);
-    }
+    /* All ranks come to an application's allgather at once, so that wait needs no word. */
+    if (!session->settings.bootstrap.allgather)
+        log_warn("cannot start, and is waiting to tell the other ranks: %s", problem.text);
+    bool is_open =
+        rendezvous->plane || rendezvous_open(rendezvous, &session->control_plane) == VB_OK;
+    if (is_open && rendezvous_introduce(rendezvous, info) == VB_OK)
+        rendezvous_attend(rendezvous);
     restore_error(&problem);
-    return status;
+}
+
+/* `status` is that of the local parts. */
+static vb_status meet_ranks(struct session *session, struct rendezvous *rendezvous,
+                            Verbena__MemberInfo info, vb_status status)
+{
+    if (status == VB_OK) {
+        TRY(rendezvous_open(rendezvous, &session->control_plane));
+        status = open_ports(session, rendezvous, info);
+    }
+    if (status != VB_OK) {
+        tell_of_problem(session, rendezvous, info);
+        return status;
+    }
+    TRY(rendezvous_attend(rendezvous));
+    return generation_enter(session);
 }
 
 static vb_status fail_all_ranks(struct session *session, vb_status status)
@@ -172,9 +185,11 @@ vb_status startup_run(struct session *session, const vb_config *config)
 
     Verbena__MemberInfo info = VERBENA__MEMBER_INFO__INIT;
     vb_status status = open_local_parts(session, &info);
-    if (status != VB_OK)
-        return tell_of_problem(session, info, status);
-    TRY(meet_ranks(session, info));
+    struct rendezvous rendezvous = {0};
+    status = meet_ranks(session, &rendezvous, info, status);
+    if (rendezvous.plane)
+        rendezvous_close(&rendezvous, status);
+    TRY(status);
     roster_check_borrowed_interface(&session->roster, &session->settings);
     status = memory_preallocate(&session->memory);
     return status == VB_OK ? VB_OK : fail_all_ranks(session, status);

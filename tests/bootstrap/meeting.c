@@ -81,7 +81,8 @@ static vb_status attend(struct rank *rank)
     attendee->addresses = rank->rendezvous.addresses;
     if (attendee->leaves_early)
         return visit_and_leave(rank, draft);
-    TRY(rendezvous_attend(&rank->rendezvous, draft));
+    TRY(rendezvous_introduce(&rank->rendezvous, draft));
+    TRY(rendezvous_attend(&rank->rendezvous));
     lock_acquire(&rank->plane.lock);
     vb_status status = run_generation(attendee, &rank->plane);
     lock_release(&rank->plane.lock);

@@ -267,6 +267,48 @@ INTRODUCED(by_an_allgather_that_fails, .ranks = 2)
     vb_config_destroy(config);
 }
 
+/* ---- Too few ports ---- */
+
+/* One rank's range has only the job's port. If a rendezvous server takes that, the rank cannot
+ * listen for links. Otherwise it can, and then cannot open its control listener. */
+static void fail_for_want_of_ports(vb_config *config, int rank, int lacking)
+{
+    char range[32], culprit[32];
+    snprintf(range, sizeof range, "%d-%d", job_port(), job_port());
+    snprintf(culprit, sizeof culprit, "rank %d (on ", lacking);
+    if (rank == lacking)
+        MUST(vb_config_set(config, "VERBENA_PORT_RANGE", range));
+    vb_comm *comm;
+    MUST_FAIL(rank == lacking ? VB_ERR_SYSTEM : VB_ERR_PEER, vb_init(config, &comm),
+              "widen VERBENA_PORT_RANGE");
+    if (rank != lacking)
+        CHECK_SAYS(vb_last_error(), culprit);
+    vb_config_destroy(config);
+    job_check_nothing_left();
+    job_meet();
+}
+
+JOB(startup, all_hear_that_a_rank_has_too_few_ports, .ranks = 3, .joins_itself = true)
+{
+    for (int lacking = 0; lacking < 2; lacking++) {
+        vb_config *config;
+        MUST(vb_config_create(&config));
+        fail_for_want_of_ports(config, rank, lacking);
+    }
+}
+
+INTRODUCED(and_all_hear_that_a_rank_has_too_few_ports, .ranks = 3)
+{
+    vb_config *config;
+    int rank_and_size[] = {rank, size};
+    MUST(vb_config_create(&config));
+    MUST(vb_config_use_store(config, rank, size, store_set, store_get, job_shared()));
+    fail_for_want_of_ports(config, rank, 1);
+    MUST(vb_config_create(&config));
+    MUST(vb_config_use_allgather(config, rank, size, allgather_by_hand, rank_and_size));
+    fail_for_want_of_ports(config, rank, 2);
+}
+
 /* ---- Strangers on the job's own listening sockets ---- */
 
 #define STRANGERS_MAX 64

@@ -1,4 +1,5 @@
 /* Elastic jobs that meet through etcd. */
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "tests/elastic/team.h"
@@ -150,4 +151,14 @@ ETCD_JOB(that_wakes_after_its_lease_does_not_run_beside_its_successor, start_pla
         team_check(comm, rank, 2);
     }
     MUST(vb_finalize(comm));
+}
+
+/* The control listener takes the range's only port. */
+ETCD_JOB(says_that_no_port_is_left_for_the_rendezvous_server, start_plain,
+         "VERBENA_MIN_REPLICAS=1 VERBENA_MAX_REPLICAS=1 VERBENA_JOIN_TIMEOUT_MS=3000", .ranks = 1)
+{
+    char range[32];
+    snprintf(range, sizeof range, "%d-%d", job_port(), job_port());
+    setenv("VERBENA_PORT_RANGE", range, 1);
+    MUST_FAIL(VB_ERR_TIMEOUT, vb_init(NULL, &comm), "cannot start the rendezvous server: no port");
 }

@@ -11,6 +11,7 @@
 #define SEND_HEADER_BYTES 36
 #define SEND_ENTRY_UNIT 64
 #define SCATTER_ENTRY_BYTES 16
+#define SRQ_ENTRY_BYTES 32
 
 static struct hash_table queue_pairs;
 
@@ -37,9 +38,9 @@ static int64_t queue_pair_bytes(const struct ibv_qp_cap *cap)
 {
     size_t entry = round_up(SEND_HEADER_BYTES + MAX(cap->max_inline_data, SCATTER_ENTRY_BYTES),
                             SEND_ENTRY_UNIT);
-    return (int64_t)round_up(power_of_two_from(cap->max_send_wr * entry) +
-                                 power_of_two_from((size_t)cap->max_recv_wr * SCATTER_ENTRY_BYTES),
-                             PAGE_BYTES);
+    size_t receives =
+        cap->max_recv_wr ? power_of_two_from((size_t)cap->max_recv_wr * SCATTER_ENTRY_BYTES) : 0;
+    return (int64_t)round_up(power_of_two_from(cap->max_send_wr * entry) + receives, PAGE_BYTES);
 }
 
 struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, void *cq_context,
@@ -78,15 +79,24 @@ static void free_receive_queue(struct receive_queue *queue)
     free(queue);
 }
 
+/* With a spare entry, and then as many again for completions that are out of order. */
+static int64_t srq_bytes(size_t capacity)
+{
+    return (int64_t)round_up(power_of_two_from(2 * capacity + 1) * SRQ_ENTRY_BYTES, PAGE_BYTES);
+}
+
 struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *srq_init_attr)
 {
+    holdings.pinned_bytes += srq_bytes(srq_init_attr->attr.max_wr);
     run_command();
     return &create_receive_queue(pd, srq_init_attr->attr.max_wr)->srq;
 }
 
 int ibv_destroy_srq(struct ibv_srq *srq)
 {
-    free_receive_queue(container_of(srq, struct receive_queue, srq));
+    struct receive_queue *queue = container_of(srq, struct receive_queue, srq);
+    holdings.pinned_bytes -= srq_bytes(queue->capacity);
+    free_receive_queue(queue);
     return run_command();
 }
 

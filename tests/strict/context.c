@@ -49,6 +49,7 @@ struct ibv_context *ibv_open_device(struct ibv_device *device)
     context->num_comp_vectors = STRICT_VECTORS;
     context->ops.post_send = strict_post_send;
     context->ops.post_recv = strict_post_recv;
+    context->ops.post_srq_recv = strict_post_srq_recv;
     context->ops.poll_cq = strict_poll_cq;
     context->ops.req_notify_cq = strict_req_notify_cq;
     return context;
@@ -73,9 +74,10 @@ int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attrib
     const struct profile *profile = &layer.nic->profile;
     attributes->phys_port_cnt = STRICT_PORT;
     attributes->max_qp = profile->max_qp ?: attributes->max_qp;
-    attributes->max_qp_wr = profile->max_qp_wr;
+    attributes->max_srq = profile->lacks_srqs ? 0 : attributes->max_srq;
+    attributes->max_qp_wr = attributes->max_srq_wr = profile->max_qp_wr;
     attributes->max_cqe = profile->max_cqe;
-    attributes->max_sge = profile->max_sge;
+    attributes->max_sge = attributes->max_srq_sge = profile->max_sge;
     attributes->max_mr_size = profile->max_mr_size;
     attributes->max_qp_rd_atom = attributes->max_qp_init_rd_atom = profile->max_reads;
     return 0;

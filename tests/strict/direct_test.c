@@ -17,7 +17,7 @@
 #define WARNS "VERBENA_DEBUG=warn"
 #define STAGING "staging GPU memory"
 
-static struct profile two_devices(int rank)
+static struct profile two_roce_devices(int rank)
 {
     struct profile profile = two_rails(rank);
     profile.spare_apart = true;
@@ -84,7 +84,7 @@ static void check_swap(vb_comm *comm, char *memory, enum path path)
 JOB(direct, sweep_is_exact_between_unlike_ranks, .ranks = 4, ON_STRICT,
     .settings = WARNS " 1:CUDA_SIM_DMABUF=0 2:CUDA_SIM_DMABUF=0 2:CUDA_SIM_PEERMEM=0")
 {
-    struct profile profile = rank < 2 ? two_devices(rank) : one_rail(rank);
+    struct profile profile = rank < 2 ? two_roce_devices(rank) : one_rail(rank);
     profile.max_mr_size = rank ? 0 : 1200 * KIB;
     profile.max_msg_sz = 48 * KIB;
     comm = rank < 3 ? join_with_gpu(rank, profile) : strict_join(rank, profile);
@@ -256,7 +256,7 @@ JOB(direct, a_test_that_breaks_its_queue_pair_ends_no_generation, .ranks = 2, ON
 JOB(direct, a_rail_that_comes_back_is_tested_first, .ranks = 2, ON_STRICT,
     .settings = WARNS " VERBENA_IB_FAILOVER_MS=0")
 {
-    struct profile profile = two_devices(rank);
+    struct profile profile = two_roce_devices(rank);
     profile.misses_gpu[1] = rank ? ANY_WAY : 0;
     comm = join_with_gpu(rank, profile);
     MUST(vb_barrier(comm, NULL, NULL));

@@ -105,6 +105,8 @@ void events_strike(enum ibv_event_type type, struct queue_pair *pair)
         event.element.qp = pair->qp;
     if (type == IBV_EVENT_CQ_ERR)
         event.element.cq = pair->qp->send_cq;
+    if (type == IBV_EVENT_SRQ_ERR)
+        event.element.srq = pair->qp->srq;
     raise_event(pair->qp->context, event);
     if (type != IBV_EVENT_PORT_ERR)
         queue_pair_break(pair);
@@ -120,6 +122,8 @@ static struct object *owner_of(const struct ibv_async_event *event)
         return object_find(KIND_QP, event->element.qp);
     if (event->event_type == IBV_EVENT_CQ_ERR)
         return object_find(KIND_CQ, event->element.cq);
+    if (event->event_type == IBV_EVENT_SRQ_ERR)
+        return object_find(KIND_SRQ, event->element.srq);
     return object_find(KIND_CONTEXT, last_read);
 }
 

@@ -21,21 +21,6 @@
 
 enum { TCP = 1, SPARE = 1 << SPARE_PORT, MAIN = 1 << STRICT_PORT, BOTH = SPARE | MAIN };
 
-static struct profile two_devices(int rank)
-{
-    struct profile profile = {.lid = 1 + rank, .spare_apart = true};
-    snprintf(profile.gids[0].address, sizeof profile.spare.address, "fe80::%d", 1 + rank);
-    snprintf(profile.spare.address, sizeof profile.spare.address, "fec0::%d", 1 + rank);
-    return profile;
-}
-
-/* Too few queue pairs for a wide link. */
-static struct profile narrow(struct profile profile)
-{
-    profile.max_qp = 8;
-    return profile;
-}
-
 /* Eager, in parts and large; staged and not. A sum shows a message that is taken twice. */
 static void transfer(vb_comm *comm)
 {

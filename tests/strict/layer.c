@@ -9,8 +9,8 @@
 _Static_assert(RANKS_MAX * sizeof(struct nic) <= JOB_SHARED_BYTES / 2, "tests keep the first half");
 
 static const char *const kind_names[] = {
-    "device list",      "context",       "protection domain", "completion channel",
-    "completion queue", "memory region", "queue pair"};
+    "device list",      "context",       "protection domain",    "completion channel",
+    "completion queue", "memory region", "shared receive queue", "queue pair"};
 
 struct layer layer;
 jmp_buf *strict_catcher;

@@ -12,6 +12,7 @@
 #define QUEUE_PAIRS_MAX 32 /* alive at once; the places of the oldest are then used again */
 #define REGIONS_MAX 512
 #define QUEUE_MAX 256
+#define SRQS_MAX 16
 #define SGE_MAX 2
 #define RXE_PORT 1
 
@@ -28,6 +29,12 @@ struct region {
     const struct ibv_pd *pd;
 };
 
+/* Of a shared receive queue. A receive is used when a peer posts a message for it. */
+struct shared_end {
+    _Atomic uint32_t posted, used;
+    _Atomic uint32_t least_bytes;
+};
+
 struct end {
     _Atomic uint32_t qp_num;
     _Atomic enum ibv_qp_state state; /* IBV_QPS_ERR once it is destroyed */
@@ -36,6 +43,7 @@ struct end {
     const struct ibv_pd *pd;
     _Atomic uint32_t receives_posted;
     uint32_t receive_bytes[QUEUE_MAX];
+    int shared_end; /* an index, or -1 */
 };
 
 struct nic {
@@ -44,6 +52,7 @@ struct nic {
     atomic_bool cut[STRICT_PORT + 1], silent[STRICT_PORT + 1];
     _Atomic size_t longest_carried[STRICT_PORT + 1]; /* 0 for no limit */
     struct end ends[QUEUE_PAIRS_MAX];
+    struct shared_end shared_ends[SRQS_MAX];
     struct region regions[REGIONS_MAX];
 };
 
@@ -62,6 +71,14 @@ struct posted {
 struct queue {
     struct posted entries[QUEUE_MAX];
     uint32_t posted, retired;
+};
+
+/* Its receives complete in any order. A destroyed queue pair keeps those that it has taken. */
+struct shared_queue {
+    struct ibv_srq *srq; /* NULL once it is destroyed */
+    struct shared_end *end;
+    struct ibv_srq_attr limits;
+    struct posted entries[QUEUE_MAX]; /* a free one has no part */
 };
 
 struct queue_pair {
@@ -85,12 +102,12 @@ struct gpu_view {
     char *astray; /* what it gets in its place, if the NIC misses the GPU */
 };
 
-enum kind { KIND_LIST, KIND_CONTEXT, KIND_PD, KIND_CHANNEL, KIND_CQ, KIND_MR, KIND_QP };
+enum kind { KIND_LIST, KIND_CONTEXT, KIND_PD, KIND_CHANNEL, KIND_CQ, KIND_MR, KIND_SRQ, KIND_QP };
 
 struct object {
     enum kind kind;
     const void *handle; /* NULL while the entry is free */
-    const void *parents[3];
+    const void *parents[4];
     unsigned events; /* not yet acknowledged */
     int real_async_fd, event_bell;
     bool second; /* a context of rxe1 */
@@ -101,6 +118,8 @@ struct layer {
     struct ibv_context_ops real_ops;
     struct queue_pair queue_pairs[QUEUE_PAIRS_MAX];
     unsigned queue_pair_count, queue_pairs_made;
+    struct shared_queue shared_queues[SRQS_MAX];
+    unsigned shared_queues_made;
     struct ibv_context *contexts[2]; /* the newest of rxe0 and of rxe1 */
     uint64_t written[STRICT_PORT + 1], written_with_immediate;
     unsigned vectors_used;
@@ -164,6 +183,9 @@ struct queue_pair *queue_pair_of(const struct ibv_qp *qp);
 /* As the device does on an error. */
 void queue_pair_break(struct queue_pair *pair);
 
+/* shared_queues.c */
+struct shared_queue *shared_queue_of(const struct ibv_srq *srq);
+
 /* paths.c */
 void path_check(struct queue_pair *pair, const struct ibv_qp_attr *attributes);
 /* Whether a message of that length would be lost now. */
@@ -174,6 +196,8 @@ bool path_resolves(const struct ibv_qp *qp);
 /* work.c */
 int strict_post_send(struct ibv_qp *qp, struct ibv_send_wr *request, struct ibv_send_wr **refused);
 int strict_post_recv(struct ibv_qp *qp, struct ibv_recv_wr *request, struct ibv_recv_wr **refused);
+int strict_post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *request,
+                         struct ibv_recv_wr **refused);
 int strict_poll_cq(struct ibv_cq *cq, int capacity, struct ibv_wc *completions);
 /* Passes on the work that has been held back, if its path carries it now. */
 void work_catch_up(void);

@@ -87,6 +87,14 @@ static void move(struct ibv_qp *qp, enum ibv_qp_state state)
     CHECK_EQ(ibv_modify_qp(qp, &attributes, masks[state]), 0);
 }
 
+static void advance(enum ibv_qp_state state)
+{
+    for (enum ibv_qp_state next = IBV_QPS_INIT; next <= state; next++) {
+        move(near, next);
+        move(far, next);
+    }
+}
+
 static void set_up(enum ibv_qp_state state)
 {
     static const int access[REGIONS] = {IBV_ACCESS_LOCAL_WRITE,
@@ -102,10 +110,7 @@ static void set_up(enum ibv_qp_state state)
         regions[i] = ibv_reg_mr(pd, memory[i], sizeof memory[i], access[i]);
     near = create_qp(DEPTH, 1, INLINE);
     far = create_qp(DEPTH, 1, INLINE);
-    for (enum ibv_qp_state next = IBV_QPS_INIT; next <= state; next++) {
-        move(near, next);
-        move(far, next);
-    }
+    advance(state);
 }
 
 static void tear_down(void)
@@ -277,6 +282,37 @@ static void queues(void)
     tear_down();
 }
 
+static void shared_queues(void)
+{
+    set_up(IBV_QPS_RESET);
+    BREACH(ibv_create_srq(pd, &(struct ibv_srq_init_attr){.attr = {DEPTH + 1, 1}}), "max_srq_wr");
+    struct ibv_srq *srq = ibv_create_srq(pd, &(struct ibv_srq_init_attr){.attr = {1, 1}});
+    struct ibv_qp_init_attr sharing = {NULL, cq, cq, srq, {0}, IBV_QPT_RC};
+    BREACH(ibv_create_qp(pd, &sharing), "could overrun");
+    CHECK(!ibv_destroy_qp(far));
+    sharing.cap.max_send_wr = 1;
+    far = ibv_create_qp(pd, &sharing);
+    advance(IBV_QPS_RTS);
+    BREACH(receive_into(CONTROL, 8), "shares its receive queue");
+    BREACH(send_bytes(8, 0), "RNR");
+
+    struct ibv_sge part = part_of(CONTROL, MESSAGE, 8);
+    struct ibv_recv_wr request = {.wr_id = 5, .sg_list = &part, .num_sge = 1}, *refused;
+    CHECK_EQ(ibv_post_srq_recv(srq, &request, &refused), 0);
+    BREACH(ibv_post_srq_recv(srq, &request, &refused), "posted twice");
+    part.addr += 8;
+    BREACH(ibv_post_srq_recv(srq, &request, &refused), "overflows");
+    BREACH(ibv_dereg_mr(regions[CONTROL]), "deregistered before its completion");
+    BREACH(send_bytes(9, 0), "longer than its receive");
+    send_bytes(8, 0);
+    BREACH(send_bytes(8, 0), "RNR");
+    CHECK_EQ(await_completion().wr_id, 5);
+    BREACH(ibv_destroy_srq(srq), "destroyed before its queue pair");
+    CHECK(!ibv_destroy_qp(far) && !ibv_destroy_srq(srq));
+    far = create_qp(1, 1, 0);
+    tear_down();
+}
+
 static void buffers(void)
 {
     set_up(IBV_QPS_RTS);
@@ -354,6 +390,7 @@ JOB(layer, catches_each_breach, .ranks = 1, .joins_itself = true)
     states_and_paths();
     requests();
     queues();
+    shared_queues();
     buffers();
     failed_completions();
     events_and_lifetimes();

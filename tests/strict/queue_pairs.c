@@ -36,6 +36,17 @@ static unsigned completions_on(const struct ibv_cq *cq, const struct ibv_cq *sen
     return (send_cq == cq ? cap->max_send_wr : 0) + (recv_cq == cq ? cap->max_recv_wr : 0);
 }
 
+static bool completes_on(const struct ibv_cq *cq, const struct ibv_srq *srq,
+                         const struct ibv_qp_init_attr *wanted)
+{
+    for (unsigned i = 0; i < layer.queue_pair_count; i++) {
+        const struct ibv_qp *qp = layer.queue_pairs[i].qp;
+        if (qp && qp->srq == srq && qp->recv_cq == cq)
+            return true;
+    }
+    return wanted->srq == srq && wanted->recv_cq == cq;
+}
+
 /* A flush completes every entry of both queues, signalled or not. */
 static void check_room(const struct ibv_cq *cq, const struct ibv_qp_init_attr *wanted)
 {
@@ -45,6 +56,11 @@ static void check_room(const struct ibv_cq *cq, const struct ibv_qp_init_attr *w
         const struct queue_pair *pair = &layer.queue_pairs[i];
         if (pair->qp)
             possible += completions_on(cq, pair->qp->send_cq, pair->qp->recv_cq, &pair->cap);
+    }
+    for (unsigned i = 0; i < SRQS_MAX; i++) {
+        const struct shared_queue *queue = &layer.shared_queues[i];
+        if (queue->srq && completes_on(cq, queue->srq, wanted))
+            possible += queue->limits.max_wr;
     }
     REQUIRE(possible <= (unsigned)cq->cqe, "a completion queue of %d could overrun with %u",
             cq->cqe, possible);
@@ -68,7 +84,8 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *wanted)
     const struct profile *profile = &layer.nic->profile;
     const struct ibv_qp_cap *cap = &wanted->cap;
     object_find(KIND_PD, pd);
-    CHECK(wanted->qp_type == IBV_QPT_RC && !wanted->srq);
+    CHECK(wanted->qp_type == IBV_QPT_RC);
+    int shared_end = wanted->srq ? (int)(shared_queue_of(wanted->srq) - layer.shared_queues) : -1;
     REQUIRE(MAX(cap->max_send_wr, cap->max_recv_wr) <= profile->max_qp_wr,
             "a queue is above max_qp_wr");
     REQUIRE(MAX(cap->max_send_sge, cap->max_recv_sge) <= profile->max_sge,
@@ -85,7 +102,7 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *wanted)
     events_swap(pd->context);
     struct ibv_qp *qp = REAL(ibv_create_qp, "1.1")(pd, &granted);
     events_swap(pd->context);
-    object_add((struct object){KIND_QP, qp, {pd, wanted->send_cq, wanted->recv_cq}});
+    object_add((struct object){KIND_QP, qp, {pd, wanted->send_cq, wanted->recv_cq, wanted->srq}});
     unsigned place = take_free_place();
     struct queue_pair *pair = memset(&layer.queue_pairs[place], 0, sizeof *pair);
     pair->qp = qp;
@@ -93,6 +110,7 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *wanted)
     pair->signals_all = wanted->sq_sig_all;
     pair->end = memset(&layer.nic->ends[place], 0, sizeof *pair->end);
     pair->end->pd = pd;
+    pair->end->shared_end = shared_end;
     pair->end->qp_num = qp->qp_num;
     return qp;
 }

@@ -41,6 +41,7 @@ struct profile {
     unsigned max_reads;
     enum ibv_transport_type transport;
     int max_qp;
+    bool lacks_srqs;                 /* otherwise they have the limits of a queue pair */
     unsigned lanes[STRICT_PORT + 1]; /* of 50 Gb/s, by port: 1, 2, 4 or 8. With 0 it is slow. */
     uint32_t ece_options;            /* 0 if it has no ECE */
 
@@ -71,6 +72,7 @@ enum verb {
     VERB_CREATE_CHANNEL,
     VERB_CREATE_CQ,
     VERB_REG_MR, /* of a dmabuf too */
+    VERB_CREATE_SRQ,
     VERB_CREATE_QP,
     VERB_MODIFY_TO_INIT,
     VERB_SET_ECE,
@@ -78,12 +80,14 @@ enum verb {
     VERB_MODIFY_TO_RTS,
     VERB_MODIFY_TO_ERROR,
     VERB_POST_RECV, /* the last request of the chain is refused */
+    VERB_POST_SRQ_RECV,
     VERB_POST_SEND,
     VERB_POLL_CQ,
     VERB_REQ_NOTIFY_CQ,
     VERB_GET_CQ_EVENT,
     VERB_GET_ASYNC_EVENT,
     VERB_DESTROY_QP, /* these report the failure, and the object is gone all the same */
+    VERB_DESTROY_SRQ,
     VERB_DEREG_MR,
     VERB_DESTROY_CQ,
     VERB_DESTROY_CHANNEL,
@@ -156,6 +160,7 @@ size_t strict_gpu_bytes(unsigned ways);
 /* All that ibv_modify_qp has set on this rank's queue pair of that age, from 0. */
 struct ibv_qp_attr strict_attributes(unsigned index);
 unsigned strict_queue_pairs_connected(void);
+unsigned strict_srqs_alive(void);
 /* The bytes written through that queue pair, and the options that ibv_set_ece has given it. */
 uint64_t strict_written_by(unsigned index);
 uint32_t strict_ece_options(unsigned index);

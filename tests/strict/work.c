@@ -3,8 +3,10 @@
 
 #include "tests/strict/layer.h"
 
-/* Soft-RoCE gets an id of the layer's own: the queue pair, the queue and the request's number. */
-#define ID_PAIR_SHIFT 33
+/* Soft-RoCE gets an id of the layer's own: the queue pair, the queue and the request's number.
+ * A shared queue's receive has only its entry's index. */
+#define ID_PAIR_SHIFT 34
+#define ID_SHARED (UINT64_C(1) << 33)
 #define ID_RECEIVE (UINT64_C(1) << 32)
 #define POISON 0xa5
 #define LAG_MS 3
@@ -44,12 +46,19 @@ static uint64_t checksum(const struct posted *entry)
     return sum;
 }
 
+static bool entry_uses_key(const struct posted *entry, uint32_t lkey)
+{
+    for (int i = 0; i < entry->part_count; i++)
+        if (entry->parts[i].lkey == lkey)
+            return true;
+    return false;
+}
+
 static bool queue_uses_key(struct queue *queue, uint32_t lkey)
 {
     for (uint32_t number = queue->retired; number != queue->posted; number++)
-        for (int i = 0; i < entry_of(queue, number)->part_count; i++)
-            if (entry_of(queue, number)->parts[i].lkey == lkey)
-                return true;
+        if (entry_uses_key(entry_of(queue, number), lkey))
+            return true;
     return false;
 }
 
@@ -61,6 +70,10 @@ bool work_uses_key(uint32_t lkey)
             (queue_uses_key(&pair->sends, lkey) || queue_uses_key(&pair->receives, lkey)))
             return true;
     }
+    for (unsigned i = 0; i < SRQS_MAX; i++)
+        for (unsigned j = 0; layer.shared_queues[i].srq && j < QUEUE_MAX; j++)
+            if (entry_uses_key(&layer.shared_queues[i].entries[j], lkey))
+                return true;
     return false;
 }
 
@@ -80,22 +93,28 @@ static uint64_t translate_parts(const struct ibv_sge *parts, int count, unsigned
     return bytes;
 }
 
+static struct posted check_receive(const struct ibv_pd *pd, const struct ibv_recv_wr *request)
+{
+    struct posted entry = {request->wr_id, .part_count = request->num_sge};
+    for (int i = 0; i < request->num_sge; i++) {
+        entry.parts[i] = request->sg_list[i];
+        unsigned access = region_of_part(pd, &entry.parts[i])->access;
+        REQUIRE(access & IBV_ACCESS_LOCAL_WRITE, "a receive's region lacks local write access");
+        REQUIRE(!(access & IBV_ACCESS_RELAXED_ORDERING), "a control region has relaxed ordering");
+    }
+    return entry;
+}
+
 static void post_one_receive(struct queue_pair *pair, const struct ibv_recv_wr *request)
 {
     struct queue *queue = &pair->receives;
+    REQUIRE(!pair->qp->srq, "a receive is posted on a queue pair that shares its receive queue");
     REQUIRE(pair->end->state != IBV_QPS_RESET, "a receive is posted before INIT");
     REQUIRE(queue->posted - queue->retired < pair->cap.max_recv_wr, "the receive queue overflows");
     struct ibv_sge parts[SGE_MAX];
     uint64_t bytes =
         translate_parts(request->sg_list, request->num_sge, pair->cap.max_recv_sge, parts);
-    struct posted entry = {request->wr_id, .part_count = request->num_sge};
-    for (int i = 0; i < request->num_sge; i++) {
-        entry.parts[i] = request->sg_list[i];
-        unsigned access = region_of_part(pair->qp->pd, &entry.parts[i])->access;
-        REQUIRE(access & IBV_ACCESS_LOCAL_WRITE, "a receive's region lacks local write access");
-        REQUIRE(!(access & IBV_ACCESS_RELAXED_ORDERING), "a control region has relaxed ordering");
-    }
-
+    struct posted entry = check_receive(pair->qp->pd, request);
     struct ibv_recv_wr real = {id_of(pair, ID_RECEIVE, queue->posted), NULL, parts,
                                request->num_sge};
     CHECK(layer.real_ops.post_recv(pair->qp, &real, &(struct ibv_recv_wr *){NULL}) == 0);
@@ -114,6 +133,41 @@ int strict_post_recv(struct ibv_qp *qp, struct ibv_recv_wr *request, struct ibv_
     if (error)
         *refused = request;
     return error;
+}
+
+int strict_post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *request,
+                         struct ibv_recv_wr **refused)
+{
+    LOCKED;
+    struct shared_queue *queue = shared_queue_of(srq);
+    CHECK_THAT(!request->next && request->num_sge, "the layer takes one receive, with a buffer");
+    if (strikes(VERB_POST_SRQ_RECV)) {
+        *refused = request;
+        return errno;
+    }
+    struct ibv_sge parts[SGE_MAX];
+    uint64_t bytes =
+        translate_parts(request->sg_list, request->num_sge, queue->limits.max_sge, parts);
+    unsigned index = QUEUE_MAX;
+    for (unsigned i = 0; i < queue->limits.max_wr; i++) {
+        const struct posted *entry = &queue->entries[i];
+        REQUIRE(!entry->part_count || entry->parts->addr != parts->addr,
+                "a buffer is posted twice");
+        index = entry->part_count ? index : i;
+    }
+    REQUIRE(index < QUEUE_MAX, "the shared receive queue overflows");
+    queue->entries[index] = check_receive(srq->pd, request);
+    struct ibv_recv_wr real = {ID_SHARED | ID_RECEIVE | index, NULL, parts, request->num_sge};
+    CHECK(layer.real_ops.post_srq_recv(srq, &real, refused) == 0);
+    queue->end->least_bytes = MIN(queue->end->least_bytes, bytes);
+    queue->end->posted++;
+    return 0;
+}
+
+static struct shared_end *peer_shared_end(const struct queue_pair *pair)
+{
+    int index = pair->peer->shared_end;
+    return index < 0 ? NULL : &pair->peer_nic->shared_ends[index];
 }
 
 static bool uses_receive(const struct ibv_send_wr *request)
@@ -143,10 +197,13 @@ static const char *remote_problem(const struct queue_pair *pair, const struct ib
         return "the peer expects another queue pair or PSN";
     if (peer->ece_options != pair->end->ece_options)
         return "the two ends have different ECE options";
-    if (uses_receive(request) && peer->receives_posted == pair->receives_used)
+    struct shared_end *shared = peer_shared_end(pair);
+    if (uses_receive(request) &&
+        (shared ? shared->used >= shared->posted : peer->receives_posted == pair->receives_used))
         return "the peer has no receive posted (RNR)";
     if (request->opcode == IBV_WR_SEND || request->opcode == IBV_WR_SEND_WITH_IMM)
-        return bytes > peer->receive_bytes[pair->receives_used % QUEUE_MAX]
+        return bytes > (shared ? shared->least_bytes
+                               : peer->receive_bytes[pair->receives_used % QUEUE_MAX])
                    ? "a send is longer than its receive"
                    : NULL;
 
@@ -281,7 +338,11 @@ static void post_one_send(struct queue_pair *pair, const struct ibv_send_wr *req
     real.wr_id = id_of(pair, 0, queue->posted);
     real.next = NULL;
     real.sg_list = parts;
-    bool lags = pair->end->attributes.port_num == SPARE_PORT && !pair->end->receive_bytes[0];
+    struct shared_end *shared = peer_shared_end(pair);
+    if (shared && uses_receive(request) && pair->peer->state != IBV_QPS_ERR)
+        shared->used++;
+    bool lags = pair->end->attributes.port_num == SPARE_PORT && !pair->end->receive_bytes[0] &&
+                !pair->qp->srq;
     if (lags || holds_work_of(pair, held_count) || path_drops(pair, bytes)) {
         CHECK(held_count < COUNT_OF(held_work));
         held_work[held_count] = (struct held){pair, real, .bytes = bytes};
@@ -350,28 +411,50 @@ static void decide_status(struct queue_pair *pair, struct ibv_wc *completion, bo
     }
 }
 
-/* Whether the caller gets to see it. */
-static bool complete(struct ibv_wc *completion)
+static struct queue_pair *pair_of_completion(const struct ibv_wc *completion)
 {
-    struct queue_pair *pair = &layer.queue_pairs[completion->wr_id >> ID_PAIR_SHIFT];
-    if (!pair->qp || pair->qp->qp_num != completion->qp_num ||
-        (layer.dead && completion->status != IBV_WC_SUCCESS))
-        return false;
-    bool receive = completion->wr_id & ID_RECEIVE;
-    struct queue *queue = receive ? &pair->receives : &pair->sends;
-    uint32_t number = (uint32_t)completion->wr_id;
-    CHECK(number - queue->retired < queue->posted - queue->retired);
-    decide_status(pair, completion, receive);
+    for (unsigned i = 0; i < layer.queue_pair_count; i++) {
+        struct queue_pair *pair = &layer.queue_pairs[i];
+        if (pair->qp && pair->qp->qp_num == completion->qp_num &&
+            (completion->wr_id & ID_SHARED || completion->wr_id >> ID_PAIR_SHIFT == i))
+            return pair;
+    }
+    return NULL;
+}
 
+/* The request, and all of its queue before it. */
+static struct posted retire(struct queue_pair *pair, uint64_t id)
+{
+    uint32_t number = (uint32_t)id;
+    if (id & ID_SHARED) {
+        struct posted *entry = &shared_queue_of(pair->qp->srq)->entries[number], taken = *entry;
+        entry->part_count = 0;
+        return taken;
+    }
+    bool receive = id & ID_RECEIVE;
+    struct queue *queue = receive ? &pair->receives : &pair->sends;
+    CHECK(number - queue->retired < queue->posted - queue->retired);
     const struct posted *entry;
     do {
         entry = entry_of(queue, queue->retired++);
         REQUIRE(receive || pair->flushes || entry->reads || checksum(entry) == entry->checksum,
                 "a buffer was changed before its completion");
     } while (queue->retired != number + 1);
-    for (int i = 0; receive && pair->flushes && i < entry->part_count; i++)
-        memset((void *)entry->parts[i].addr, POISON, entry->parts[i].length);
-    completion->wr_id = entry->wr_id;
+    return *entry;
+}
+
+/* Whether the caller gets to see it. */
+static bool complete(struct ibv_wc *completion)
+{
+    struct queue_pair *pair = pair_of_completion(completion);
+    if (!pair || (layer.dead && completion->status != IBV_WC_SUCCESS))
+        return false;
+    bool receive = completion->wr_id & ID_RECEIVE;
+    decide_status(pair, completion, receive);
+    struct posted entry = retire(pair, completion->wr_id);
+    for (int i = 0; receive && pair->flushes && i < entry.part_count; i++)
+        memset((void *)entry.parts[i].addr, POISON, entry.parts[i].length);
+    completion->wr_id = entry.wr_id;
     poison_invalid_fields(completion);
     return true;
 }

@@ -19,22 +19,23 @@
 vb_status verbs_post_receives(struct qp_set *set, unsigned index, unsigned count)
 {
     struct queue_pair *qp = &set->qps[index];
+    uint32_t first = qp->reposted;
+    qp->reposted += count;
+    if (set->srq)
+        return VB_OK; /* it begins full, and on_srq_completion posts each slot again */
     if (index > 0) {
-        qp->reposted += count;
         vb_status status = qp_post_receives(qp, qp->id | ID_RECEIVE, count);
         return likely(status == VB_OK) ? VB_OK : health_excuse(set, status);
     }
     struct ibv_recv_wr requests[QUEUE_DEPTH_MAX], *refused;
     struct ibv_sge parts[QUEUE_DEPTH_MAX];
     uint32_t length = sizeof(struct packet) + set->slot_payload, key = set->slots_key;
-    uint32_t first = qp->reposted;
     uint64_t id = qp->id | ID_RECEIVE;
     for (unsigned i = 0; i < count; i++) {
         parts[i] = (struct ibv_sge){(uintptr_t)receive_slot(set, first + i), length, key};
         requests[i] = (struct ibv_recv_wr){id, &requests[i + 1], &parts[i], 1};
     }
     requests[count - 1].next = NULL;
-    qp->reposted += count;
     int error = ibv_post_recv(qp->ibv, requests, &refused);
     return error ? health_excuse(set, verbs_refused(primary_device(set), "ibv_post_recv", error))
                  : VB_OK;
@@ -352,10 +353,9 @@ __attribute__((noinline)) static vb_status unpack_slot(struct verbs_link *link,
     return store_part(link, slot);
 }
 
-static ALWAYS_INLINE vb_status on_packet(struct qp_set *set)
+static ALWAYS_INLINE vb_status on_packet(struct qp_set *set, const struct slot *slot)
 {
     struct verbs_link *link = set->link;
-    const struct slot *slot = receive_slot(set, set->qps[0].arrived);
     set->credits[0] += slot->packet.receive_credits[0];
     set->credits[1] += slot->packet.receive_credits[1];
     link->packets_arrived++;
@@ -404,20 +404,49 @@ __attribute__((noinline)) static vb_status on_other(struct qp_set *set,
     return VB_OK;
 }
 
-static ALWAYS_INLINE void on_completion(struct verbs *verbs, const struct ibv_wc *completion)
+static inline bool brings_packet(const struct qp_set *set, const struct ibv_wc *completion)
 {
-    struct qp_set *set = verbs->sets[completion->wr_id >> ID_SET_SHIFT];
-    if (unlikely(!set))
-        return;
-    vb_status status = likely(completion->status == IBV_WC_SUCCESS &&
-                              completion->opcode == IBV_WC_RECV && set->state == SET_IN_USE)
-                           ? on_packet(set)
-                           : on_other(set, completion);
+    return completion->status == IBV_WC_SUCCESS && completion->opcode == IBV_WC_RECV &&
+           set->state == SET_IN_USE;
+}
+
+static ALWAYS_INLINE void end_completion(struct verbs *verbs, struct qp_set *set, vb_status status)
+{
     if (unlikely(status != VB_OK))
         verbs_link_fail(set->link, status);
     struct verbs_link *link = set->link;
     if (unlikely(set->awaits_room || !list_empty(&link->protocol.sending_channels)))
         list_enlist(&verbs->busy_links, &link->protocol.busy_node);
+}
+
+/* The credit leaves at the next flush, and so after the slot is posted again. A broken set returns
+ * neither. */
+__attribute__((noinline)) static void on_srq_completion(struct verbs *verbs,
+                                                        const struct ibv_wc *completion)
+{
+    struct qp_set *set = srq_find_set(verbs, completion);
+    if (!set)
+        return;
+    struct ibv_wc of_set = *completion;
+    of_set.wr_id = set->qps[0].id | ID_RECEIVE;
+    vb_status status = brings_packet(set, completion)
+                           ? on_packet(set, srq_slot(set->srq, completion->wr_id))
+                           : on_other(set, &of_set);
+    if (status == VB_OK && !set->is_broken)
+        status = health_excuse(set, srq_post_receive(set->srq, completion->wr_id));
+    end_completion(verbs, set, status);
+}
+
+static ALWAYS_INLINE void on_completion(struct verbs *verbs, const struct ibv_wc *completion)
+{
+    struct qp_set *set = verbs->sets[completion->wr_id >> ID_SET_SHIFT];
+    if (likely(set))
+        end_completion(verbs, set,
+                       likely(brings_packet(set, completion))
+                           ? on_packet(set, receive_slot(set, set->qps[0].arrived))
+                           : on_other(set, completion));
+    else if (completion->wr_id >> ID_SET_SHIFT == SRQ_SET_INDEX)
+        on_srq_completion(verbs, completion);
 }
 
 /* A completion does not make its write visible to the GPU. One flush serves all that a poll has

@@ -135,16 +135,23 @@ static vb_status add_completion_queue(struct verbs_device *device, struct comple
     return VB_OK;
 }
 
-vb_status verbs_reserve_completions(struct queue_pair *qp, int entries)
+vb_status verbs_reserve_completions(struct verbs_device *device, int entries,
+                                    struct completion_room *room)
 {
-    struct verbs_device *device = qp->rail->device;
     list_for_each (queue, &device->verbs->completion_queues, struct completion_queue, node)
         if (queue->device == device && queue->entries_left >= entries)
-            qp->queue = queue;
-    if (!qp->queue)
-        TRY(add_completion_queue(device, &qp->queue));
-    qp->queue->entries_left -= qp->entries = entries;
+            room->queue = queue;
+    if (!room->queue)
+        TRY(add_completion_queue(device, &room->queue));
+    room->queue->entries_left -= room->entries = entries;
     return VB_OK;
+}
+
+void verbs_release_completions(struct completion_room *room)
+{
+    if (room->queue)
+        room->queue->entries_left += room->entries;
+    room->queue = NULL;
 }
 
 void verbs_free_completion_queues(struct verbs *verbs)

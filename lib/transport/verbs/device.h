@@ -8,6 +8,7 @@
  *   data_path.c    posting packets and taking completions; writes.c does so for large messages
  *   health.c       when a link needs another set; reconnect.c changes to it
  *   qp_set.c       making a set; socket_qp.c stands in for one when no rail is left
+ *   srq.c          the receive queues that narrow sets share
  *   queue_pair.c   one queue pair's states and errors
  *   device.c       a device's limits and completion queues; events.c reads its events
  *   memory.c       registering the pool, and ordinary memory for mem/reg_cache.h
@@ -20,6 +21,7 @@
 #include <stdatomic.h>
 
 #include "base/error.h"
+#include "base/hash_table.h"
 #include "transport/protocol_channel.h"
 #include "transport/verbs/pairing.h"
 #include "transport/verbs/ports.h"
@@ -32,7 +34,6 @@
 #define WIDE_LINKS_USUAL 64 /* that limits are planned for */
 
 struct qp_set;
-struct queue_pair;
 
 /* A completion queue serves as many queue pairs as cannot overrun it. */
 struct completion_queue {
@@ -40,6 +41,11 @@ struct completion_queue {
     struct verbs_device *device;
     struct ibv_cq *cq;
     int entries_left;
+};
+
+struct completion_room {
+    struct completion_queue *queue; /* NULL if nothing is reserved */
+    int entries;
 };
 
 struct verbs_device {
@@ -111,6 +117,8 @@ struct verbs {
     size_t set_count, set_capacity;
     struct list links;
     size_t wide_links;
+    struct list srqs;
+    struct hash_table srq_sets; /* those whose queue pair may have a completion from an SRQ */
 
     /* The link thread's work. */
     struct timer tick_timer, step_timer;
@@ -212,8 +220,10 @@ bool verbs_can_widen(const struct verbs *verbs);
 /* The channel may be NULL. */
 vb_status verbs_create_cq(struct verbs_device *device, int entries,
                           struct ibv_comp_channel *channel, struct ibv_cq **cq);
-/* Finds room in a queue that verbs_poll reads. qp_close gives it back. */
-vb_status verbs_reserve_completions(struct queue_pair *qp, int entries);
+/* Finds room in a queue that verbs_poll reads. */
+vb_status verbs_reserve_completions(struct verbs_device *device, int entries,
+                                    struct completion_room *room);
+void verbs_release_completions(struct completion_room *room);
 void verbs_free_completion_queues(struct verbs *verbs);
 
 /* direct.c */

@@ -118,6 +118,7 @@ static void take_event(struct verbs_device *device, const struct ibv_async_event
         take_queue_pair_event(device, event);
         break;
     case IBV_EVENT_CQ_ERR:
+    case IBV_EVENT_SRQ_ERR:
         word_event(device->name.text, event, "");
         verbs_fault(device->verbs, VB_ERR_SYSTEM);
         break;

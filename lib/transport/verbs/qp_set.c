@@ -25,6 +25,8 @@ vb_status qp_set_create(struct verbs_link *link, unsigned qp_count, struct qp_se
         verbs->sets = sets;
         verbs->set_capacity = capacity;
     }
+    if (verbs->set_count == SRQ_SET_INDEX)
+        verbs->sets[verbs->set_count++] = NULL;
     struct qp_set *set = heap_calloc(1, sizeof *set + qp_count * sizeof *set->qps);
     if (!set)
         return VB_ERR_NOMEM;
@@ -76,9 +78,16 @@ static struct ibv_qp_cap capacities_of(const struct qp_set *set, const struct qu
 static vb_status open_qp(struct qp_set *set, struct queue_pair *qp)
 {
     struct ibv_qp_cap capacities = capacities_of(set, qp);
+    qp->reserved_srq = set->is_wide ? NULL : srq_reserve(qp->rail->device);
+    if (qp->reserved_srq) {
+        capacities.max_recv_wr = capacities.max_recv_sge = 0;
+        return qp_open(qp, set, qp->reserved_srq->completions.queue->cq, capacities);
+    }
     /* On an error every entry of both queues completes, signalled or not. */
-    TRY(verbs_reserve_completions(qp, (int)(capacities.max_send_wr + capacities.max_recv_wr)));
-    return qp_open(qp, set, qp->queue->cq, capacities);
+    TRY(verbs_reserve_completions(qp->rail->device,
+                                  (int)(capacities.max_send_wr + capacities.max_recv_wr),
+                                  &qp->completions));
+    return qp_open(qp, set, qp->completions.queue->cq, capacities);
 }
 
 vb_status qp_set_open_rail(struct qp_set *set, unsigned rail, struct qp_info_list *offer)
@@ -106,15 +115,18 @@ vb_status qp_set_open_rail(struct qp_set *set, unsigned rail, struct qp_info_lis
 /* Closes all but the listed queue pairs, and puts those in the list's order. */
 static void rearrange(struct qp_set *set, const uint8_t *order, unsigned count)
 {
-    struct queue_pair kept[OFFERED_QPS_MAX];
     for (unsigned i = 0; i < set->qp_count; i++)
         if (!memchr(order, (int)i, count))
             qp_close(&set->qps[i]);
     for (unsigned i = 0; i < count; i++) {
-        kept[i] = set->qps[order[i]];
-        kept[i].id = (uint64_t)set->index << ID_SET_SHIFT | (uint64_t)i << ID_QP_SHIFT;
+        unsigned from = order[i];
+        while (from < i) /* an earlier swap has moved it on */
+            from = order[from];
+        struct queue_pair kept = set->qps[from];
+        kept.id = (uint64_t)set->index << ID_SET_SHIFT | (uint64_t)i << ID_QP_SHIFT;
+        set->qps[from] = set->qps[i];
+        set->qps[i] = kept;
     }
-    memcpy(set->qps, kept, count * sizeof *kept);
     set->qp_count = count;
 }
 
@@ -182,25 +194,34 @@ static size_t mapped_bytes(const struct qp_set *set)
 }
 
 /* Apart from the pool, since no peer may write slots at will, and they stay strictly ordered. */
-static vb_status map_slots(struct qp_set *set)
+vb_status qp_set_map_slots(size_t bytes, char **slots)
+{
+    char *mapped = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (mapped == MAP_FAILED)
+        return FAIL(VB_ERR_NOMEM, "cannot map %s for a link: %m", text_bytes(bytes).text);
+    *slots = mapped;
+    return VB_OK;
+}
+
+static vb_status find_slots(struct qp_set *set)
 {
     if (set->send_slots)
         return VB_OK;
     set->depth = set->is_wide ? set->link->wide_depth : QUEUE_DEPTH_MIN;
     set->slot_bytes = set->is_wide ? sizeof(struct slot) : NARROW_SLOT_BYTES;
-    size_t bytes = mapped_bytes(set);
-    char *slots = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (slots == MAP_FAILED)
-        return FAIL(VB_ERR_NOMEM, "cannot map %s for a link: %m", text_bytes(bytes).text);
-    set->send_slots = slots;
-    set->receive_slots = slots + bytes / 2;
+    if (set->qps[0].reserved_srq) {
+        srq_add_set(set);
+        return VB_OK;
+    }
+    TRY(qp_set_map_slots(mapped_bytes(set), &set->send_slots));
+    set->receive_slots = set->send_slots + mapped_bytes(set) / 2;
     return VB_OK;
 }
 
 vb_status qp_set_pin_slots(struct qp_set *set, struct verbs_device *device)
 {
-    TRY(map_slots(set));
-    if (set->is_broken || (set->slots_mr && set->slots_device == device))
+    TRY(find_slots(set));
+    if (set->is_broken || set->srq || (set->slots_mr && set->slots_device == device))
         return VB_OK;
     qp_set_unpin_slots(set);
     set->slots_device = device;
@@ -224,7 +245,7 @@ void qp_set_unpin_slots(struct qp_set *set)
 vb_status qp_set_equip(struct qp_set *set)
 {
     const struct verbs_link *link = set->link;
-    TRY(set->socket ? map_slots(set) : qp_set_pin_slots(set, primary_device(set)));
+    TRY(set->socket ? find_slots(set) : qp_set_pin_slots(set, primary_device(set)));
     set->slot_payload = MIN(set->slot_bytes - sizeof(struct packet), link->protocol.eager_limit);
     set->max_message = set->socket ? SIZE_MAX : link->max_message;
     set->credits[0] = set->credits[set->first_write_qp] = set->depth;
@@ -252,6 +273,8 @@ void qp_set_break(struct qp_set *set)
 void qp_set_close(struct qp_set *set)
 {
     set->state = SET_RETIRED;
+    if (set->srq && set->qps[0].ibv)
+        hash_table_remove(&verbs_of(set->link)->srq_sets, &set->srq_node);
     for (unsigned i = 0; !set->socket && i < set->qp_count; i++)
         qp_close(&set->qps[i]);
 }
@@ -263,7 +286,9 @@ void qp_set_free(struct qp_set *set)
     if (set->socket)
         socket_qp_free(set);
     qp_set_unpin_slots(set);
-    if (set->send_slots)
+    if (set->srq)
+        srq_release(set->srq);
+    else if (set->send_slots)
         munmap(set->send_slots, mapped_bytes(set));
     verbs->sets[set->index] = NULL;
     free(set->writes);

@@ -67,6 +67,8 @@ static vb_status create_queue_pair(struct queue_pair *qp, struct qp_set *set, st
         struct ibv_qp_init_attr attributes = {.qp_context = set,
                                               .send_cq = cq,
                                               .recv_cq = cq,
+                                              .srq =
+                                                  qp->reserved_srq ? qp->reserved_srq->ibv : NULL,
                                               .qp_type = IBV_QPT_RC,
                                               .cap = capacities};
         qp->ibv = SLOW_COMMAND(device->verbs, ibv_create_qp(device->pd, &attributes));
@@ -159,10 +161,11 @@ void qp_close(struct queue_pair *qp)
                        SLOW_COMMAND(device->verbs, ibv_destroy_qp(qp->ibv)));
         device->qp_count--;
     }
-    if (qp->queue)
-        qp->queue->entries_left += qp->entries;
     qp->ibv = NULL;
-    qp->queue = NULL;
+    verbs_release_completions(&qp->completions);
+    if (qp->reserved_srq)
+        srq_cancel(qp->reserved_srq);
+    qp->reserved_srq = NULL;
 }
 
 /* ---- Connecting ---- */

@@ -2,8 +2,8 @@
  * primary, and carries all packets.
  *
  *   wide     Further queue pairs, on every rail that reaches the peer, carry the writes.
- *   narrow   The primary is all there is, and has short queues and small slots. In a large job,
- *            links begin like this, and most never need more. */
+ *   narrow   The primary is all there is, and has a short send queue and small slots. It shares its
+ *            receive queue. In a large job, links begin like this, and most never need more. */
 #pragma once
 
 #include "transport/protocol_channel.h"
@@ -23,6 +23,8 @@ struct verbs_link;
 #define ID_RECEIVE (UINT64_C(2) << 32)
 #define ID_PROBE (UINT64_C(3) << 32) /* of a set that is not in use yet */
 #define ID_KIND (UINT64_C(3) << 32)
+/* No set has this index. The id of an SRQ's receive has it, the device's index, and the slot's. */
+#define SRQ_SET_INDEX 0
 
 _Static_assert(SLOT_PAYLOAD < EXEC_SMALL_BYTES, "a slot is filled and emptied with no task");
 _Static_assert(SLOT_PAYLOAD < DEVICE_MESSAGE_MIN, "the CPU copies no device memory to a slot");
@@ -43,6 +45,19 @@ struct slot {
 
 enum direction { OUTWARD, INWARD };
 
+/* A shared receive queue, with a place for each of `capacity` narrow sets. */
+struct srq {
+    struct list node;
+    struct verbs_device *device;
+    struct ibv_srq *ibv;
+    char *slots;
+    struct ibv_mr *mr;
+    struct completion_room completions; /* for its sets' sends too */
+    unsigned capacity;
+    unsigned reserved, used; /* places; the first includes the second */
+    unsigned users;
+};
+
 struct queue_pair {
     struct ibv_qp *ibv;
     struct rail *rail;
@@ -57,8 +72,8 @@ struct queue_pair {
     bool adds_trailers; /* see qp_add_trailer */
     uint8_t flow, their_rail;
     struct qp_info own, theirs;
-    struct completion_queue *queue; /* in which it has reserved entries, or NULL */
-    int entries;
+    struct completion_room completions;
+    struct srq *reserved_srq; /* until its set takes the place; or NULL */
 
     enum { PROBE_UNANSWERED, PROBE_PENDING, PROBE_ANSWERED } probe;
     unsigned quiet_ticks;
@@ -99,6 +114,8 @@ struct qp_set {
     struct ibv_mr *slots_mr;
     struct verbs_device *slots_device;
     uint32_t slots_key;
+    struct srq *srq; /* or NULL. It owns the send slots and the registration, and receives. */
+    struct hash_node srq_node;
     uint64_t *sent_bytes; /* the counter of its transport */
 
     /* Of the primary and the first write QP: receives that the peer has posted for us, and the
@@ -178,7 +195,22 @@ void qp_break(struct queue_pair *qp);
 void qp_close(struct queue_pair *qp);
 struct short_text qp_info_text(const struct qp_info *end, bool ethernet);
 
-/* qp_set.c: all but the first two may release the lock. */
+/* srq.c: the first three may release the lock. */
+/* Reserves a place for a new queue pair. After NULL, that needs a receive queue of its own. */
+struct srq *srq_reserve(struct verbs_device *device);
+/* For a place that no set has taken, and for one that a set has. The queue pair is gone by then. */
+void srq_cancel(struct srq *srq);
+void srq_release(struct srq *srq);
+/* The set takes the place that its primary has reserved. */
+void srq_add_set(struct qp_set *set);
+/* NULL if the queue pair has been destroyed since. */
+struct qp_set *srq_find_set(struct verbs *verbs, const struct ibv_wc *completion);
+/* These take a receive's id. */
+const struct slot *srq_slot(const struct srq *srq, uint64_t id);
+vb_status srq_post_receive(const struct srq *srq, uint64_t id);
+
+/* qp_set.c: all but the first three may release the lock. */
+vb_status qp_set_map_slots(size_t bytes, char **slots);
 /* The transport frees it, if nobody else has. */
 vb_status qp_set_create(struct verbs_link *link, unsigned qp_count, struct qp_set **set);
 /* Makes a set with no queue pair yet, and lists this rank's rails. */

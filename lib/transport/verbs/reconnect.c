@@ -429,7 +429,8 @@ void reconnect_on_step_due(struct timer *timer, int64_t now)
         return;
     list_remove(&link->reconnecting_node);
     vb_status status = link->has_failed ? VB_PENDING : take_step(link);
-    /* Destroyed queue pairs may have left completions, in room that others will now reserve. */
+    /* Destroyed queue pairs may have left completions, in room that others will now reserve, and
+     * with numbers that others will now get. */
     verbs_drain(verbs);
     if (status != VB_OK && status != VB_PENDING && verbs->serves)
         verbs_link_fail(link, status);

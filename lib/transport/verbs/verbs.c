@@ -192,6 +192,7 @@ static void verbs_destroy(struct transport *transport)
     struct verbs *verbs = as_verbs(transport);
     free_links(verbs);
     free(verbs->sets);
+    hash_table_clear(&verbs->srq_sets, NULL);
     reg_cache_destroy(verbs->reg_cache);
     while (verbs->device_count)
         verbs_close_device(&verbs->devices[--verbs->device_count]);
@@ -240,6 +241,7 @@ static vb_status verbs_transport_create(struct transport_context *context,
     verbs->inline_wanted = INLINE_WANTED;
     list_init(&verbs->completion_queues);
     list_init(&verbs->links);
+    list_init(&verbs->srqs);
     list_init(&verbs->busy_links);
     list_init(&verbs->reconnecting_links);
     verbs->lone_send =

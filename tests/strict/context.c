@@ -169,6 +169,7 @@ int ibv_query_pkey(struct ibv_context *context, uint8_t port, int index, __be16 
         errno = ENOENT;
         return -1;
     }
-    *pkey = htons(index < STRICT_PKEYS ? 0xffff - index : 0);
+    int first = layer.nic->profile.is_limited_member ? 0x7fff : 0xffff;
+    *pkey = htons(index < STRICT_PKEYS ? first - index : 0);
     return 0;
 }

@@ -97,6 +97,22 @@ JOB(profiles, partitions_that_differ_say_so, .ranks = 2, ON_STRICT,
     strict_check_no_leaks();
 }
 
+JOB(profiles, a_limited_member_reaches_only_a_full_one, .ranks = 2, ON_STRICT)
+{
+    for (int limited = 1; limited <= 2; limited++, job_meet()) {
+        struct profile profile = infiniband(rank, "fe80");
+        profile.is_limited_member = rank < limited;
+        comm = strict_join(rank, profile);
+        if (limited == 1)
+            MUST(vb_barrier(comm, NULL, NULL));
+        else
+            MUST_FAIL(VB_ERR_MISMATCH, vb_barrier(comm, NULL, NULL), "partition 0x7fff, limited",
+                      "full member");
+        vb_finalize(comm);
+        strict_check_no_leaks();
+    }
+}
+
 JOB(profiles, borrowed_partitions_that_differ_fall_back_to_tcp, .ranks = 2,
     .networks = ON_SHM_AND_VERBS, .hosts = "ab", .joins_itself = true,
     .settings = "1:NCCL_IB_PKEY=2 VERBENA_DEBUG=warn")

@@ -34,6 +34,7 @@ enum gpu_way { WAY_DMABUF = 1 << 0, WAY_PEERMEM = 1 << 1 };
 struct profile {
     uint16_t lid; /* 0 for RoCE */
     bool grh_required;
+    bool is_limited_member; /* of each partition */
     struct gid_row gids[STRICT_GIDS];
     enum ibv_mtu mtu;
     unsigned max_inline, max_qp_wr, max_cqe, max_sge, max_msg_sz;

@@ -224,8 +224,8 @@ static vb_status check_partition_key(const struct verbs_device *device, struct v
     /* The table is a folder in sysfs, so an index past its end is a missing file. */
     if (ibv_query_pkey(device->context, port->number, index, &key) && index && errno != ENOENT)
         return verbs_refused(device, "ibv_query_pkey", errno);
-    port->partition = be16toh(key) & PKEY_PARTITION;
-    if (port->partition || index == 0)
+    port->pkey = be16toh(key) & PKEY_PARTITION ? be16toh(key) : 0;
+    if (port->pkey || index == 0)
         return VB_OK;
     return FAIL(VB_ERR_INVALID,
                 "%s:%d has no partition key at VERBENA_IB_PKEY=%d, which is an index into "

@@ -26,10 +26,9 @@
 #include "transport/verbs/pairing.h"
 #include "transport/verbs/ports.h"
 
-#define PKEY_PARTITION 0x7fff /* without the bit for full membership; 0 is no partition */
-#define QUEUE_DEPTH_MAX 32    /* of a send or a receive queue; depths are powers of two */
-#define QUEUE_DEPTH_MIN 4     /* a narrow set's */
-#define PROBE_BYTES_MAX 4096  /* the largest MTU */
+#define QUEUE_DEPTH_MAX 32   /* of a send or a receive queue; depths are powers of two */
+#define QUEUE_DEPTH_MIN 4    /* a narrow set's */
+#define PROBE_BYTES_MAX 4096 /* the largest MTU */
 #define POLL_BATCH 16
 #define WIDE_LINKS_USUAL 64 /* that limits are planned for */
 
@@ -209,7 +208,7 @@ struct ibv_context *verbs_open_by_name(const char *name);
 vb_status verbs_open_device(struct verbs_device *device, const struct verbs_port *port);
 vb_status verbs_create_probe_page(struct verbs_device *device);
 void verbs_close_device(struct verbs_device *device);
-/* It also fills in the port's partition. */
+/* It also fills in the port's partition key. */
 vb_status verbs_check_port(const struct verbs_device *device, struct verbs_port *port);
 /* How many data queue pairs this rank would have on each rail of a wide link. */
 unsigned verbs_data_flows(const struct verbs *verbs);

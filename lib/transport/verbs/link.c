@@ -85,9 +85,10 @@ static vb_status explain_no_rail(const struct verbs_link *link, const struct qp_
                     qp_info_text(&theirs->ends[i], ethernet).text, down ? " (down)" : "");
         any_down |= down;
     }
-    if (!qp_same_partition(link->first_offer->ends, theirs->ends))
+    if (!qp_keys_match(link->first_offer->ends, theirs->ends))
         return FAIL(VB_ERR_MISMATCH,
-                    "no rail joins them: %s; choose one partition on both with VERBENA_IB_PKEY",
+                    "no rail joins them: %s; with VERBENA_IB_PKEY, choose one partition on both, "
+                    "of which at least one is a full member",
                     text);
     return FAIL(VB_ERR_MISMATCH, "no rail joins them: %s%s", text,
                 any_down ? ""

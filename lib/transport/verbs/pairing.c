@@ -28,9 +28,11 @@ bool qp_same_subnet(const struct qp_info *one, const struct qp_info *other, bool
                            ethernet);
 }
 
-bool qp_same_partition(const struct qp_info *one, const struct qp_info *other)
+bool qp_keys_match(const struct qp_info *one, const struct qp_info *other)
 {
-    return one->partition == other->partition || !one->partition || !other->partition;
+    return !one->pkey || !other->pkey ||
+           (!((one->pkey ^ other->pkey) & PKEY_PARTITION) &&
+            (one->pkey | other->pkey) & PKEY_FULL_MEMBER);
 }
 
 static bool is_point_to_point(const struct qp_info *end)
@@ -41,7 +43,7 @@ static bool is_point_to_point(const struct qp_info *end)
 static bool can_reach(const struct matching *matching, const struct qp_info *one,
                       const struct qp_info *other)
 {
-    if (!qp_same_partition(one, other))
+    if (!qp_keys_match(one, other))
         return false;
     if (matching->routed_point_to_point && is_point_to_point(one) && is_point_to_point(other))
         return true;

@@ -20,7 +20,7 @@ struct qp_info {
     uint32_t max_message;
     uint32_t mbits;
     uint32_t ece_vendor, ece_options; /* what ibv_query_ece offers, or 0 */
-    uint16_t lid, partition;          /* as in struct verbs_port */
+    uint16_t lid, pkey;               /* as in struct verbs_port */
     uint8_t mtu, depth, reads;
     uint8_t needs_grh;
     uint8_t subnet_bits, position; /* as in struct verbs_port */
@@ -52,4 +52,5 @@ unsigned pair_rails(const struct qp_info_list *own, const struct qp_info_list *t
                     bool ethernet, struct rail_pair pairs[RAILS_MAX]);
 
 bool qp_same_subnet(const struct qp_info *one, const struct qp_info *other, bool ethernet);
-bool qp_same_partition(const struct qp_info *one, const struct qp_info *other);
+/* Two limited members of a partition cannot talk to each other. */
+bool qp_keys_match(const struct qp_info *one, const struct qp_info *other);

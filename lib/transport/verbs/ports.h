@@ -5,6 +5,8 @@
 #include "config/settings.h"
 #include "topo/topo.h"
 
+#define PKEY_PARTITION 0x7fff /* 0 is no partition */
+#define PKEY_FULL_MEMBER 0x8000
 #define RAILS_MAX 8
 
 struct ibv_context;
@@ -16,7 +18,7 @@ struct verbs_port {
     bool ethernet;  /* RoCE; otherwise InfiniBand */
     bool needs_grh; /* every packet takes a global header */
     uint16_t lid;
-    uint16_t partition; /* of a rail's key, or 0 if that is unknown */
+    uint16_t pkey; /* a rail's partition key, or 0 if that is unknown */
     int gid_index;
     uint8_t gid[16];
     int gid_grade;   /* as gid_grade gives it */

@@ -37,7 +37,7 @@ void qp_init(struct queue_pair *qp, struct rail *rail)
         .max_message = MIN(port->max_message, UINT32_MAX),
         .mbits = (uint32_t)(1000 * port->gbits),
         .lid = port->lid,
-        .partition = port->partition,
+        .pkey = port->pkey,
         .mtu = port->mtu,
         .depth = rail->device->verbs->limits.depth,
         .needs_grh = port->needs_grh,
@@ -176,8 +176,9 @@ struct short_text qp_info_text(const struct qp_info *end, bool ethernet)
     inet_ntop(AF_INET6, end->gid, text.text + strlen(text.text), INET6_ADDRSTRLEN);
     if (!ethernet)
         text_append(text.text, sizeof text.text, ", LID %d", end->lid);
-    if (end->partition && end->partition != PKEY_PARTITION) /* which is also the default one */
-        text_append(text.text, sizeof text.text, ", partition %#x", end->partition);
+    if (end->pkey && end->pkey != (PKEY_PARTITION | PKEY_FULL_MEMBER)) /* the default */
+        text_append(text.text, sizeof text.text, ", partition %#x%s", end->pkey & PKEY_PARTITION,
+                    end->pkey & PKEY_FULL_MEMBER ? "" : ", limited");
     return text;
 }
 

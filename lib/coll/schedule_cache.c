@@ -68,16 +68,51 @@ static void add_step(struct step_sink *sink, const struct step *step)
     }
 }
 
+/* The buckets take turns, which to the program is a random order. Evicting the oldest schedule of
+ * all would make a cycle that is one call too long miss every time. */
+static struct cached_schedule *evict(struct schedule_cache *cache)
+{
+    struct cached_schedule **link;
+    do {
+        cache->hand = (cache->hand + 1) % SCHEDULE_BUCKETS;
+        link = &cache->buckets[cache->hand];
+    } while (!*link);
+    while ((*link)->next)
+        link = &(*link)->next;
+    struct cached_schedule *oldest = *link;
+    *link = NULL;
+    cache->count--;
+    return oldest;
+}
+
+static void insert(struct schedule_cache *cache, struct cached_schedule *schedule)
+{
+    struct cached_schedule **bucket = &cache->buckets[schedule_bucket(schedule->key)];
+    schedule->next = *bucket;
+    *bucket = schedule;
+    cache->count++;
+}
+
+static void free_schedule(struct cached_schedule *schedule)
+{
+    free(schedule->steps);
+    free(schedule);
+}
+
 struct cached_schedule *schedule_cache_build(struct schedule_cache *cache, struct planner *planner,
                                              struct runner *runner,
                                              const struct operation *operation)
 {
-    struct cached_schedule *schedule = &cache->schedules[cache->next];
+    struct cached_schedule *schedule =
+        cache->count < CACHED_SCHEDULES ? heap_calloc(1, sizeof *schedule) : evict(cache);
+    if (!schedule)
+        return NULL;
     struct plan *plan = &runner->plan;
     struct operation resolved = *operation;
     planner_resolve(planner, &resolved);
     runner_start(runner, &resolved);
 
+    schedule->key = schedule_key(operation);
     schedule->call = resolved.call;
     schedule->usable = !resolved.narrows && plan->scratch_bytes <= RUNNER_SMALL_SCRATCH;
     schedule->length = 0;
@@ -87,14 +122,16 @@ struct cached_schedule *schedule_cache_build(struct schedule_cache *cache, struc
     runner_finish(runner);
     schedule->end = schedule->length ? &schedule->steps[schedule->length] : schedule->steps;
 
-    bool built = builder.complete && engine_is_healthy(runner->engine);
-    cache->keys[cache->next] = built ? schedule_key(operation) : (struct schedule_key){0};
-    cache->next = (cache->next + built) % CACHED_SCHEDULES;
-    return built ? schedule : NULL;
+    if (!builder.complete || !engine_is_healthy(runner->engine)) {
+        free_schedule(schedule);
+        return NULL;
+    }
+    insert(cache, schedule);
+    return schedule;
 }
 
 void schedule_cache_free(struct schedule_cache *cache)
 {
-    for (int i = 0; i < CACHED_SCHEDULES; i++)
-        free(cache->schedules[i].steps);
+    while (cache->count)
+        free_schedule(evict(cache));
 }

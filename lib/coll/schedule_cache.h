@@ -5,7 +5,9 @@
 #include "coll/planner.h"
 #include "coll/runner.h"
 
-#define CACHED_SCHEDULES 16
+#define CACHED_SCHEDULES 128 /* of a group; each is allocated when it is first needed */
+#define SCHEDULE_BUCKET_BITS 7
+#define SCHEDULE_BUCKETS (1 << SCHEDULE_BUCKET_BITS)
 #define CACHED_BYTES_MAX (32 * KIB) /* in a block */
 
 /* A slice, or a message. */
@@ -27,22 +29,23 @@ struct cached_step {
     struct step step;
 };
 
+struct schedule_key {
+    uint64_t shape, rest;
+};
+
 struct cached_schedule {
+    struct schedule_key key;
+    struct cached_schedule *next; /* in its bucket, which has the newest first */
     struct call call;
     bool usable; /* false if it has too many steps, or needs too much scratch */
     size_t length, capacity;
     struct cached_step *steps, *end;
 };
 
-struct schedule_key {
-    uint64_t shape;
-    uint64_t rest; /* 0: none */
-};
-
 struct schedule_cache {
-    struct schedule_key keys[CACHED_SCHEDULES];
-    struct cached_schedule schedules[CACHED_SCHEDULES];
-    unsigned next; /* to be replaced */
+    struct cached_schedule *buckets[SCHEDULE_BUCKETS];
+    unsigned count;
+    unsigned hand; /* the bucket that last gave up a schedule */
 };
 
 /* For an even operation of up to CACHED_BYTES_MAX. */
@@ -50,20 +53,25 @@ static inline struct schedule_key schedule_key(const struct operation *operation
 {
     return (struct schedule_key){operation->call.shape,
                                  (operation->call.count * ALGO_COUNT + operation->asked_algo) * 2 +
-                                     operation->in_place + 1};
+                                     operation->in_place};
+}
+
+static inline size_t schedule_bucket(struct schedule_key key)
+{
+    return (key.shape + key.rest) * 0x9e3779b97f4a7c15U >> (64 - SCHEDULE_BUCKET_BITS);
 }
 
 static inline struct cached_schedule *schedule_cache_find(struct schedule_cache *cache,
                                                           const struct operation *operation)
 {
     struct schedule_key key = schedule_key(operation);
-    for (int i = 0; i < CACHED_SCHEDULES; i++)
-        if (cache->keys[i].rest == key.rest && cache->keys[i].shape == key.shape)
-            return &cache->schedules[i];
-    return NULL;
+    struct cached_schedule *schedule = cache->buckets[schedule_bucket(key)];
+    while (schedule && unlikely(schedule->key.rest != key.rest || schedule->key.shape != key.shape))
+        schedule = schedule->next;
+    return schedule;
 }
 
-/* The runner is idle. NULL while a link is being made. */
+/* The runner is idle. NULL while a link is being made, or with no memory. */
 struct cached_schedule *schedule_cache_build(struct schedule_cache *cache, struct planner *planner,
                                              struct runner *runner,
                                              const struct operation *operation);

@@ -169,6 +169,40 @@ JOB(fast_path, takes_longer_calls_only_from_outside_the_pool, .ranks = 2)
     }
 }
 
+/* Makes allreduces of so many lengths, and gives how many found their schedule in the cache. */
+static size_t count_hits(vb_comm *comm, size_t shortest, size_t lengths)
+{
+    struct schedule_cache *cache = &comm->communicator->collectives.schedules;
+    uint8_t values[STEP_BUFFERED_BYTES];
+    struct operation operation = operation_agree_on(values, 1, VB_U8, VB_SUM);
+    size_t hits = 0;
+    for (size_t count = shortest; count < shortest + lengths; count++) {
+        operation.call.count = count;
+        hits += schedule_cache_find(cache, &operation) != NULL;
+        memset(values, 1, sizeof values);
+        MUST(vb_allreduce(comm, values, values, count, VB_U8, VB_SUM, NULL, NULL));
+        CHECK(values[count - 1] == vb_size(comm) && values[count] == 1);
+        CHECK(cache->count <= CACHED_SCHEDULES);
+    }
+    return hits;
+}
+
+static size_t count_settled_hits(vb_comm *comm, size_t shortest, size_t lengths)
+{
+    for (int cycle = 0; cycle < 8; cycle++)
+        count_hits(comm, shortest, lengths);
+    return count_hits(comm, shortest, lengths);
+}
+
+/* A cycle that fits, one that is a tenth too long, and a new one in a cache full of the old. */
+JOB(fast_path, keeps_the_schedules_of_a_long_cycle, .ranks = 1, .up_to = 2)
+{
+    enum { TOO_MANY = CACHED_SCHEDULES * 11 / 10 };
+    CHECK_EQ(count_settled_hits(comm, 1, CACHED_SCHEDULES), CACHED_SCHEDULES);
+    CHECK(count_settled_hits(comm, 1, TOO_MANY) > TOO_MANY * 2 / 3);
+    CHECK_EQ(count_settled_hits(comm, 500, CACHED_SCHEDULES / 2), CACHED_SCHEDULES / 2);
+}
+
 /* The background thread listens for the receives, and must give way. */
 JOB(fast_path, stays_open_beside_pending_receives, .ranks = 1)
 {

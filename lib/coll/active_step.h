@@ -40,3 +40,8 @@ struct active_step {
     struct exec_task task;
     struct staging staging;
 };
+
+static inline struct active_step *step_at(struct list *node)
+{
+    return container_of(node, struct active_step, node);
+}

@@ -8,7 +8,9 @@
  *
  * Steps are queued a few rounds early, so that their receives are posted while earlier ones run.
  * They start in order. A step that is sending or executing holds its slices, and a later one that
- * needs them waits. */
+ * needs them waits.
+ *
+ * runner_setup.c starts a collective, step_queue.c queues its steps, and runner.c advances them. */
 #pragma once
 
 #include "coll/active_step.h"

@@ -131,18 +131,21 @@ static inline bool is_plain(const struct operation *operation)
 
 /* A longer one qualifies if its sends are copies, which end at once, and no message can lie on a
  * GPU. That also settles all that its steps depend on, beyond the key of its schedule. */
-static inline bool is_small(const struct runner *runner, const struct operation *operation)
+static inline bool is_small(const struct runner *runner, struct operation *operation)
 {
     size_t bytes = operation->call.count * operation->element_size;
-    return likely(bytes <= STEP_BUFFERED_BYTES) ||
-           (bytes <= CACHED_BYTES_MAX && runner->plan.layout->hosts == 1 &&
-            !runner->group_has_gpu && !runner->engine->executor->gpu &&
-            runner_output_is_private(runner, operation));
+    if (likely(bytes <= STEP_BUFFERED_BYTES))
+        return true;
+    if (bytes > CACHED_BYTES_MAX || runner->plan.layout->hosts > 1 || runner->group_has_gpu ||
+        runner->engine->executor->gpu)
+        return false;
+    operation->output_is_shared = !runner_output_is_private(runner, operation);
+    return !operation->output_is_shared;
 }
 
 /* The operation's schedule, or NULL if the fast path is closed to it now. */
 static ALWAYS_INLINE struct cached_schedule *try_entering(struct collectives *collectives,
-                                                          const struct operation *operation)
+                                                          struct operation *operation)
 {
     struct runner *runner = &collectives->runner;
     struct engine *engine = runner->engine;

@@ -96,7 +96,8 @@ void runner_start(struct runner *runner, const struct operation *operation)
         /* An output that is read first is in the cache anyway. */
         bool overwrites_input =
             plan->in_place && (call_reduces(call) || call->kind == COLLECTIVE_ALLTOALL);
-        plan->private_output = runner_output_is_private(runner, operation);
+        plan->private_output =
+            !operation->output_is_shared && runner_output_is_private(runner, operation);
         plan->buffers_output =
             plan->private_output && plan->layout->hosts == 1 && !uses_gpu && !operation->out.list;
         runner->outgrows_cache = !overwrites_input && block_bytes * blocks > runner->cache_bytes;

@@ -19,7 +19,8 @@ struct operation {
     const size_t *counts; /* by rank, in an uneven form other than alltoall */
     enum memory_kind in_memory, out_memory;
     bool in_place;
-    bool narrows; /* fp32 that travels as bf16 */
+    bool narrows;          /* fp32 that travels as bf16 */
+    bool output_is_shared; /* with this host's ranks, as the fast path found; else unknown */
     uint8_t asked_algo;
     uint8_t element_size;
     double factor;

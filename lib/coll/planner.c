@@ -69,10 +69,15 @@ static size_t partial_size(const struct operation *operation)
                : wire_size(operation);
 }
 
+static bool is_uneven_alltoall(const struct call *call)
+{
+    return unlikely(call->form == CALL_UNEVEN) && call->kind == COLLECTIVE_ALLTOALL;
+}
+
 void plan_describe_call(struct plan *plan, const struct operation *operation)
 {
     const struct call *call = &operation->call;
-    bool uneven_alltoall = call->kind == COLLECTIVE_ALLTOALL && call->form == CALL_UNEVEN;
+    bool uneven_alltoall = is_uneven_alltoall(call);
     plan->collective = call->kind;
     plan->root = call->peer;
     plan->count = call->count;
@@ -99,9 +104,9 @@ static vb_algo choose(struct planner *planner, const struct operation *operation
     uint8_t *chosen = &planner->chosen[call->kind][wide][size_class];
     if (unlikely(*chosen == VB_ALGO_AUTO))
         *chosen = chooser_pick(&planner->chooser, &planner->base, call->kind, wide, size_class);
-    /* An uneven alltoall counts as empty, since no rank knows the others' blocks. */
-    if (unlikely(call->form == CALL_UNEVEN) && call->kind == COLLECTIVE_ALLTOALL &&
-        *chosen == VB_ALGO_DOUBLING)
+    /* An uneven alltoall counts as empty, since no rank knows the others' blocks. So it shares the
+     * choice and the tuning rule of the smallest even one, but its blocks cannot be bundled. */
+    if (is_uneven_alltoall(call) && *chosen == VB_ALGO_DOUBLING)
         return sched_all_links_algo(planner->base.layout);
     return *chosen;
 }

@@ -218,6 +218,30 @@ JOB(failover, from_a_rail_whose_neighbours_do_not_resolve, .ranks = 4, ON_STRICT
     }
 }
 
+/* The link from rank 0 to rank 1 begins narrow, on the rail that works. Without failover, the
+ * silent one gets no pause, so each further change would meet it again. */
+JOB(failover, a_probe_that_ends_in_an_event_costs_only_its_rail, .ranks = 3, ON_STRICT,
+    .settings = "VERBENA_IB_FAILOVER_MS=0")
+{
+    struct profile profile = two_rails(rank);
+    void *buffer;
+    profile.max_qp = 56;
+    profile.gives_up_on_probes = true;
+    comm = strict_join(rank, profile);
+    MUST(vb_alloc(comm, MIB, &buffer));
+    strict_set_silent(SPARE_PORT, true);
+    for (int round = 0; rank < 2 && round < 2; round++) {
+        MUST(rank ? vb_recv(comm, buffer, MIB, VB_U8, 0, 0, NULL, NULL)
+                  : vb_send(comm, buffer, MIB, VB_U8, 1, 0, NULL, NULL));
+        while (!strict_occurrences(VERB_MODIFY_TO_ERROR))
+            sleep_ms(10);
+    }
+    CHECK_EQ(strict_occurrences(VERB_MODIFY_TO_ERROR), rank < 2);
+    job_meet();
+    MUST(vb_free(comm, buffer));
+    leave(comm);
+}
+
 /* Only a change of set moves a queue pair to the error state. */
 JOB(failover, from_a_rail_with_a_wrong_mtu_until_it_is_right, .ranks = 2, ON_STRICT,
     .settings = QUICK)

@@ -55,6 +55,8 @@ struct profile {
     enum { SPARE_NETWORK, ONE_SWITCH, RING } cabling;
     /* As on RoCE, the step to RTR on a port that is silent blocks for so long, and then fails. */
     int resolve_ms;
+    /* As on irdma with a short timeout, a probe that gets no answer ends in a fatal event. */
+    bool gives_up_on_probes;
 
     size_t bar1_bytes; /* the most device memory that can be registered at once */
     /* The ways in which rxe0 and rxe1 register it without complaint, and then miss it. */

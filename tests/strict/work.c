@@ -368,6 +368,8 @@ int strict_post_send(struct ibv_qp *qp, struct ibv_send_wr *request, struct ibv_
     struct queue_pair *pair = queue_pair_of(qp);
     if (strikes(VERB_EVENT))
         events_strike(errno, pair);
+    if (layer.nic->profile.gives_up_on_probes && is_probe(pair, request) && path_drops(pair, 0))
+        events_strike(IBV_EVENT_QP_FATAL, pair);
     int error = strikes(VERB_POST_SEND) ? errno : 0;
     for (; request && (request->next || !error); request = request->next)
         post_one_send(pair, request);

@@ -78,14 +78,16 @@ static void take_queue_pair_event(struct verbs_device *device, const struct ibv_
     text_append(where.text, sizeof where.text, " on the link to rank %d",
                 set->link->protocol.link.peer);
     word_event(device->name.text, event, where.text);
-    const struct queue_pair *broken = NULL;
+    struct queue_pair *broken = NULL;
     for (unsigned i = 0; i < set->qp_count; i++)
         if (set->qps[i].ibv == event->element.qp)
             broken = &set->qps[i];
-    if (event->event_type == IBV_EVENT_QP_FATAL)
-        health_lose_set(set, broken, VB_ERR_SYSTEM);
-    else
+    if (event->event_type != IBV_EVENT_QP_FATAL)
         verbs_fault(device->verbs, VB_ERR_SYSTEM);
+    else if (broken && set != set->link->set && broken->probe != PROBE_ANSWERED)
+        broken->probe = PROBE_UNANSWERED; /* the new set goes on without that rail */
+    else
+        health_lose_set(set, broken, VB_ERR_SYSTEM);
 }
 
 /* The last error says why. */

@@ -419,8 +419,8 @@ static ALWAYS_INLINE void end_completion(struct verbs *verbs, struct qp_set *set
         list_enlist(&verbs->busy_links, &link->protocol.busy_node);
 }
 
-/* The credit leaves at the next flush, and so after the slot is posted again. A broken set returns
- * neither. */
+/* The slot is posted again here, and its credit goes to the peer only at the next flush. A broken
+ * set returns no credit, so it need not post the slot. */
 __attribute__((noinline)) static void on_srq_completion(struct verbs *verbs,
                                                         const struct ibv_wc *completion)
 {

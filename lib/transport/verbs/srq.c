@@ -5,8 +5,11 @@
  * takes any of them, and its completion names the set only by the queue pair's number.
  *
  * A queue pair that is destroyed may take receives with it, at most as many as it had credits. Only
- * an event shows that it has not, and some devices raise none. So the place of a set that has been
- * used is never given to another, and a queue is destroyed with its last set. */
+ * IBV_EVENT_QP_LAST_WQE_REACHED shows that it has not, and some devices never raise that. So a
+ * set's place is never given to another, and a queue is destroyed with its last set.
+ *
+ * A queue pair that breaks flushes none of these receives. Its failure shows in an event, in its
+ * next send, or to the peer as silence. */
 #include <stdlib.h>
 #include <sys/mman.h>
 
@@ -61,8 +64,8 @@ struct qp_set *srq_find_set(struct verbs *verbs, const struct ibv_wc *completion
 
 /* ---- A queue's life ---- */
 
-/* Each queue doubles the device's places, so a rank with few links pins little. It is 0 on a device
- * that has no SRQs. */
+/* A new queue has a place for each queue pair that the device has so far. So a rank with few links
+ * pins little, and one with many has few queues. It gives 0 on a device that has no SRQs. */
 static unsigned choose_capacity(const struct verbs_device *device)
 {
     const struct ibv_device_attr *limits = &device->attributes;

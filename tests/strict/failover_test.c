@@ -3,6 +3,7 @@
  * These tests mostly wait, so tests/strict/run starts them side by side. On a busy machine a probe
  * may be late, and a rail then sits out for a while. So they wait for what must come to pass. */
 #include <errno.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -447,6 +448,44 @@ JOB(failover, with_room_to_pin_only_one_set, .ranks = 2, ON_STRICT, .settings = 
     comm = strike_during_failback(rank, (struct fault){VERB_REG_MR, ENOMEM, .times = 1});
     transfer_until_on(comm, BOTH);
     leave(comm);
+}
+
+/* Its slots are part of a shared queue's, so the link frees no memory by leaving its rail. */
+static vb_comm *lose_narrow_rail_at_the_limit(int rank)
+{
+    vb_comm *comm = strict_join(rank, narrow(two_devices(rank)));
+    transfer_until_on(comm, SPARE);
+    job_meet();
+    if (rank == 0) {
+        strict_inject((struct fault){VERB_REG_MR, ENOMEM, 1, UINT_MAX});
+        strict_set_port(SPARE_PORT, false);
+    }
+    job_meet();
+    return comm;
+}
+
+JOB(failover, to_tcp_while_a_narrow_link_can_pin_nothing, .ranks = 2, WITH_TCP, .settings = QUICK)
+{
+    comm = lose_narrow_rail_at_the_limit(rank);
+    while (!all_agree(comm, counters_of(comm).tcp_bytes > 0))
+        continue;
+    CHECK_EQ(count_warnings("ibv_reg_mr"), rank == 0);
+    strict_inject((struct fault){0});
+    transfer_until_on(comm, MAIN);
+    leave(comm);
+}
+
+/* Rank 1 would wait for ever, so the error is rank 0's. */
+JOB(failover, names_the_refusal_that_left_it_no_rail, .ranks = 2, ON_STRICT,
+    .settings = QUICK " 0:VERBENA_IB_TIMEOUT=16 1:VERBENA_IB_TIMEOUT=0")
+{
+    comm = lose_narrow_rail_at_the_limit(rank);
+    CHECK(vb_barrier(comm, NULL, NULL) != VB_OK);
+    CHECK_SAYS(vb_last_error(), "it has gone down");
+    CHECK_SAYS(vb_last_error(), "ibv_reg_mr");
+    job_meet();
+    vb_finalize(comm);
+    strict_check_no_leaks();
 }
 
 /* ---- Ports that could pair in several ways ---- */

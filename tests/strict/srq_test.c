@@ -81,6 +81,35 @@ JOB(srq, is_left_with_a_device_that_refuses_a_receive, .ranks = 2, ON_STRICT)
     strict_leave(comm);
 }
 
+/* A write that is stuck makes the link from rank 0 to rank 2 change its set. Rank 0 gets no queue
+ * on its other device, and so pins slots for that rail, but the link stays on the first. */
+JOB(srq, makes_slots_for_another_rail_needless, .ranks = 3, ON_STRICT,
+    .settings = "VERBENA_IB_FAILOVER_MS=1000")
+{
+    void *buffer;
+    comm = strict_join(rank, narrow(two_devices(rank)));
+    MUST(vb_alloc(comm, 20 * KIB, &buffer));
+    for (int is_stuck = 0; rank == 2 && is_stuck < 2; is_stuck++)
+        MUST(vb_recv(comm, buffer, 20 * KIB, VB_U8, 0, 0, NULL, NULL));
+    if (rank == 0) {
+        MUST(vb_send(comm, buffer, 20 * KIB, VB_U8, 2, 0, NULL, NULL));
+        unsigned registrations = strict_occurrences(VERB_REG_MR);
+        strike_next(VERB_CREATE_SRQ, ENOMEM, true);
+        strict_limit_path(STRICT_PORT, 10 * KIB);
+        vb_work *send;
+        MUST(vb_send(comm, buffer, 20 * KIB, VB_U8, 2, 0, NULL, &send));
+        while (!strict_occurrences(VERB_MODIFY_TO_ERROR))
+            sleep_ms(10);
+        strict_limit_path(STRICT_PORT, 0);
+        MUST(vb_wait(send));
+        /* The refused queue's slots, and the needless ones. */
+        CHECK_EQ(strict_occurrences(VERB_REG_MR), registrations + 2);
+        CHECK_EQ(strict_occurrences(VERB_POST_RECV), 0);
+    }
+    MUST(vb_free(comm, buffer));
+    strict_leave(comm);
+}
+
 JOB(srq, names_its_failure, .ranks = 2, ON_STRICT)
 {
     static const struct {

@@ -36,7 +36,7 @@ struct exchange_outcome {
     const struct qp_info_list *offer;
     unsigned passed_rails, failed_rails, unopened_rails; /* a bit for each of this rank's */
     unsigned postponed_rails;                            /* likewise: this end has not tried them */
-    const char *refusal;                                 /* why the last is unopened */
+    const char *refusal; /* what a device has refused this end, or "" */
     bool keeps_set, takes_socket, lacks_descriptors;
 };
 /* An error if the link must be given up. */

@@ -295,11 +295,11 @@ vb_status health_take_outcome(struct verbs_link *link, const struct exchange_out
     int64_t waited = clock_now() - link->troubled_since;
     if (waited < patience_without_rails(verbs))
         return VB_OK;
-    return FAIL(link->trouble_status, "no rail has joined it to rank %d for %.1f s, and %s: %s",
+    return FAIL(link->trouble_status, "no rail has joined it to rank %d for %.1f s, and %s: %s%s%s",
                 link->protocol.link.peer, (double)waited / SECOND,
                 outcome->lacks_descriptors ? "`ulimit -n` leaves one of them no room for TCP"
                                            : "TCP is not allowed",
-                link->trouble ?: "");
+                link->trouble ?: "", *outcome->refusal ? "; then " : "", outcome->refusal);
 }
 
 void health_note_change(struct verbs_link *link, const struct qp_set *next)

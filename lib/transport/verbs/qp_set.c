@@ -203,24 +203,33 @@ vb_status qp_set_map_slots(size_t bytes, char **slots)
     return VB_OK;
 }
 
-static vb_status find_slots(struct qp_set *set)
+static void free_slots(struct qp_set *set)
 {
-    if (set->send_slots)
-        return VB_OK;
+    qp_set_unpin_slots(set);
+    if (set->srq)
+        srq_release(set->srq);
+    else if (set->send_slots)
+        munmap(set->send_slots, mapped_bytes(set));
+}
+
+static vb_status find_slots(struct qp_set *set, const struct queue_pair *primary)
+{
     set->depth = set->is_wide ? set->link->wide_depth : QUEUE_DEPTH_MIN;
     set->slot_bytes = set->is_wide ? sizeof(struct slot) : NARROW_SLOT_BYTES;
-    if (set->qps[0].reserved_srq) {
+    if (primary->reserved_srq) {
+        free_slots(set); /* any that it has pinned for another rail, which has no SRQ */
         srq_add_set(set);
-        return VB_OK;
+    } else if (!set->send_slots) {
+        TRY(qp_set_map_slots(mapped_bytes(set), &set->send_slots));
+        set->receive_slots = set->send_slots + mapped_bytes(set) / 2;
     }
-    TRY(qp_set_map_slots(mapped_bytes(set), &set->send_slots));
-    set->receive_slots = set->send_slots + mapped_bytes(set) / 2;
     return VB_OK;
 }
 
-vb_status qp_set_pin_slots(struct qp_set *set, struct verbs_device *device)
+vb_status qp_set_pin_slots(struct qp_set *set, const struct queue_pair *primary)
 {
-    TRY(find_slots(set));
+    struct verbs_device *device = primary->rail->device;
+    TRY(find_slots(set, primary));
     if (set->is_broken || set->srq || (set->slots_mr && set->slots_device == device))
         return VB_OK;
     qp_set_unpin_slots(set);
@@ -245,7 +254,7 @@ void qp_set_unpin_slots(struct qp_set *set)
 vb_status qp_set_equip(struct qp_set *set)
 {
     const struct verbs_link *link = set->link;
-    TRY(set->socket ? find_slots(set) : qp_set_pin_slots(set, primary_device(set)));
+    TRY(set->socket ? find_slots(set, set->qps) : qp_set_pin_slots(set, set->qps));
     set->slot_payload = MIN(set->slot_bytes - sizeof(struct packet), link->protocol.eager_limit);
     set->max_message = set->socket ? SIZE_MAX : link->max_message;
     set->credits[0] = set->credits[set->first_write_qp] = set->depth;
@@ -285,11 +294,7 @@ void qp_set_free(struct qp_set *set)
     qp_set_close(set);
     if (set->socket)
         socket_qp_free(set);
-    qp_set_unpin_slots(set);
-    if (set->srq)
-        srq_release(set->srq);
-    else if (set->send_slots)
-        munmap(set->send_slots, mapped_bytes(set));
+    free_slots(set);
     verbs->sets[set->index] = NULL;
     free(set->writes);
     free(set);

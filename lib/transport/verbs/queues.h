@@ -45,7 +45,8 @@ struct slot {
 
 enum direction { OUTWARD, INWARD };
 
-/* A shared receive queue, with a place for each of `capacity` narrow sets. */
+/* A shared receive queue, with `capacity` places. A place is one narrow set's worth of receives,
+ * send slots and completions. */
 struct srq {
     struct list node;
     struct verbs_device *device;
@@ -54,8 +55,9 @@ struct srq {
     struct ibv_mr *mr;
     struct completion_room completions; /* for its sets' sends too */
     unsigned capacity;
-    unsigned reserved, used; /* places; the first includes the second */
-    unsigned users;
+    unsigned used;     /* places that sets have taken, whether or not they still exist */
+    unsigned reserved; /* those, and the places of queue pairs that are only offered */
+    unsigned users;    /* the sets and the offered queue pairs that exist */
 };
 
 struct queue_pair {
@@ -114,7 +116,7 @@ struct qp_set {
     struct ibv_mr *slots_mr;
     struct verbs_device *slots_device;
     uint32_t slots_key;
-    struct srq *srq; /* or NULL. It owns the send slots and the registration, and receives. */
+    struct srq *srq; /* or NULL. If it has one, all its slots are the SRQ's. */
     struct hash_node srq_node;
     uint64_t *sent_bytes; /* the counter of its transport */
 
@@ -198,12 +200,13 @@ struct short_text qp_info_text(const struct qp_info *end, bool ethernet);
 /* srq.c: the first three may release the lock. */
 /* Reserves a place for a new queue pair. After NULL, that needs a receive queue of its own. */
 struct srq *srq_reserve(struct verbs_device *device);
-/* For a place that no set has taken, and for one that a set has. The queue pair is gone by then. */
+/* Gives back a place that no set has taken. Destroy the queue pair first. */
 void srq_cancel(struct srq *srq);
+/* For a set whose queue pair has been destroyed. Its place stays used. */
 void srq_release(struct srq *srq);
 /* The set takes the place that its primary has reserved. */
 void srq_add_set(struct qp_set *set);
-/* NULL if the queue pair has been destroyed since. */
+/* The set that a receive has completed for, or NULL if its queue pair has been destroyed since. */
 struct qp_set *srq_find_set(struct verbs *verbs, const struct ibv_wc *completion);
 /* These take a receive's id. */
 const struct slot *srq_slot(const struct srq *srq, uint64_t id);
@@ -225,8 +228,9 @@ vb_status qp_set_pair(struct qp_set *set, const struct qp_info_list *own,
 vb_status qp_set_connect_rail(struct qp_set *set, unsigned rail);
 /* Takes a bit for each rail. The first gets the primary. */
 void qp_set_keep(struct qp_set *set, unsigned rails);
-/* Gives it slots that are registered with that device, unless it has them. */
-vb_status qp_set_pin_slots(struct qp_set *set, struct verbs_device *device);
+/* Gives it slots that suit that queue pair, unless it has them. Before qp_set_keep has chosen the
+ * primary, pass only one with no SRQ. */
+vb_status qp_set_pin_slots(struct qp_set *set, const struct queue_pair *primary);
 void qp_set_unpin_slots(struct qp_set *set);
 /* Gives it slots, and posts its receives. If a device has failed meanwhile, it is left broken. */
 vb_status qp_set_equip(struct qp_set *set);

@@ -212,21 +212,27 @@ static enum socket_offer offer_socket(const struct exchange *exchange)
     return SOCKET_NO_ROOM;
 }
 
-/* A set that pins more than the old one does so while the link can still do without it. */
+/* The memlock limit may refuse the new set's slots, which is fatal after the fence. So they are
+ * pinned now, unless an SRQ has them, or the old set has as many of its own to give up. */
 static void pin_or_postpone(struct exchange *exchange)
 {
     struct verbs *verbs = verbs_of(exchange->link);
     struct qp_set *old = exchange->link->set, *next = exchange->next;
     struct report *own = &exchange->own;
-    if (!own->rails || !next->is_wide || (old->is_wide && old->slots_mr) ||
-        qp_set_pin_slots(next, next->qps[__builtin_ctz(own->rails)].rail->device) == VB_OK)
+    unsigned rails = 0; /* that would need slots of their own */
+    for_each_bit (rail, own->rails)
+        rails |= (unsigned)!next->qps[rail].reserved_srq << rail;
+    if (!rails || (old->slots_mr && old->is_wide == next->is_wide) ||
+        qp_set_pin_slots(next, &next->qps[__builtin_ctz(rails)]) == VB_OK)
         return;
+    if (!exchange->unopened_rails)
+        text_copy(exchange->refusal, sizeof exchange->refusal, vb_last_error());
     if (!verbs->warned_of_memlock)
         log_warn("the link to rank %d cannot have all its rails: %s",
                  exchange->link->protocol.link.peer, vb_last_error());
     verbs->warned_of_memlock = true;
-    own->postponed |= own->rails;
-    own->rails = 0;
+    own->postponed |= rails;
+    own->rails &= ~rails;
 }
 
 static vb_status await_probes(struct exchange *exchange)
@@ -283,7 +289,7 @@ static vb_status fence(struct exchange *exchange)
 {
     struct verbs_link *link = exchange->link;
     struct qp_set *old = link->set, *next = exchange->next;
-    bool is_pinned = next->socket || qp_set_pin_slots(next, primary_device(next)) == VB_OK;
+    bool is_pinned = next->socket || qp_set_pin_slots(next, next->qps) == VB_OK;
     qp_set_break(old);
     verbs_drain(verbs_of(link));
     qp_set_close(old);

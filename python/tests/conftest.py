@@ -4,6 +4,7 @@ CPU, and those that take `gpu` are left out."""
 import pytest
 import torch
 import torch.distributed as dist
+from team import Team
 
 # The tests use the names of PyTorch 2.13.
 if not hasattr(dist, "all_gather_single"):
@@ -50,3 +51,8 @@ def default_device(device):
 @pytest.fixture
 def gpu(default_device):
     return default_device
+
+
+@pytest.fixture
+def team(tmp_path):
+    return Team(tmp_path)

@@ -31,6 +31,8 @@ class Team:
                 "VERBENA_MAX_REPLICAS": str(most or size),
                 "VERBENA_NPROC_PER_NODE": "1",
                 "VERBENA_MAX_RESTARTS": "1",
+                # The job starts with all of the first ranks, and waits for no others.
+                "VERBENA_LAST_CALL_MS": str(SECONDS * 1000 if least else 0),
                 "VERBENA_JOIN_TIMEOUT_MS": str(SECONDS * 1000),
             }
             processes = [

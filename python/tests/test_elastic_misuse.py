@@ -6,6 +6,7 @@ import pytest
 import torch
 import torch.distributed as dist
 import verbena.torch
+from torch.distributed import destroy_process_group
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 from training import WithoutHooks, learn, linear_layers, samples, with_adam
@@ -89,6 +90,35 @@ def test_an_optimizer_from_before_the_sharding_is_refused(team):
             ShardedElastic(build)
 
     assert team.run(member, 1) == [None]
+
+
+def test_shards_outside_the_model_and_the_optimizer_are_refused_after_the_first_step(team):
+    def build():
+        model = fully_shard(linear_layers(0), mesh=init_device_mesh("cpu", [1]))
+        return model, *(torch.optim.Adam(part.parameters()) for part in (model[0], model[1:]))
+
+    def member(_):
+        job = ShardedElastic(build)
+        model, first, second = job.built
+        with pytest.raises(ValueError, match=r"this Adam holds a DTensor"), job.step():
+            model(samples([0], 4)).sum().backward()
+            with job.update():
+                first.step()
+                second.step()
+        job.close()
+
+    assert team.run(member, 1) == [None]
+
+
+def test_a_program_may_still_destroy_the_process_group_after_the_job_has(team):
+    def member(_):
+        Elastic(*with_adam(linear_layers(0))[:2]).close()
+        destroy_process_group()
+        dist.init_process_group("verbena", store=dist.HashStore(), rank=0, world_size=1)
+        destroy_process_group()
+        return dist.is_initialized()
+
+    assert team.run(member, 1) == [False]
 
 
 def test_a_step_that_bypasses_ddp_or_forgets_backward_gets_a_warning(team):

@@ -1,12 +1,14 @@
 """Under HSDP, FSDP2 and ZeRO, state comes from the survivors or else from a checkpoint."""
 
 import mmap
+import tracemalloc
 from pathlib import Path
 from unittest import mock
 
 import pytest
 import torch
 import torch.distributed as dist
+import verbena.torch
 from team import KILLED, die
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
@@ -143,6 +145,40 @@ def growing_member(team, build, leaver=None):
 def test_growth_cuts_the_shards_anew_and_loses_no_step(team, build):
     results = team.run(growing_member(team, build), 2, most=3, joiners=1)
     assert results == [undisturbed(transformer(), 3, 3, 6)] * 3
+
+
+class Table:
+    """Extra state of 4 MiB, with a list that it gives out and refills in place."""
+
+    def __init__(self, origin):
+        self.rows, self.names = torch.full([1 << 20], float(origin)), [origin]
+
+    def state_dict(self):
+        return {"rows": self.rows, "names": self.names}
+
+    def load_state_dict(self, state):
+        self.rows.copy_(state["rows"])
+        self.names.clear()
+        self.names += state["names"]
+
+
+def test_extra_state_goes_from_one_rank_to_the_joiner_and_is_not_pickled(team):
+    def member(origin):
+        table = Table(origin)
+        job = ShardedElastic(lambda: with_adam(linear_layers(0)), extra_state=[table])
+        before = verbena.torch.counters()["shm_bytes"]
+        tracemalloc.start()
+        team.may_join.set()
+        job.admit()
+        while dist.get_world_size() < 3:
+            job.admit()
+        moved = verbena.torch.counters()["shm_bytes"] - before
+        job.close()
+        pickled = tracemalloc.get_traced_memory()[1]
+        return moved >> 20, pickled >> 20, table.rows.unique().tolist(), table.names
+
+    giver, bystander, joiner = team.run(member, 2, most=3, joiners=1)
+    assert (giver, bystander, joiner[2:]) == ((4, 0, [0], [0]), (0, 0, [1], [1]), ([0], [0]))
 
 
 def test_a_mesh_of_an_earlier_shape_gives_a_rank_its_new_shards(team):

@@ -25,6 +25,9 @@ _ANALYSERS_NAMES = {"sparse_all_reduce": "all_reduce", "barrier": "all_reduce_ba
 # Each takes one of the flight recorder's dumps, with its arguments, and gives it with more entries.
 dump_extenders: list[Callable[..., bytes]] = []
 
+# An elastic job has destroyed the default process group, and no group has been made since.
+was_destroyed_by_job = False
+
 # The backend of each process group that is being made, by its name, once it has one.
 _backends_of_new_groups: dict[str, list[object]] = {}
 
@@ -130,6 +133,8 @@ def _make_group(
     """Wraps the function through which PyTorch makes every process group."""
     from torch.distributed import distributed_c10d as c10d
 
+    global was_destroyed_by_job
+    was_destroyed_by_job = False
     asked, replaces_gloo = backend, _replaces_gloo()
     by_device: dict[str, str] = {}
     if replaces_gloo or NAME in asked:
@@ -156,6 +161,12 @@ def _make_group(
         if ":gloo" in backend and group.name() == "undefined":
             group._set_default_backend(c10d.ProcessGroup.BackendType.GLOO)
     return made
+
+
+def _destroy_group(destroy: Callable[..., None], group: Any = None) -> None:
+    """A program may keep its last line, whether or not its job has left or closed before."""
+    if not was_destroyed_by_job:
+        destroy(group)
 
 
 def _monitored_barrier(
@@ -218,6 +229,8 @@ def register() -> None:
     if torch.__version__ < "2.8.0a0":  # it must still import, and is refused at the first use
         return
     wraps(c10d, "_new_process_group_helper")(_make_group)
+    wraps(c10d, "destroy_process_group")(_destroy_group)
+    dist.destroy_process_group = c10d.destroy_process_group
     wraps(c10d, "_set_pg_timeout")(_set_timeout)
     wraps(c10d, "monitored_barrier")(_monitored_barrier)
     dist.monitored_barrier = c10d.monitored_barrier

@@ -24,6 +24,7 @@ from typing import Any, NamedTuple
 import torch
 import torch.distributed as dist
 
+from .. import _plugin
 from . import _groups, _interrupts, _native, _statistics
 from ._snapshot import RandomState, Snapshot, Stateful, device_of
 
@@ -206,6 +207,7 @@ class ElasticJob(ABC):
         self._has_ended = True
         if dist.is_initialized():
             dist.destroy_process_group()
+        _plugin.was_destroyed_by_job = True
         self._job.close()
 
     # ---- A step ----

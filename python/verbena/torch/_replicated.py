@@ -1,8 +1,6 @@
 """Elastic training in which every rank holds the whole state, as under DDP."""
 
-import io
 import logging
-import pickle
 import warnings
 from collections.abc import Callable, Sequence
 from datetime import timedelta
@@ -10,12 +8,12 @@ from functools import partial
 from typing import Any
 
 import torch
-import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
 from . import _arguments
 from ._elastic import ElasticJob, Member, furthest
 from ._snapshot import Options, Stateful, device_of
+from ._transfer import spread
 
 _log = logging.getLogger("verbena")
 
@@ -36,43 +34,6 @@ def _is_unused_ddp(module: torch.nn.Module) -> bool:
 
 def _has_gradients(model: torch.nn.Module) -> bool:
     return any(weight.grad is not None for weight in model.parameters())
-
-
-def _send(state: object, peer: int) -> None:
-    """Tensors go from where they lie. Only what is around them is pickled."""
-    tensors: list[torch.Tensor] = []
-
-    class Pickler(pickle.Pickler):
-        def persistent_id(self, item: Any) -> int | None:
-            if type(item) is not torch.Tensor or item.layout != torch.strided or item.is_quantized:
-                return None
-            tensors.append(item.detach())
-            return len(tensors) - 1
-
-    file = io.BytesIO()
-    Pickler(file).dump(state)
-    dist.send_object_list([file.getvalue(), [(t.shape, t.dtype, t.is_cpu) for t in tensors]], peer)
-    for tensor in tensors:
-        dist.send(tensor, peer)
-
-
-def _receive(peer: int, device: torch.device) -> Any:
-    """Into new tensors, so that a failure leaves this rank's own state whole."""
-    message: list[Any] = [None, None]
-    dist.recv_object_list(message, peer)
-    pickled, forms = message
-    tensors = [
-        torch.empty(shape, dtype=dtype, device="cpu" if is_cpu else device)
-        for shape, dtype, is_cpu in forms
-    ]
-    for tensor in tensors:
-        dist.recv(tensor, peer)
-
-    class Unpickler(pickle.Unpickler):
-        def persistent_load(self, index: int) -> torch.Tensor:
-            return tensors[index]
-
-    return Unpickler(io.BytesIO(pickled)).load()
 
 
 class Elastic(ElasticJob):
@@ -152,19 +113,15 @@ class Elastic(ElasticJob):
     def _spread(
         self, holders: Sequence[Stateful], have: list[int], lack: list[int], step: int
     ) -> None:
-        """In each round, every rank that has the state gives it to one that has not."""
-        own = dist.get_rank()
-        while lack:
-            takers, lack = lack[: len(have)], lack[len(have) :]
-            for giver, taker in zip(have, takers, strict=False):
-                if own == giver:
-                    _send([holder.state_dict() for holder in holders], taker)
-                elif own == taker:
-                    states = _receive(giver, device_of(self.model))
-                    for holder, state in zip(holders, states, strict=True):
-                        holder.load_state_dict(state)
-                    self.next_step = step
-            have = have + takers
+        def take(states: list[Any]) -> None:
+            for holder, state in zip(holders, states, strict=True):
+                holder.load_state_dict(state)
+            self.next_step = step
+
+        def give() -> list[Any]:
+            return [holder.state_dict() for holder in holders]
+
+        spread(give, take, have, lack, device_of(self.model))
 
 
 def train_elastic(

@@ -1,11 +1,15 @@
-"""Fills each rank's shards from whichever ranks hold those elements."""
+"""Gives each rank the shards and the objects that it lacks, from whichever ranks hold them."""
 
-from collections.abc import Iterator, Mapping
-from typing import NamedTuple, TypeVar
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 import torch.distributed as dist
 from torch.distributed.tensor import DTensor
+
+from ._transfer import spread
 
 T = TypeVar("T")
 Box = tuple[range, ...]  # a part of a whole tensor: its indices in each dimension
@@ -72,18 +76,43 @@ def plan(wanted: Mapping[str, Box], offers: list[dict[str, Box]], own: int) -> l
     return pieces
 
 
-def gather(own: T) -> list[T]:
+def _gather(own: T) -> list[T]:
     everyone = [own] * dist.get_world_size()
     dist.all_gather_object(everyone, own)
     return everyone
 
 
+def fetch(objects: dict[str, Any], wanted: Sequence[str], device: torch.device) -> bool:
+    """Collective: adds the wanted objects that this rank lacks. False on all if one is nowhere."""
+    lacked = [key for key in wanted if key not in objects]
+    have: dict[str, list[int]] = defaultdict(list)
+    lack: dict[str, list[int]] = defaultdict(list)
+    for rank, (offers, requests) in enumerate(_gather((list(objects), lacked))):
+        for key in offers:
+            have[key].append(rank)
+        for key in requests:
+            lack[key].append(rank)
+    if lack.keys() - have.keys():
+        return False
+
+    def select(keys: list[str]) -> dict[str, Any]:
+        return {key: objects[key] for key in keys}
+
+    # Objects that go between the same ranks travel together.
+    routes: dict[tuple[tuple[int, ...], ...], list[str]] = defaultdict(list)
+    for key, takers in lack.items():
+        routes[tuple(have[key]), tuple(takers)].append(key)
+    for (givers, receivers), keys in routes.items():
+        spread(partial(select, keys), objects.update, givers, receivers, device)
+    return True
+
+
 def reshard(held: Mapping[str, Shard], wanted: Mapping[str, Shard]) -> bool:
     """Collective. False on all ranks, with nothing written, if any cannot be served."""
     own = dist.get_rank()
-    offers = gather({key: shard.box for key, shard in held.items()})
+    offers = _gather({key: shard.box for key, shard in held.items()})
     pieces = plan({key: shard.box for key, shard in wanted.items()}, offers, own)
-    requests = gather(pieces and [piece for piece in pieces if piece.giver != own])
+    requests = _gather(pieces and [piece for piece in pieces if piece.giver != own])
     if pieces is None or None in requests:
         return False
 

@@ -4,12 +4,15 @@ Sharding ties a model to its process groups, so each generation builds a new one
 the survivors or else from a checkpoint. Both sources have these keys:
 
     model.NAME              a parameter or buffer
-    optimizer.NAME          pickled: its optimizer's state, with only the form of each tensor
+    optimizer.NAME          an object: its optimizer's state, with only the form of each tensor
     optimizer.NAME.FIELD    such a tensor
-    rest                    pickled: the optimizer's options, and all other state
+    rest                    an object: the optimizer's options, and all other state
+
+A checkpoint has each object as a pickle.
 """
 
 import contextlib
+import copy
 import ctypes
 import logging
 import os
@@ -25,16 +28,17 @@ import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
 from torch.distributed.tensor import DTensor, _redistribute
+from torch.utils._pytree import tree_leaves
 
 from . import _arguments
 from ._elastic import ElasticJob, Member, furthest
-from ._reshard import Shard, gather, reshard, shard_of
-from ._snapshot import Options, Stateful
+from ._reshard import Shard, fetch, reshard, shard_of
+from ._snapshot import Options, Stateful, device_of
 
 _log = logging.getLogger("verbena")
 
 Tensors = dict[str, torch.Tensor]
-Pickles = dict[str, bytes]
+Objects = dict[str, Any]
 
 
 def _form_of(value: Any) -> tuple[Any, ...]:
@@ -42,6 +46,17 @@ def _form_of(value: Any) -> tuple[Any, ...]:
     if isinstance(value, torch.Tensor):
         return "tensor", tuple(value.shape), value.dtype, value.is_cpu
     return "object", value
+
+
+def _unsharded_state(holder: Stateful) -> Any:
+    """A joiner gets this from any one rank, so it would get that rank's shards for its own."""
+    state = holder.state_dict()
+    if any(isinstance(leaf, DTensor) for leaf in tree_leaves(state)):
+        raise ValueError(
+            "verbena: only the model and the job's optimizer may have sharded state, but this "
+            f"{type(holder).__name__} holds a DTensor"
+        )
+    return state
 
 
 def _forget_meshes() -> None:
@@ -64,7 +79,7 @@ class _Held(NamedTuple):
     """The state that an ended generation left on this rank."""
 
     shards: dict[str, Shard]
-    pickles: Pickles
+    objects: Objects
 
 
 class ShardedElastic(ElasticJob):
@@ -91,15 +106,16 @@ class ShardedElastic(ElasticJob):
         if self._checkpoints:  # a bad path fails now, and not at the first save()
             self._checkpoints.mkdir(parents=True, exist_ok=True)
         self._held: _Held | None = None
-        self._was_rebuilt = False  # and has not yet run a step
+        self._is_new = False  # the model has not yet run a step
         super().__init__(0, timeout)
 
     @contextlib.contextmanager
     def step(self, *, after: Callable[[], object] | None = None) -> Iterator[None]:
         with super().step(after=after):
             yield
-        if self._was_rebuilt:  # FSDP2 makes many of its objects only in the first step
-            self._was_rebuilt = False
+        if self._is_new:  # FSDP2 and optimizers make many of their objects only in the first step
+            self._is_new = False
+            self._state()  # what cannot be recovered is refused now, and not at a failure
             _return_free_memory()
 
     def save(self) -> bool:
@@ -111,7 +127,8 @@ class ShardedElastic(ElasticJob):
             with self._surviving():
                 # Writing over a whole one could leave none.
                 if self._newest_checkpoint() != self.next_step:
-                    tensors, pickles = self._state()
+                    tensors, objects = self._state()
+                    pickles = {key: pickle.dumps(item) for key, item in objects.items()}
                     dcp.save(tensors | pickles, checkpoint_id=self._folder(self.next_step))  # type: ignore[attr-defined]
                 return True
         return False
@@ -143,30 +160,30 @@ class ShardedElastic(ElasticJob):
         others = {name: v for name, v in state.items() if not isinstance(v, torch.Tensor)}
         return {f"model.{name}": v for name, v in state.items() if name not in others}, others
 
-    def _state(self) -> tuple[Tensors, Pickles]:
+    def _state(self) -> tuple[Tensors, Objects]:
         tensors, others = self._model_state()
-        holders = [holder.state_dict() for holder in self._holders()]
-        pickles = {"rest": pickle.dumps((others, holders))}
+        holders = [_unsharded_state(holder) for holder in self._holders()]
+        objects: Objects = {"rest": (others, holders)}
         for key, weight, states in self._optimized():
             state = states.get(weight, {})
-            pickles[key] = pickle.dumps({field: _form_of(value) for field, value in state.items()})
+            objects[key] = {field: _form_of(value) for field, value in state.items()}
             for field, value in state.items():
                 if isinstance(value, DTensor) and value.shape != weight.shape:
                     raise ValueError(f"verbena: {key}.{field} is sharded unlike its parameter")
                 if isinstance(value, torch.Tensor):
                     tensors[f"{key}.{field}"] = value
-        return tensors, pickles
+        return tensors, objects
 
-    def _pickled_keys(self) -> list[str]:
+    def _object_keys(self) -> list[str]:
         return ["rest", *(key for key, _, _ in self._optimized())]
 
-    def _make_room(self, pickles: Pickles, held: Mapping[str, Shard]) -> Tensors:
+    def _make_room(self, objects: Objects, held: Mapping[str, Shard]) -> Tensors:
         """Gives the optimizer its states, and returns all tensors that are to be filled. A held
         shard that fits serves as it is."""
         tensors, _ = self._model_state()
         for key, weight, states in self._optimized():
             states.pop(weight, None)
-            for field, (kind, *form) in pickle.loads(pickles[key]).items():
+            for field, (kind, *form) in objects[key].items():
                 if kind == "object":
                     states[weight][field] = form[0]
                     continue
@@ -180,8 +197,8 @@ class ShardedElastic(ElasticJob):
                 states[weight][field] = tensors[f"{key}.{field}"] = tensor
         return tensors
 
-    def _load_rest(self, pickles: Pickles) -> None:
-        others, states = pickle.loads(pickles["rest"])
+    def _load_rest(self, objects: Objects) -> None:
+        others, states = objects["rest"]
         holders = self._holders()
         if len(states) != len(holders):
             raise ValueError(  # neither count has the optimizer's options
@@ -199,8 +216,11 @@ class ShardedElastic(ElasticJob):
         if not self.built:
             return
         if self._has_state and self._held is None:
-            tensors, pickles = self._state()
-            self._held = _Held({key: shard_of(tensor) for key, tensor in tensors.items()}, pickles)
+            tensors, objects = self._state()
+            # extra_state lives on, so build() or load_state_dict() may change it in place. Each
+            # step makes such a copy too, so this one does not raise the peak of memory.
+            objects["rest"] = copy.deepcopy(objects["rest"])
+            self._held = _Held({key: shard_of(tensor) for key, tensor in tensors.items()}, objects)
         self.optimizer.zero_grad()
         self.built = ()
         del self.model, self.optimizer, self._names
@@ -224,7 +244,7 @@ class ShardedElastic(ElasticJob):
         reached, first = max(member.next_step for member in members), members[furthest(members)]
         if not self._has_state:
             self.next_step = reached  # so that a joiner knows what is lost, if it is left alone
-        self._was_rebuilt = self._rank >= 0
+        self._is_new = True
         _return_free_memory()
         self._build_anew()
         if first.has_state and self._fill_from_peers(members):
@@ -239,20 +259,16 @@ class ShardedElastic(ElasticJob):
 
     def _fill_from_peers(self, members: Sequence[Member]) -> bool:
         held = self._held or _Held({}, {})
-        offers = gather(held.pickles)
-        pickles: Pickles = {}
-        for offered in offers:
-            pickles = offered | pickles
-        pickles |= held.pickles
+        objects, own = dict(held.objects), dist.get_rank()
         # A failure may have kept some ranks from the scheduler's step, say, and not others.
-        if members[dist.get_rank()].was_cut_short or not self._has_state:
-            pickles["rest"] = offers[furthest(members)]["rest"]
-        if not all(gather(all(key in pickles for key in self._pickled_keys()))):
+        if own != furthest(members) and (members[own].was_cut_short or not self._has_state):
+            objects.pop("rest", None)
+        if not fetch(objects, self._object_keys(), device_of(self.model)):
             return False
-        wanted = self._make_room(pickles, held.shards)
+        wanted = self._make_room(objects, held.shards)
         if not reshard(held.shards, {key: shard_of(tensor) for key, tensor in wanted.items()}):
             return False
-        self._load_rest(pickles)
+        self._load_rest(objects)
         return True
 
     # ---- Checkpoints ----
@@ -286,10 +302,11 @@ class ShardedElastic(ElasticJob):
         elif dist.get_rank() == 0:
             _log.warning("step %d: going on from the checkpoint %s", step, self._folder(step))
         self._held, self._has_state = None, False  # for room
-        pickles = dict.fromkeys(self._pickled_keys(), b"")
+        pickles = dict.fromkeys(self._object_keys(), b"")
         dcp.load(pickles, checkpoint_id=self._folder(step))  # type: ignore[attr-defined]
-        dcp.load(self._make_room(pickles, {}), checkpoint_id=self._folder(step))  # type: ignore[attr-defined]
-        self._load_rest(pickles)
+        objects = {key: pickle.loads(pickled) for key, pickled in pickles.items()}
+        dcp.load(self._make_room(objects, {}), checkpoint_id=self._folder(step))  # type: ignore[attr-defined]
+        self._load_rest(objects)
         return step
 
 

@@ -3,13 +3,20 @@
 verbena run -n 2 --max-restarts 1 python recovery_memory.py
 verbena run -n 4 --max-restarts 1 python recovery_memory.py --hsdp
 
+Each survivor prints its peak resident size before the failure. Then it prints by how much of the
+state that was passed in each later phase: from the failure to the end of the recovery, in the next
+step, and in four more.
+
 With --undisturbed no rank dies, which shows how much training alone adds in the same steps.
+MALLOC_MMAP_THRESHOLD_=131072 in the environment makes glibc map each tensor by itself, and unmap it
+when it is freed. The figures are then of memory in use, without the free gaps in the heap.
 """
 
 import argparse
 import os
-import resource
+import re
 import signal
+from pathlib import Path
 
 import torch
 import torch.distributed as dist
@@ -42,22 +49,32 @@ def build() -> tuple[torch.nn.Module, torch.optim.Optimizer]:
     return model, torch.optim.Adam(model.parameters())
 
 
-def peak_mib() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+def take_peak_mib() -> float:
+    """The largest resident size since the last call."""
+    (kib,) = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
+    Path("/proc/self/clear_refs").write_text("5")
+    return int(kib) / 1024
 
 
 job = verbena.torch.ShardedElastic(build) if arguments.hsdp else verbena.torch.Elastic(*build())
-before = 0.0
+is_original = job.next_step == 0
+peaks = {}  # by the phase that has ended
 for step in job.steps(2 * FATAL_STEP):
-    if step == FATAL_STEP and before and dist.get_rank() == 1 and not arguments.undisturbed:
-        os.kill(os.getpid(), signal.SIGKILL)
+    if step == FATAL_STEP and is_original and "before" not in peaks:
+        peaks["before"] = take_peak_mib()
+        if dist.get_rank() == 1 and not arguments.undisturbed:
+            os.kill(os.getpid(), signal.SIGKILL)
+    elif step == FATAL_STEP:
+        peaks["recovery"] = take_peak_mib()
+    elif step == FATAL_STEP + 1:
+        peaks["next step"] = take_peak_mib()
     with job.step():
         job.optimizer.zero_grad()
         getattr(job, "wrapped", job.model)(torch.ones(1, WIDTH)).sum().backward()
         job.optimizer.step()
-    if step == FATAL_STEP - 1:
-        before = peak_mib()
-if before:
-    gain = peak_mib() - before
-    print(f"rank {dist.get_rank()}: peak + {gain:.0f} MiB, {gain / STATE_MIB:.1%} of the state")
+peaks["four more"] = take_peak_mib()
+if is_original:
+    before = peaks.pop("before")
+    gains = (f"{phase} {(peak - before) / STATE_MIB:+.1%}" for phase, peak in peaks.items())
+    print(f"rank {dist.get_rank()}: {before:.0f} MiB before; {', '.join(gains)}")
 job.close()

@@ -52,8 +52,11 @@ def sharded(model: torch.nn.Module, process_group: dist.ProcessGroup) -> torch.n
     return model
 
 
-def training_step(wrap: Wrap) -> Action:
-    model = wrap(torch.nn.Sequential(*(torch.nn.Linear(2048, 2048) for _ in range(6))))
+def make_model() -> torch.nn.Module:
+    return torch.nn.Sequential(*(torch.nn.Linear(2048, 2048) for _ in range(6)))
+
+
+def training_step(model: torch.nn.Module) -> Action:
     optimizer = torch.optim.SGD(model.parameters(), lr=1e-3)
     inputs = torch.randn(16, 2048)
 
@@ -66,16 +69,23 @@ def training_step(wrap: Wrap) -> Action:
 
 
 def compare_ddp(groups: list[dist.ProcessGroup], turns: int) -> list[bool]:
-    """Several runs, each with new models. A row is of the run that has the median ratio."""
+    """Several runs, each with a new model. A row is of the run that has the median ratio.
+
+    The variants take turns step by step, and on the same model: where its tensors lie in memory
+    can change a step's time by more than communication does. Of the DDPs around a model, only the
+    one whose forward has run acts in the backward.
+    """
     wraps: list[Wrap] = [partial(DistributedDataParallel, process_group=group) for group in groups]
     wraps.append(without_communication)
+    models = (make_model() for _ in range(DDP_RUNS))
     runs = [
-        medians([training_step(wrap) for wrap in wraps], -(-turns // 2)) for _ in range(DDP_RUNS)
+        medians([training_step(wrap(model)) for wrap in wraps], 2 * turns, turn_seconds=0)
+        for model in models
     ]
 
     def report_median(case: str, pairs: list[tuple[float, float]], target: float) -> bool:
         pairs.sort(key=lambda pair: pair[0] / pair[1])
-        ratios = ", ".join(f"{theirs / ours:.2f}" for theirs, ours in pairs)
+        ratios = ", ".join(f"{theirs / ours:.3f}" for theirs, ours in pairs)
         return report(f"{case}; median of {ratios}", *pairs[DDP_RUNS // 2], target)
 
     return [
@@ -112,7 +122,7 @@ def main() -> None:
     if "ddp" in arguments.only:
         met += compare_ddp(groups, arguments.turns)
     if "fsdp" in arguments.only:
-        steps = [training_step(partial(sharded, process_group=group)) for group in groups]
+        steps = [training_step(sharded(make_model(), group)) for group in groups]
         gloo, ours = medians(steps, arguments.turns)
         met.append(report(f"FSDP2 step, {MODEL}", gloo, ours, 1.3))
     show(f"{sum(met)} of {len(met)} targets met")

@@ -24,12 +24,18 @@ def seconds_each(action: Action, repeats: int) -> float:
     return elapsed.item() / repeats
 
 
-def medians(actions: list[Action], turns: int) -> list[float]:
+def medians(actions: list[Action], turns: int, turn_seconds: float = TURN_SECONDS) -> list[float]:
+    """Every other round goes backwards, so that no action always follows the same one."""
     for action in actions:
         seconds_each(action, 3)
-    repeats = [max(2, int(TURN_SECONDS / seconds_each(action, 3))) for action in actions]
-    rounds = [list(map(seconds_each, actions, repeats)) for _ in range(turns)]
-    return [statistics.median(times) for times in zip(*rounds, strict=True)]
+    repeats = [max(1, int(turn_seconds / seconds_each(action, 3))) for action in actions]
+    times: list[list[float]] = [[] for _ in actions]
+    order = list(range(len(actions)))
+    for _ in range(turns):
+        for index in order:
+            times[index].append(seconds_each(actions[index], repeats[index]))
+        order.reverse()
+    return [statistics.median(each) for each in times]
 
 
 def show(line: str) -> None:

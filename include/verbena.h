@@ -138,7 +138,8 @@ vb_status vb_config_load_bytes(vb_config *config, vb_config_message message, vb_
 /* The application may introduce the ranks to each other, in place of a rendezvous server. Callbacks
  * run only inside vb_init, on its thread, and return 0 for success. */
 
-/* Gathers `bytes` from every rank into `all`, in rank order. */
+/* Gathers `bytes` from every rank into `all`, in rank order. On a rank with a bad setting, vb_init
+ * may fail without calling it; the application must then end the other ranks' wait. */
 typedef int (*vb_allgather_fn)(void *context, const void *mine, void *all, size_t bytes);
 vb_status vb_config_use_allgather(vb_config *config, int rank, int size, vb_allgather_fn allgather,
                                   void *context);

@@ -129,8 +129,9 @@ static inline bool is_plain(const struct operation *operation)
                   !operation_uses_gpu(operation));
 }
 
-/* A longer one qualifies if its sends are copies, which end at once, and no message can lie on a
- * GPU. That also settles all that its steps depend on, beyond the key of its schedule. */
+/* A block of over STEP_BUFFERED_BYTES qualifies if its sends are copies, which end at once, and no
+ * message can lie on a GPU. Under those conditions, its steps depend only on its schedule's key.
+ * The operation keeps what the pool said of its output, so that the runner need not ask again. */
 static inline bool is_small(const struct runner *runner, struct operation *operation)
 {
     size_t bytes = operation->call.count * operation->element_size;

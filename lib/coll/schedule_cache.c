@@ -68,8 +68,9 @@ static void add_step(struct step_sink *sink, const struct step *step)
     }
 }
 
-/* The buckets take turns, which to the program is a random order. Evicting the oldest schedule of
- * all would make a cycle that is one call too long miss every time. */
+/* Takes out the oldest schedule of the next bucket that has any, which is as good as a random one.
+ * If the oldest of the whole cache went, a program that cycles through one call more than fits
+ * would miss every time. */
 static struct cached_schedule *evict(struct schedule_cache *cache)
 {
     struct cached_schedule **link;

@@ -5,7 +5,8 @@
 #include "coll/planner.h"
 #include "coll/runner.h"
 
-#define CACHED_SCHEDULES 128 /* of a group; each is allocated when it is first needed */
+/* In each group. A schedule is allocated when it is first needed, and takes 1 to 21 KiB. */
+#define CACHED_SCHEDULES 128
 #define SCHEDULE_BUCKET_BITS 7
 #define SCHEDULE_BUCKETS (1 << SCHEDULE_BUCKET_BITS)
 #define CACHED_BYTES_MAX (32 * KIB) /* in a block */
@@ -71,7 +72,8 @@ static inline struct cached_schedule *schedule_cache_find(struct schedule_cache 
     return schedule;
 }
 
-/* The runner is idle. NULL while a link is being made, or with no memory. */
+/* The runner is idle. Gives NULL while a link is being made, or with no memory. It may evict any
+ * other schedule, so nothing may point to one once its call has left the fast path. */
 struct cached_schedule *schedule_cache_build(struct schedule_cache *cache, struct planner *planner,
                                              struct runner *runner,
                                              const struct operation *operation);

@@ -12,7 +12,8 @@ static inline void step_segment_claim(struct runner *runner, struct active_step 
         step->segment = segment_claim(runner->registrations, extent->at, extent->bytes);
 }
 
-/* Steps that are executing may yet make room for it, and end with no peer's help. */
+/* A segment may be waiting for room to be pinned. The next step stops waiting, and is staged, only
+ * once no step is executing: those end with no peer's help, and may free some room. */
 static inline bool step_segment_is_ready(struct runner *runner, struct active_step *step,
                                          bool is_next)
 {

@@ -20,7 +20,7 @@ struct operation {
     enum memory_kind in_memory, out_memory;
     bool in_place;
     bool narrows;          /* fp32 that travels as bf16 */
-    bool output_is_shared; /* with this host's ranks, as the fast path found; else unknown */
+    bool output_is_shared; /* runner_output_is_private is already known to be false */
     uint8_t asked_algo;
     uint8_t element_size;
     double factor;

@@ -27,11 +27,11 @@ typedef unsigned __int128 picoseconds;
 #define PS_PER_BYTE_AT_1_MBIT 8500000
 #define ASSUMED_MBITS 100000
 #define RDMA_EAGER_BYTES (8 * KIB)
-/* Ranks differ in their threads, and do not tell each other. But a host with a faster NIC has more
- * cores, and a rank takes more of them. Each needs so much of a step, and they are slow to wake. */
+/* All ranks must choose alike, but do not know each other's number of threads. So it is inferred
+ * from the NIC's rate: a host with a faster NIC has more cores, and a rank takes more of them. */
 #define MBITS_PER_THREAD 100000
-#define STEP_BYTES_PER_THREAD (32 * KIB)
-#define THREAD_WAKE_NS 30000
+#define STEP_BYTES_PER_THREAD (32 * KIB) /* a shorter step is shared among fewer threads */
+#define THREAD_WAKE_NS 30000             /* once in a collective */
 
 struct costs sched_default_costs(struct interconnect network)
 {
@@ -156,7 +156,7 @@ static picoseconds price_host(vb_algo algo, struct plan *plan, const struct cost
     int ranks = host_size(plan->layout, host), samples = MIN(ranks, SAMPLED_LOCAL_RANKS);
     struct load total = {0};
     picoseconds busiest_rank = 0; /* on its NIC */
-    picoseconds threads = 0;      /* of the rank whose threads take longest */
+    picoseconds with_threads = 0; /* the longest processor time, less what other threads save */
 
     for (int i = 0, local_index = 0; i < samples; i++) {
         bool is_end = i == 0 || i == samples - 1;
@@ -168,7 +168,7 @@ static picoseconds price_host(vb_algo algo, struct plan *plan, const struct cost
         struct load load = price_rank(plan, costs);
         total.processor = MAX(total.processor, load.processor);
         picoseconds saved = load.shared - MIN(load.shared, THREAD_WAKE_NS * PS_PER_NS);
-        threads = MAX(threads, load.processor - saved);
+        with_threads = MAX(with_threads, load.processor - saved);
         busiest_rank = MAX(busiest_rank, MAX(load.nic_out, load.nic_in));
         total.nic_out += run * load.nic_out;
         total.nic_in += run * load.nic_in;
@@ -180,7 +180,7 @@ static picoseconds price_host(vb_algo algo, struct plan *plan, const struct cost
     picoseconds nic = MAX(MAX(total.nic_out, total.nic_in) / MAX(1, costs->nics), busiest_rank);
     picoseconds filling =
         plan->path.fill * (total.processor + nic * plan->path.crossings / MAX(1, plan->path.hops));
-    return MAX(threads, nic) + (MIN(threads, nic) + filling) / MAX(1, plan->chunks);
+    return MAX(with_threads, nic) + (MIN(with_threads, nic) + filling) / MAX(1, plan->chunks);
 }
 
 /* In place, a result lands where its operand was sent from. If it comes straight back, it must wait

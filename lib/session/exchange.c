@@ -41,8 +41,9 @@ static vb_status add_joiner(struct exchange *exchange, struct blob packed)
     return VB_OK;
 }
 
-/* Nothing here proves the token, and rank 0 would wait in vain for a rank that it turns away later.
- * So the ranks compare 16 bits of a digest, which give little away. 0 stands for no token. */
+/* An application's allgather or store lets in a rank with the wrong token. Rank 0 would refuse that
+ * rank's connection later, and go on waiting for it. So the ranks first compare a digest of their
+ * tokens, or 0 for none. It has only 16 bits, since others may be able to read the store. */
 static vb_status make_token_check(const char *token, uint32_t *check)
 {
     uint8_t key[PROOF_BYTES];

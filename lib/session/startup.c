@@ -130,8 +130,8 @@ static vb_status open_ports(struct session *session, struct rendezvous *rendezvo
     return rendezvous_introduce(rendezvous, info);
 }
 
-/* A rank that cannot take part still comes to say why, if the others would wait for it in vain. It
- * needs no port for that. */
+/* A rank that cannot start still comes to the rendezvous, with its error in place of its ports, so
+ * that the others fail too and do not wait for it. An elastic job may yet get a replacement. */
 __attribute__((noinline)) static void
 tell_of_problem(struct session *session, struct rendezvous *rendezvous, Verbena__MemberInfo info)
 {
@@ -149,10 +149,10 @@ tell_of_problem(struct session *session, struct rendezvous *rendezvous, Verbena_
     restore_error(&problem);
 }
 
-/* `status` is that of the local parts. */
-static vb_status meet_ranks(struct session *session, struct rendezvous *rendezvous,
-                            Verbena__MemberInfo info, vb_status status)
+static vb_status start_and_meet_ranks(struct session *session, struct rendezvous *rendezvous)
 {
+    Verbena__MemberInfo info = VERBENA__MEMBER_INFO__INIT;
+    vb_status status = open_local_parts(session, &info);
     if (status == VB_OK) {
         TRY(rendezvous_open(rendezvous, &session->control_plane));
         status = open_ports(session, rendezvous, info);
@@ -183,10 +183,8 @@ vb_status startup_run(struct session *session, const vb_config *config)
     TRY(loop_open(&session->link_thread.loop));
     TRY(control_plane_open(&session->control_plane));
 
-    Verbena__MemberInfo info = VERBENA__MEMBER_INFO__INIT;
-    vb_status status = open_local_parts(session, &info);
-    struct rendezvous rendezvous = {0};
-    status = meet_ranks(session, &rendezvous, info, status);
+    struct rendezvous rendezvous = {0}; /* `plane` is set once rendezvous_open has been called */
+    vb_status status = start_and_meet_ranks(session, &rendezvous);
     if (rendezvous.plane)
         rendezvous_close(&rendezvous, status);
     TRY(status);

@@ -26,7 +26,10 @@ INLINE bool loses_at(enum collective kind, bool is_nonblocking, MPI_Count count,
 #define DEFINE(Name, parameters, arguments, loses, carry, attributes)                              \
     OUT_OF_LINE attributes static int decide_##Name parameters                                     \
     {                                                                                              \
-        int code = carry;                                                                          \
+        int code;                                                                                  \
+        do                                                                                         \
+            code = carry;                                                                          \
+        while (__builtin_expect(code == TRY_AGAIN, false));                                        \
         return code != PASS_ON ? code : PMPI_##Name arguments;                                     \
     }                                                                                              \
     int MPI_##Name parameters                                                                      \

@@ -12,6 +12,7 @@ struct call {
     vb_work *work;
     struct staging *input, *output; /* NULL where Verbena uses the program's own buffer */
     int error;                      /* MPI's code for the first */
+    bool is_retry;
 };
 
 /* Once Verbena has ended it with that status, or never got it: delivers the output, and frees the

@@ -25,6 +25,13 @@
                      .type = (datatype),                                                           \
                      .blocks = (block_total),                                                      \
                      .count = (elements)})
+#define DENSE(address, length)                                                                     \
+    ((struct buffer){.base = (char *)(address),                                                    \
+                     .type = MPI_BYTE,                                                             \
+                     .blocks = 1,                                                                  \
+                     .count = (MPI_Count)(length),                                                 \
+                     .layout = {1, 1, true},                                                       \
+                     .bytes = (length)})
 #define UNEVEN(address, block_counts, places, datatype, block_total)                               \
     ((struct buffer){.base = (char *)(address),                                                    \
                      .type = (datatype),                                                           \
@@ -108,7 +115,11 @@ INLINE bool is_worthwhile(const struct call *call, size_t block_bytes)
 
 INLINE void take_on(struct call *call, MPI_Comm comm)
 {
-    conclude(call, CARRIED);
+    call->is_retry = call->communicator->is_retrying;
+    if (__builtin_expect(call->is_retry, false))
+        call->communicator->is_retrying = false;
+    else
+        conclude(call, CARRIED);
     if (__builtin_expect(++call->communicator->calls % CALLS_PER_POLL == 0, false))
         layer_advance_mpi(NULL);
     if (__builtin_expect(!call->communicator->group, false))
@@ -134,7 +145,9 @@ INLINE void check_own_block(struct call *call, size_t one, size_t other)
 OUT_OF_LINE static int make_copy(const struct buffer *buffer, struct staging **staging, int first,
                                  int end)
 {
-    return staging_create(buffer, staging) ?: staging_pack(*staging, first, end);
+    int code = buffer->layout.is_dense ? staging_create_from_device(buffer, staging)
+                                       : staging_create(buffer, staging);
+    return code || !*staging ? code : staging_pack(*staging, first, end);
 }
 
 /* It packs the blocks from `first` up to `end`. */
@@ -152,29 +165,42 @@ INLINE char *stage(struct call *call, const struct buffer *buffer, struct stagin
                           buffer->bytes};
     call->error = call->error ?: make_copy(&copy, &made, first, end);
     *staging = made;
-    return call->error ? buffer->base : made->data;
+    return made ? made->data : buffer->base;
 }
 
-INLINE bool needs_staging(const struct buffer *buffer)
+INLINE bool needs_staging(const struct call *call, const struct buffer *buffer)
 {
-    return __builtin_expect(!buffer->layout.is_dense, false) && buffer->bytes;
+    return __builtin_expect(!buffer->layout.is_dense || call->is_retry, false) && buffer->bytes;
 }
 
 /* These two give the address for Verbena. */
 INLINE char *input(struct call *call, const struct buffer *buffer)
 {
-    return needs_staging(buffer) ? stage(call, buffer, &call->input, 0, buffer->blocks)
-                                 : buffer->base;
+    return needs_staging(call, buffer) ? stage(call, buffer, &call->input, 0, buffer->blocks)
+                                       : buffer->base;
 }
 
 /* The blocks from `first` up to `end` hold input too. */
 INLINE char *output(struct call *call, const struct buffer *buffer, int first, int end)
 {
-    return needs_staging(buffer) ? stage(call, buffer, &call->output, first, end) : buffer->base;
+    return needs_staging(call, buffer) ? stage(call, buffer, &call->output, first, end)
+                                       : buffer->base;
+}
+
+/* Verbena gives these two before it has sent anything, or else once the group has failed. */
+static bool deserves_retry(const struct call *call, vb_status status)
+{
+    return !call->is_retry && (status == VB_ERR_INVALID || status == VB_ERR_NOMEM);
 }
 
 OUT_OF_LINE static int finish_slowly(struct call *call, MPI_Comm comm, vb_status status)
 {
+    if (deserves_retry(call, status)) {
+        staging_free(call->input);
+        staging_free(call->output);
+        call->communicator->is_retrying = true;
+        return TRY_AGAIN;
+    }
     int code = call->work ? request_start(call) : call_end(call, status);
     if (code == MPI_SUCCESS)
         return code;
@@ -189,7 +215,7 @@ INLINE int finish(const struct call *call, MPI_Comm comm, vb_work *work, vb_stat
                          true))
         return MPI_SUCCESS;
     struct call copy = {call->kind,  call->communicator, call->request, work,
-                        call->input, call->output,       call->error};
+                        call->input, call->output,       call->error,   call->is_retry};
     return finish_slowly(&copy, comm, status);
 }
 
@@ -237,6 +263,14 @@ INLINE bool takes_reduction(const struct call *call, MPI_Count count, MPI_Dataty
            is_worthwhile(call, bytes);
 }
 
+/* Gives the addresses for Verbena. In place, `in` becomes that of the input too. */
+INLINE void place_operands(struct call *call, const void **in, size_t in_bytes, void **out,
+                           size_t out_bytes)
+{
+    *in = input(call, &DENSE(*in == MPI_IN_PLACE ? *out : *in, in_bytes));
+    *out = output(call, &DENSE(*out, out_bytes), 0, 0);
+}
+
 int carry_allreduce(const void *in, void *out, MPI_Count count, MPI_Datatype type, MPI_Op op,
                     MPI_Comm comm, MPI_Request *request)
 {
@@ -246,8 +280,8 @@ int carry_allreduce(const void *in, void *out, MPI_Count count, MPI_Datatype typ
         !require(&call, out != MPI_IN_PLACE))
         return PASS_ON;
     take_on(&call, comm);
-    return RUN(&call, comm, vb_allreduce, in == MPI_IN_PLACE ? out : in, out, count * how.parts,
-               how.dtype, how.op, NULL);
+    place_operands(&call, &in, count * how.size, &out, count * how.size);
+    return RUN(&call, comm, vb_allreduce, in, out, count * how.parts, how.dtype, how.op, NULL);
 }
 
 int carry_reduce(const void *in, void *out, MPI_Count count, MPI_Datatype type, MPI_Op op, int root,
@@ -260,18 +294,21 @@ int carry_reduce(const void *in, void *out, MPI_Count count, MPI_Datatype type, 
         !require(&call, (root == call.communicator->rank ? out : in) != MPI_IN_PLACE))
         return PASS_ON;
     take_on(&call, comm);
-    return RUN(&call, comm, vb_reduce, in == MPI_IN_PLACE ? out : in, out, count * how.parts,
-               how.dtype, how.op, root, NULL);
+    size_t bytes = count * how.size;
+    place_operands(&call, &in, bytes, &out, root == call.communicator->rank ? bytes : 0);
+    return RUN(&call, comm, vb_reduce, in, out, count * how.parts, how.dtype, how.op, root, NULL);
 }
 
 /* In place, MPI wants this rank's result at the start of the input, where Verbena may still be
  * reading another rank's block. So the result goes through a copy, unless its block is that one. */
-static char *place_result(struct call *call, void *out, size_t bytes, bool block_is_first)
+static void *place_result(struct call *call, void *out, size_t bytes, bool block_is_first)
 {
-    struct buffer result = EVEN(out, (MPI_Count)bytes, MPI_BYTE, 1);
-    result.layout = (struct layout){1, 1, true};
-    result.bytes = bytes;
-    return block_is_first || !bytes ? out : stage(call, &result, &call->output, 0, 0);
+    if (block_is_first || !bytes || call->output || call->error)
+        return out;
+    struct staging *made = NULL;
+    call->error = staging_create(&DENSE(out, bytes), &made);
+    call->output = made;
+    return made ? made->data : out;
 }
 
 int carry_reduce_scatter_block(const void *in, void *out, MPI_Count count, MPI_Datatype type,
@@ -283,10 +320,11 @@ int carry_reduce_scatter_block(const void *in, void *out, MPI_Count count, MPI_D
         !takes_reduction(&call, count, type, op, &how) || !require(&call, out != MPI_IN_PLACE))
         return PASS_ON;
     take_on(&call, comm);
-    if (in == MPI_IN_PLACE) {
-        in = out;
-        out = place_result(&call, out, count * how.size, call.communicator->rank == 0);
-    }
+    bool in_place = in == MPI_IN_PLACE;
+    size_t bytes = count * how.size;
+    place_operands(&call, &in, bytes * call.communicator->size, &out, bytes);
+    if (in_place)
+        out = place_result(&call, out, bytes, call.communicator->rank == 0);
     return RUN(&call, comm, vb_reduce_scatter, in, out, count * how.parts, how.dtype, how.op, NULL);
 }
 
@@ -309,11 +347,11 @@ int carry_reduce_scatter(const void *in, void *out, struct integers counts, MPI_
         !takes_reduction(&call, (MPI_Count)mean_of(total, size), type, op, &how))
         return PASS_ON;
     take_on(&call, comm);
-    if (in == MPI_IN_PLACE) {
-        in = out;
-        out = place_result(&call, out, integer_at(counts, rank) * how.size,
-                           add_up(counts, rank) == 0);
-    }
+    bool in_place = in == MPI_IN_PLACE;
+    size_t bytes = integer_at(counts, rank) * how.size;
+    place_operands(&call, &in, total * how.size, &out, bytes);
+    if (in_place)
+        out = place_result(&call, out, bytes, add_up(counts, rank) == 0);
     size_t *parts = call.communicator->in.counts;
     bool is_even = true;
     for (int block = 0; block < size && !call.error; block++) {

@@ -1,10 +1,13 @@
 /* Each of these takes MPI's arguments, with a NULL request for the blocking form. It carries the
- * call and gives MPI's code, or does nothing and gives PASS_ON. */
+ * call and gives MPI's code, or does nothing and gives PASS_ON or TRY_AGAIN. */
 #pragma once
 
 #include "buffer.h"
 
 #define PASS_ON (-1)
+/* Verbena has refused the call, perhaps for its device memory. The peers cannot know, so the same
+ * call must follow at once, and will copy that memory through the host. */
+#define TRY_AGAIN (-2)
 
 int carry_barrier(MPI_Comm comm, MPI_Request *request);
 int carry_bcast(void *buffer, MPI_Count count, MPI_Datatype type, int root, MPI_Comm comm,

@@ -26,6 +26,7 @@ struct communicator {
     /* Room for one call. MPI lets only one thread at a time start a collective here. */
     struct block_list in, out;
     unsigned calls;
+    bool is_retrying; /* the call that is being started: see TRY_AGAIN */
 
     uint64_t tag, duplicates;
     _Atomic MPI_Comm handle; /* for errors: from its first use, and MPI_COMM_WORLD once freed */

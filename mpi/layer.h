@@ -5,6 +5,7 @@
  *     collectives.c              decides on a call, and starts it
  *     policy.c                   the sizes at which Verbena wins
  *     datatypes.c, staging.c     what a datatype's bytes are, and copies of those that lie apart
+ *     device.c                   copies of device memory that Verbena refuses
  *     requests.c                 non-blocking calls, among MPI's own requests
  *     communicators.c            a subgroup for each communicator
  *     layer.c                    starting, falling back and stopping

@@ -6,6 +6,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
+#include "device.h"
 #include "errors.h"
 #include "memory.h"
 
@@ -50,6 +51,18 @@ int staging_create(const struct buffer *buffer, struct staging **made)
                                                   block_count(buffer, i), block_bytes(buffer, i)};
     *made = staging;
     return MPI_SUCCESS;
+}
+
+int staging_create_from_device(const struct buffer *buffer, struct staging **made)
+{
+    for (int i = 0; i < buffer->blocks; i++)
+        if (block_bytes(buffer, i) &&
+            !device_holds(block_address(buffer, i), block_bytes(buffer, i)))
+            return MPI_SUCCESS;
+    int code = staging_create(buffer, made);
+    if (code == MPI_SUCCESS)
+        (*made)->is_by_driver = true;
+    return code;
 }
 
 /* MPI_Type_dup would run the callbacks of the type's attributes. */
@@ -110,6 +123,8 @@ static int copy(const struct staging *staging, const struct staged_block *block,
 {
     if (!block->bytes)
         return MPI_SUCCESS;
+    if (staging->is_by_driver)
+        return device_copy(block->address, block->packed, block->bytes, packs);
     struct message own = {block->address, block->count, staging->type};
     struct message packed = {block->packed, (MPI_Count)block->bytes, MPI_PACKED};
     const struct message *from = packs ? &own : &packed, *to = packs ? &packed : &own;

@@ -1,5 +1,6 @@
 /* Device buffers, on the simulated driver. */
 #include <dlfcn.h>
+#include <string.h>
 
 #include "rules.h"
 
@@ -38,23 +39,123 @@ void check_device(void)
     CHECK(rank != 0 || (many[block] == size * size && many[block + 4] == (2 * block + 1) * size));
 }
 
-/* A refused call sends nothing, so the ranks stay in step. */
-void check_second_device(void)
+/* ---- Memory that Verbena refuses, and the layer copies through the host ---- */
+
+enum { HOST, FIRST_GPU, SECOND_GPU, OWN_CONTEXT, NO_CONTEXT, KINDS };
+enum { INTS = 16, CALLS = 13, MAPPING_BYTES = 2 << 20 };
+
+static void *contexts[KINDS];
+
+/* On the second GPU, by cuMemCreate. The arrays are the driver's structs. */
+static int *map_memory(void)
 {
-    void *context, *first, *second, *private;
-    CUDA(cuInit, (unsigned), 0);
-    for (int device = 0; device < 2; device++) {
-        CUDA(cuDevicePrimaryCtxRetain, (void **, int), &context, device);
-        CUDA(cuCtxSetCurrent, (void *), context);
-        CUDA(cuMemAlloc_v2, (void **, size_t), device ? &second : &first, 8);
+    const int properties[8] = {1, 0, 1, 1}, access[] = {1, 1, 3};
+    unsigned long long handle;
+    int *memory;
+    CUDA(cuMemCreate, (void *, size_t, const void *, long), &handle, MAPPING_BYTES, properties, 0);
+    CUDA(cuMemAddressReserve, (int **, size_t, size_t, void *, long), &memory, MAPPING_BYTES, 0,
+         NULL, 0);
+    CUDA(cuMemMap, (int *, size_t, size_t, unsigned long long, long), memory, MAPPING_BYTES, 0,
+         handle, 0);
+    CUDA(cuMemSetAccess, (int *, size_t, const void *, size_t), memory, MAPPING_BYTES, access, 1);
+    return memory;
+}
+
+/* Room for an input, and then an output. */
+static int *allocate(int kind)
+{
+    int *memory = many;
+    if (kind == OWN_CONTEXT)
+        CUDA(cuCtxCreate_v2, (void **, unsigned, int), &contexts[kind], 0, 0);
+    else
+        CUDA(cuDevicePrimaryCtxRetain, (void **, int), &contexts[kind], kind > FIRST_GPU);
+    CUDA(cuCtxSetCurrent, (void *), contexts[kind]);
+    if (kind == NO_CONTEXT)
+        memory = map_memory();
+    else if (kind != HOST)
+        CUDA(cuMemAlloc_v2, (int **, size_t), &memory, sizeof(int[2 * INTS]));
+    return memory;
+}
+
+static void copy(int kind, int *to, const int *from)
+{
+    CUDA(cuCtxPushCurrent_v2, (void *), contexts[kind]);
+    CUDA(cuMemcpy, (int *, const int *, size_t), to, from, sizeof(int[INTS]));
+    CUDA(cuCtxPopCurrent_v2, (void **), &(void *){0});
+}
+
+/* Each collective that has data, on two ranks with root 1. */
+static void call(int which, bool blocks, bool in_place, int *in, int *out)
+{
+    const int counts[] = {3, 2}, places[] = {5, 1}, pairs[] = {2, 2};
+    const void *sent = in_place ? MPI_IN_PLACE : in, *to_root = rank == 1 ? sent : in;
+    void *from_root = in_place && rank == 1 ? MPI_IN_PLACE : out;
+    MPI_Request request = MPI_REQUEST_NULL;
+#define CALL(Name, name, ...)                                                                      \
+    if (which-- == 0)                                                                              \
+    blocks ? MPI_##Name(__VA_ARGS__, WORLD) : MPI_I##name(__VA_ARGS__, WORLD, &request)
+    CALL(Bcast, bcast, out, 3, MPI_INT, 1);
+    CALL(Reduce, reduce, to_root, out, 3, MPI_INT, MPI_SUM, 1);
+    CALL(Allreduce, allreduce, sent, out, 3, MPI_INT, MPI_SUM);
+    CALL(Reduce_scatter_block, reduce_scatter_block, sent, out, 3, MPI_INT, MPI_SUM);
+    CALL(Reduce_scatter, reduce_scatter, sent, out, counts, MPI_INT, MPI_SUM);
+    CALL(Gather, gather, to_root, 3, MPI_INT, out, 3, MPI_INT, 1);
+    CALL(Scatter, scatter, in, 3, MPI_INT, from_root, 3, MPI_INT, 1);
+    CALL(Allgather, allgather, sent, 3, MPI_INT, out, 3, MPI_INT);
+    CALL(Alltoall, alltoall, sent, 3, MPI_INT, out, 3, MPI_INT);
+    CALL(Gatherv, gatherv, to_root, counts[rank], MPI_INT, out, counts, places, MPI_INT, 1);
+    CALL(Scatterv, scatterv, in, counts, places, MPI_INT, from_root, counts[rank], MPI_INT, 1);
+    CALL(Allgatherv, allgatherv, sent, counts[rank], MPI_INT, out, counts, places, MPI_INT);
+    CALL(Alltoallv, alltoallv, sent, pairs, places, MPI_INT, out, pairs, places, MPI_INT);
+    CHECK(which < 0);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+}
+
+static void compare_with_host(int *const *memory, int in_kind, int out_kind)
+{
+    for (int form = 0; form < 4 * CALLS; form++) {
+        int *in = memory[in_kind], *out = memory[out_kind] + INTS;
+        int expected[2][INTS], got[2][INTS];
+        for (int i = 0; i < 2 * INTS; i++)
+            expected[i / INTS][i % INTS] = 1000 * form + 100 * rank + i;
+        copy(in_kind, in, expected[0]);
+        copy(out_kind, out, expected[1]);
+        call(form / 4, form & 1, form & 2, expected[0], expected[1]);
+        call(form / 4, form & 1, form & 2, in, out);
+        copy(in_kind, got[0], in);
+        copy(out_kind, got[1], out);
+        CHECK(memcmp(got, expected, sizeof got) == 0);
     }
-    CUDA(cuCtxCreate_v2, (void **, unsigned, int), &context, 0, 0);
-    CUDA(cuMemAlloc_v2, (void **, size_t), &private, 8);
-    CUDA(cuDevicePrimaryCtxRetain, (void **, int), &context, 0);
-    CUDA(cuCtxSetCurrent, (void *), context);
+}
+
+void check_refused_memory(void)
+{
+    int *memory[KINDS];
+    void *context;
+    CHECK(size == 2);
+    CUDA(cuInit, (unsigned), 0);
+    for (int kind = 0; kind < KINDS; kind++)
+        memory[kind] = allocate(kind);
+    MPI_Bcast(memory[FIRST_GPU], 1, MPI_INT, 0, WORLD); /* which makes it the rank's GPU */
+
+    /* The ranks differ in their kinds, so often only one of them is refused. */
+    for (int kind = 0; kind < KINDS; kind++)
+        compare_with_host(memory, (kind + rank) % KINDS, (kind + 3 * rank + 1) % KINDS);
+    compare_with_host(memory, SECOND_GPU, SECOND_GPU);
+
+    /* The input is still on its way, in the default stream of a context that is not current. */
+    CUDA(cuCtxSetCurrent, (void *), contexts[OWN_CONTEXT]);
+    CUDA(cuMemsetD32Async, (int *, unsigned, size_t, void *), memory[OWN_CONTEXT], 21, 1, NULL);
+    CUDA(cuCtxSetCurrent, (void *), contexts[SECOND_GPU]);
+    MPI_Allreduce(memory[OWN_CONTEXT], many, 1, MPI_INT, MPI_SUM, WORLD);
+    CUDA(cuCtxGetCurrent, (void **), &context);
+    CHECK(many[0] == 42 && context == contexts[SECOND_GPU]);
+
+    /* A bad buffer is still refused. That sends nothing, so the ranks stay in step. */
     MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
-    CHECK(MPI_Bcast(first, 2, MPI_INT, 0, WORLD) == MPI_SUCCESS);
-    check_error(MPI_Bcast(second, 2, MPI_INT, 0, WORLD), MPI_ERR_ARG, "GPU 1");
-    check_error(MPI_Bcast(private, 2, MPI_INT, 0, WORLD), MPI_ERR_ARG, "primary");
-    CHECK(MPI_Bcast(first, 2, MPI_INT, 0, WORLD) == MPI_SUCCESS);
+    check_error(MPI_Bcast(memory[SECOND_GPU], MANY, MPI_INT, 0, WORLD), MPI_ERR_ARG,
+                "past the end");
+    check_error(MPI_Allreduce(memory[SECOND_GPU], NULL, 1, MPI_INT, MPI_SUM, WORLD), MPI_ERR_ARG,
+                "NULL");
+    CHECK(MPI_Bcast(memory[SECOND_GPU], 1, MPI_INT, 0, WORLD) == MPI_SUCCESS);
 }

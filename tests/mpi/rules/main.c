@@ -1,4 +1,4 @@
-/* usage: rules all|sum|queue|late|quit|large|device|second_device|session */
+/* usage: rules all|sum|queue|late|quit|large|device|other_devices|session */
 #include <fenv.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -79,7 +79,7 @@ int main(int argc, char **argv)
                  {"quit", quit},
                  {"large", check_large},
                  {"device", check_device},
-                 {"second_device", check_second_device},
+                 {"other_devices", check_refused_memory},
                  {"session", check_session}};
     size_t chosen = 0;
     CHECK(argc == 2);

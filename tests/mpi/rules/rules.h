@@ -40,7 +40,7 @@ void check_large(void);
 /* device.c */
 void load_driver(void);
 void check_device(void);
-void check_second_device(void);
+void check_refused_memory(void);
 
 /* errors.c */
 void check_error(int code, int expected_class, const char *words);

@@ -21,8 +21,10 @@
 /* A slot keeps a staging buffer of up to this size for its next message, since allocating one takes
  * as long as filling it. All channels together keep at most STAGING_LIMIT. */
 #define KEPT_BUFFER_MAX (32 * KIB)
-/* More than a core can fetch at once would hold up the call that asks for it. */
-#define PREFETCH_BYTES_MAX (4 * KIB)
+/* A longer copy gains nothing from a prefetch, and may use streaming stores. */
+#define PREFETCH_BYTES_MAX (8 * KIB)
+/* Above this, glibc's memcpy takes x86's string instruction. */
+#define VECTOR_COPY_BYTES_MAX (2 * KIB)
 /* So many channels of a link stay out of its change log, which would add a cache miss to each of
  * their messages. */
 #define UNLOGGED_CHANNELS_MAX 4
@@ -39,6 +41,7 @@ struct slot {
 };
 _Static_assert(SLOT_PAYLOAD >= TRANSPORT_EAGER_BYTES, "an eager message fits in its slot");
 _Static_assert(SLOT_PAYLOAD < EXEC_SMALL_BYTES, "a slot is filled with no task");
+_Static_assert(PREFETCH_BYTES_MAX < EXEC_SMALL_BYTES, "so is a buffer that was prefetched");
 
 struct fifo {
     atomic_uint consumed; /* of the peer's messages */
@@ -73,9 +76,9 @@ struct shm_channel {
     bool copying; /* the executor is staging the first of `sends` */
     struct exec_task copy;
 
-    uint32_t last_copied;   /* the latest message that was copied, and longer than `tiny` */
-    const char *next_copy;  /* where the next such is likely to go */
-    size_t next_copy_bytes; /* to prefetch there */
+    uint32_t last_copied;   /* the latest message whose copy was worth a prefetch */
+    const char *next_copy;  /* where the next such is likely to go; it may have been freed since */
+    size_t next_copy_bytes; /* to prefetch there; 0 once that is done */
 
     struct hash_node by_id;
     bool closed, peer_closed;
@@ -173,6 +176,20 @@ static vb_status take_buffer(struct shm_channel *channel, struct staging_buffer 
     return VB_OK;
 }
 
+/* For lines that this core already owns, where vector stores are a quarter faster than the string
+ * instruction. That one wins where it must take the lines from the peer. */
+static void copy_to_prefetched(char *to, const char *from, size_t bytes)
+{
+    for (size_t at = 0; at < bytes; at += VECTOR_COPY_BYTES_MAX)
+        exec_copy_small(to + at, from + at, MIN(bytes - at, VECTOR_COPY_BYTES_MAX));
+}
+
+static bool was_prefetched(const struct shm_channel *channel, const struct staging_buffer *buffer)
+{
+    return buffer->scratch == channel->next_copy && !channel->next_copy_bytes &&
+           buffer->bytes <= PREFETCH_BYTES_MAX;
+}
+
 /* Scratch is taken back only once all channels together hold the limit. Reading the peer's count of
  * consumed messages misses the cache, and makes its next release miss too. And lines that the peer
  * has only just read are the slowest to write. */
@@ -187,6 +204,10 @@ static vb_status start_staging(struct shm_channel *channel, const struct request
     TRY(take_buffer(channel, buffer, request->bytes));
     channel->staged_bytes += request->bytes;
     shm->staged_bytes += request->bytes;
+    if (was_prefetched(channel, buffer)) {
+        copy_to_prefetched(buffer->scratch, request->buffer, request->bytes);
+        return VB_OK;
+    }
     channel->copying = true;
     exec_describe_copy(&channel->copy, (struct memory_ref){buffer->scratch},
                        (struct memory_ref){request->buffer}, request->bytes);
@@ -203,10 +224,12 @@ static vb_status stage(struct shm_channel *channel, const struct request *reques
     struct staging_buffer *buffer = &channel->staging[channel->sent % SLOTS];
     if (!channel->copying)
         TRY(start_staging(channel, request, buffer));
-    if (!channel->copy.done)
-        return VB_PENDING;
-    channel->copying = false;
-    store_choice_learn(&channel->link->staging_stores, &channel->copy);
+    if (channel->copying) {
+        if (!channel->copy.done)
+            return VB_PENDING;
+        channel->copying = false;
+        store_choice_learn(&channel->link->staging_stores, &channel->copy);
+    }
     *location = buffer->location;
     return VB_OK;
 }
@@ -216,13 +239,16 @@ static vb_status stage(struct shm_channel *channel, const struct request *reques
  * come as many messages later as this one did. */
 static void predict_next_copy(struct shm_channel *channel, size_t bytes)
 {
-    unsigned stride = (channel->sent - channel->last_copied) % SLOTS;
+    uint32_t stride = channel->sent - channel->last_copied;
     unsigned index = (channel->sent - 1 + stride) % SLOTS;
     channel->last_copied = channel->sent;
-    channel->next_copy =
-        bytes > SLOT_PAYLOAD ? channel->staging[index].scratch : channel->own->slots[index].payload;
-    size_t room = bytes > SLOT_PAYLOAD ? channel->staging[index].capacity : SLOT_PAYLOAD;
-    channel->next_copy_bytes = stride && bytes <= room ? MIN(bytes, PREFETCH_BYTES_MAX) : 0;
+    const struct staging_buffer *buffer = &channel->staging[index];
+    channel->next_copy = bytes <= SLOT_PAYLOAD       ? channel->own->slots[index].payload
+                         : bytes <= buffer->capacity ? buffer->scratch
+                                                     : NULL;
+    if (stride % SLOTS == 0) /* the slot just filled, which the peer has yet to read */
+        channel->next_copy = NULL;
+    channel->next_copy_bytes = channel->next_copy ? bytes : 0;
 }
 
 /* False if the request must be tried again later. */
@@ -263,7 +289,7 @@ static bool try_send(struct shm_channel *channel, struct request *request)
         wait_in(channel, &channel->zero_copy, request);
     } else {
         context->counters->staged_bytes += bytes;
-        if (bytes > sizeof slot->tiny && bytes <= KEPT_BUFFER_MAX)
+        if (bytes > sizeof slot->tiny && bytes <= PREFETCH_BYTES_MAX)
             predict_next_copy(channel, bytes);
         request->done = true;
     }
@@ -273,6 +299,9 @@ static bool try_send(struct shm_channel *channel, struct request *request)
 void shm_send(struct channel *base, struct request *request)
 {
     struct shm_channel *channel = as_channel(base);
+    /* In an exchange, the peer's message may be there already. Its cache miss overlaps the send. */
+    if (likely(channel->theirs))
+        __builtin_prefetch(&channel->theirs->slots[channel->seen % SLOTS]);
     request->done = request->mismatched = false;
     if (!list_empty(&channel->sends) || !try_send(channel, request))
         wait_in(channel, &channel->sends, request);

@@ -1,7 +1,10 @@
 #include "exec/store_choice.h"
 
 #define TIMED_BYTES_MIN (16 * KIB)
-#define TASKS_PER_TRIAL 64 /* of the way that is losing */
+/* The way that is losing gets a trial now and then. Streaming needs fewer, since its time does not
+ * depend on where the peer runs. */
+#define TASKS_PER_ORDINARY_TRIAL 64
+#define TASKS_PER_STREAMING_TRIAL 256
 /* Streaming must win clearly, since the peer then reads from memory and not from a cache. The
  * stores are a smaller part of a reduction's time than of a copy's. */
 #define COPY_MARGIN_PERCENT 150
@@ -12,7 +15,8 @@ static bool next_streams(struct store_choice *choice, enum exec_kind kind)
     uint64_t margin = kind == EXEC_COPY ? COPY_MARGIN_PERCENT : REDUCE_MARGIN_PERCENT;
     uint64_t ordinary = choice->ps_per_byte[false], streaming = choice->ps_per_byte[true];
     bool wins = ordinary && 100 * ordinary > margin * streaming;
-    return ++choice->tasks % TASKS_PER_TRIAL ? wins : !wins;
+    unsigned period = wins ? TASKS_PER_ORDINARY_TRIAL : TASKS_PER_STREAMING_TRIAL;
+    return ++choice->tasks % period ? wins : !wins;
 }
 
 void store_choice_apply(struct store_choice *choice, struct exec_task *task)

@@ -5,6 +5,9 @@
  * depend on where the peer runs. */
 #define TASKS_PER_ORDINARY_TRIAL 64
 #define TASKS_PER_STREAMING_TRIAL 256
+/* The first tasks write fresh pages, so their times say nothing. From here on, each power of two is
+ * a trial too. */
+#define FIRST_TRIAL 32
 /* Streaming must win clearly, since the peer then reads from memory and not from a cache. The
  * stores are a smaller part of a reduction's time than of a copy's. */
 #define COPY_MARGIN_PERCENT 150
@@ -14,9 +17,11 @@ static bool next_streams(struct store_choice *choice, enum exec_kind kind)
 {
     uint64_t margin = kind == EXEC_COPY ? COPY_MARGIN_PERCENT : REDUCE_MARGIN_PERCENT;
     uint64_t ordinary = choice->ps_per_byte[false], streaming = choice->ps_per_byte[true];
-    bool wins = ordinary && 100 * ordinary > margin * streaming;
+    bool wins = streaming && 100 * ordinary > margin * streaming;
     unsigned period = wins ? TASKS_PER_ORDINARY_TRIAL : TASKS_PER_STREAMING_TRIAL;
-    return ++choice->tasks % period ? wins : !wins;
+    unsigned tasks = ++choice->tasks;
+    bool is_trial = tasks % period == 0 || (tasks >= FIRST_TRIAL && (tasks & (tasks - 1)) == 0);
+    return wins != is_trial;
 }
 
 void store_choice_apply(struct store_choice *choice, struct exec_task *task)

@@ -33,7 +33,20 @@ Test(store_choice, follows_the_peer_as_it_moves)
 Test(store_choice, is_not_swayed_by_one_interrupted_copy)
 {
     struct store_choice choice = {0};
-    count_streamed(&choice, 10, NEAR);
+    count_streamed(&choice, 40, NEAR);
     count_streamed(&choice, 1, 100000);
     cr_assert_eq(count_streamed(&choice, 10, NEAR), 0);
+}
+
+Test(store_choice, is_not_swayed_by_the_page_faults_of_the_first_copies)
+{
+    struct store_choice choice = {0};
+    count_streamed(&choice, 16, 100000);
+    cr_assert_leq(count_streamed(&choice, 100, NEAR), 2);
+}
+
+Test(store_choice, finds_a_far_peer_soon)
+{
+    struct store_choice choice = {0};
+    cr_assert_geq(count_streamed(&choice, 100, FAR), 60);
 }

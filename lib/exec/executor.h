@@ -41,7 +41,7 @@ struct exec_task {
     bool chained; /* it counts as done once it is sure to finish before the next task that has the
                      same kinds of memory */
     bool timed;   /* measure `duration` */
-    int64_t duration; /* in nanoseconds, once it is done */
+    int64_t duration; /* in ticks of the cycle counter, once it is done */
     bool done;
     void (*call)(struct exec_task *task);
 

@@ -1,11 +1,11 @@
 /* A task's work on the CPU, which all executors of host memory share. */
-#include "base/clock.h"
 #include "exec/executor.h"
+#include "stats/ticks.h"
 
 void exec_perform(const struct executor *executor, struct exec_task *task)
 {
     const struct reduction *operands = &task->operands;
-    int64_t start = unlikely(task->timed) ? clock_now() : 0;
+    uint64_t start = unlikely(task->timed) ? ticks_now() : 0;
     if (task->kind == EXEC_REDUCE)
         reduce_run(executor->kernels, operands);
     else if (unlikely(task->kind == EXEC_CALL))
@@ -15,5 +15,5 @@ void exec_perform(const struct executor *executor, struct exec_task *task)
     else if (task->bytes)
         memmove(operands->out, operands->in[0], task->bytes); /* a rank may send to itself */
     if (unlikely(task->timed))
-        task->duration = clock_now() - start;
+        task->duration = (int64_t)(ticks_now() - start);
 }

@@ -16,7 +16,7 @@
 static bool next_streams(struct store_choice *choice, enum exec_kind kind)
 {
     uint64_t margin = kind == EXEC_COPY ? COPY_MARGIN_PERCENT : REDUCE_MARGIN_PERCENT;
-    uint64_t ordinary = choice->ps_per_byte[false], streaming = choice->ps_per_byte[true];
+    uint64_t ordinary = choice->ticks_per_kb[false], streaming = choice->ticks_per_kb[true];
     bool wins = streaming && 100 * ordinary > margin * streaming;
     unsigned period = wins ? TASKS_PER_ORDINARY_TRIAL : TASKS_PER_STREAMING_TRIAL;
     unsigned tasks = ++choice->tasks;
@@ -36,6 +36,6 @@ void store_choice_learn(struct store_choice *choice, const struct exec_task *tas
     if (!task->timed)
         return;
     uint64_t seen = task->duration * 1000 / task->bytes;
-    uint64_t *known = &choice->ps_per_byte[task->operands.stream];
+    uint64_t *known = &choice->ticks_per_kb[task->operands.stream];
     *known = MAX(*known ? MIN(seen, *known + *known / 4 + 1) : seen, 1);
 }

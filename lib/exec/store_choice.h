@@ -10,7 +10,7 @@
 
 /* For tasks of one kind. Zero it to start. */
 struct store_choice {
-    uint64_t ps_per_byte[2]; /* of ordinary and of streaming stores; 0 until tried */
+    uint64_t ticks_per_kb[2]; /* of ordinary and of streaming stores; 0 until tried */
     unsigned tasks;
 };
 

@@ -23,6 +23,8 @@
 #define KEPT_BUFFER_MAX (32 * KIB)
 /* A longer copy gains nothing from a prefetch, and may use streaming stores. */
 #define PREFETCH_BYTES_MAX (8 * KIB)
+/* The lines of a message up to this long are fetched as soon as it is seen, ahead of their use. */
+#define READ_AHEAD_BYTES_MAX KIB
 /* Above this, glibc's memcpy takes x86's string instruction. */
 #define VECTOR_COPY_BYTES_MAX (2 * KIB)
 /* So many channels of a link stay out of its change log, which would add a cache miss to each of
@@ -342,6 +344,10 @@ static bool try_receive(struct shm_channel *channel, struct request *request)
     if (request->any_length && bytes <= TRANSPORT_EAGER_BYTES)
         request->bytes = bytes;
     request->mismatched = bytes != request->bytes || slot->call_hash != request->call_hash;
+
+    if (bytes > sizeof slot->tiny && bytes <= READ_AHEAD_BYTES_MAX)
+        for (size_t at = 0; at < bytes; at += CACHE_LINE)
+            __builtin_prefetch(&slot->payload[at]);
 
     vb_status status = VB_OK;
     if (bytes <= SLOT_PAYLOAD)

@@ -232,7 +232,7 @@ INLINE int finish(const struct call *call, MPI_Comm comm, vb_work *work, vb_stat
 int carry_barrier(MPI_Comm comm, MPI_Request *request)
 {
     struct call call;
-    if (!begin(&call, BARRIER, comm, request) || !wins(&call, 0))
+    if (!begin(&call, BARRIER, comm, request) || !wins(&call, NO_SHARED_SIZE))
         return PASS_ON;
     take_on(&call, comm);
     return RUN(&call, comm, vb_barrier, NULL);
@@ -523,8 +523,8 @@ static int run_rooted(struct call *call, MPI_Comm comm, struct buffer own, struc
     const struct communicator *communicator = call->communicator;
     bool gathers = call->kind == GATHERV, is_root = root == communicator->rank;
     bool in_place = is_root && own.base == MPI_IN_PLACE;
-    if (!wins(call, 0) || !check_root(call, root) || (is_root && !measure(call, &all)) ||
-        (!in_place && !measure(call, &own)))
+    if (!wins(call, NO_SHARED_SIZE) || !check_root(call, root) ||
+        (is_root && !measure(call, &all)) || (!in_place && !measure(call, &own)))
         return PASS_ON;
     take_on(call, comm);
     if (is_root && !in_place)
@@ -579,7 +579,7 @@ int carry_alltoallv(const void *in, struct integers in_counts, struct integers i
                     MPI_Request *request)
 {
     struct call call;
-    if (!begin(&call, ALLTOALLV, comm, request) || !wins(&call, 0))
+    if (!begin(&call, ALLTOALLV, comm, request) || !wins(&call, NO_SHARED_SIZE))
         return PASS_ON;
     int size = call.communicator->size;
     bool in_place = in == MPI_IN_PLACE;

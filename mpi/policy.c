@@ -3,7 +3,10 @@
  * A row has the blocking form, and then the non-blocking one. Each has a character for every size
  * of a block from 8 bytes to 16 MiB: + carries, and . passes on. It also holds for the sizes down
  * to just over half of that, since Verbena changes its method just over a power of two. A call
- * whose ranks share no size has one character. */
+ * whose ranks share no size has one character.
+ *
+ * The barrier is not measured. Verbena's is a little quicker, but it lets the ranks out in another
+ * order than MPI's, which makes the short call after it take up to 1.6 times as long. */
 #include "policy.h"
 
 #define SMALLEST_SIZE_LOG2 3
@@ -14,23 +17,22 @@ uint64_t policy_losses[COLLECTIVE_COUNT][2];
 // clang-format off
 static const char wins[COLLECTIVE_COUNT][2][SIZE_COUNT + 1] = {
     /*                         8      1K        1M  16M  8      1K        1M  16M */
+    [BARRIER] =              {".", "."},
 #ifdef OPEN_MPI
-    [BARRIER] =              {"+", "."},
     [BCAST] =                {"++++++++++++++++++++++", ".................+++++"},
     [REDUCE] =               {"++++++++..++++++++++++", "..............++++++++"},
     [ALLREDUCE] =            {"++++++++++++++++++++++", "..............++++++++"},
     [REDUCE_SCATTER_BLOCK] = {"++++++++++++++++++++++", "..............++++++++"},
-    [REDUCE_SCATTER] =       {"++++++++++++++++++++++", "..............++++++++"},
+    [REDUCE_SCATTER] =       {".........+++++++++++++", "..............++++++++"},
     [GATHER] =               {"++++++++..++++++++++++", "................++++++"},
-    [SCATTER] =              {"++++++++++++++++++++++", ".................+++++"},
+    [SCATTER] =              {".+++++++++++++++++++++", ".................+++++"},
     [ALLGATHER] =            {"++++++++++++++++++++++", "................++++++"},
-    [ALLGATHERV] =           {"++++++++++++++++++++++", "................++++++"},
+    [ALLGATHERV] =           {"..........++++++++++++", "................++++++"},
     [ALLTOALL] =             {"++++++++++++++++++++++", "..................++++"},
     [GATHERV] =              {".", "."},
     [SCATTERV] =             {".", "."},
     [ALLTOALLV] =            {".", "."},
 #else
-    [BARRIER] =              {"+", "."},
     [BCAST] =                {"+++++++..............+", "................++++++"},
     [REDUCE] =               {"+++++++.....++++++++++", "............++++++++++"},
     [ALLREDUCE] =            {"++++++++++++++++++++++", "............++++++++++"},
@@ -40,9 +42,9 @@ static const char wins[COLLECTIVE_COUNT][2][SIZE_COUNT + 1] = {
     [SCATTER] =              {"++++++++++++++++++++++", "................++++++"},
     [ALLGATHER] =            {"++++++++++++++++++++++", "..............++++++++"},
     [ALLGATHERV] =           {"++++++++++++++++++++++", "..............++++++++"},
-    [ALLTOALL] =             {"++++++++++++++++++++++", "..................++++"},
-    [GATHERV] =              {"+", "."},
-    [SCATTERV] =             {"+", "."},
+    [ALLTOALL] =             {"++++++++++++++++...+++", "..................++++"},
+    [GATHERV] =              {".", "."},
+    [SCATTERV] =             {".", "."},
     [ALLTOALLV] =            {"+", "."},
 #endif
 };
@@ -56,7 +58,7 @@ static uint64_t losses_of(const char *row)
         losses |= (uint64_t)(*row == '.') << bit;
         row += bit + 1 >= SMALLEST_SIZE_LOG2 && row[1];
     }
-    return losses;
+    return losses | UINT64_C(1) << 63; /* with no data, MPI returns at once */
 }
 
 void policy_start(void)

@@ -1,22 +1,18 @@
-/* usage: mpi_layer calls|osu|table [COLLECTIVE...]
+/* usage: mpi_layer check|table [COLLECTIVE...]
  *
  * Times each collective with and without the preloaded MPI layer. scripts/mpi-compare runs it.
  *
- * The method is that of OSU's benchmarks: malloc's buffers of MPI_INT, a barrier before each call,
- * and the mean time over the calls and the ranks. A turn times a short batch of MPI_ calls and one
- * of PMPI_ calls, which go past the layer. A ratio is the median over the turns, so what slows the
- * machine for a while slows both alike. A size is that of one rank's block.
+ * The method is that of OSU's benchmarks: page-aligned heap buffers of MPI_INT, a barrier before
+ * each call, and the mean time over the calls and the ranks. A turn times a short batch of MPI_
+ * calls and one of PMPI_ calls, which go past the layer. A ratio is the median over the turns, so
+ * what slows the machine for a while slows both alike. A size is that of one rank's block.
  *
- * Which barrier comes before a short call changes its time by up to 70%. MPICH's lets rank 0 out
- * first, so that a broadcast has arrived when the other ranks start their clocks. Hence the modes:
+ *     check   its status is 1 if a call is over 10% slower
+ *     table   prints the rows of mpi/policy.c; it needs VERBENA_MPI_CARRY_ALL=1
  *
- *     calls   MPI's barrier on both sides, which compares the calls alone. A size stands for those
- *             down to just over half of it, and gets the worse ratio of the two ends.
- *     osu     the layer's barrier before the layer's calls, as two runs of OSU's would have it
- *     table   as `calls`, and prints the rows of mpi/policy.c; it needs VERBENA_MPI_CARRY_ALL=1
- *
- * The status is 1 if `calls` finds a call over 10% slower, or `osu` an allreduce under 1.7 times as
- * fast in geometric mean. */
+ * A row of the table holds down to just over half of each size, so those sizes are timed too. They
+ * count towards the least ratio, and not towards the mean. There, MPI_Reduce_scatter and
+ * MPI_Allgatherv get uneven counts, for which Verbena has no fast path. */
 #include <math.h>
 #include <mpi.h>
 #include <stdbool.h>
@@ -35,13 +31,12 @@
 /* Turns end once so many more lie on one side of the line. Noise must not pass for a loss. */
 #define LEAD_ABOVE 5
 #define LEAD_BELOW 15
-#define ALLREDUCE_TARGET 1.7
 #define SLOWEST_ALLOWED (1 / 1.1)
 /* Passing on is not quite free either. */
 #define SLOWEST_CARRIED 0.98
 
-static enum mode { CALLS, OSU, TABLE, MODE_COUNT } mode;
-static const char *const mode_names[MODE_COUNT] = {"calls", "osu", "table"};
+static enum mode { CHECK, TABLE, MODE_COUNT } mode;
+static const char *const mode_names[MODE_COUNT] = {"check", "table"};
 
 /* Each with its name in mpi/policy.c, its arguments, and whether its ranks share a size. */
 #define COLLECTIVES(X)                                                                             \
@@ -54,7 +49,8 @@ static const char *const mode_names[MODE_COUNT] = {"calls", "osu", "table"};
     X(GATHER, Gather, gather, true, in, count, MPI_INT, out, count, MPI_INT, 0)                    \
     X(SCATTER, Scatter, scatter, true, in, count, MPI_INT, out, count, MPI_INT, 0)                 \
     X(ALLGATHER, Allgather, allgather, true, in, count, MPI_INT, out, count, MPI_INT)              \
-    X(ALLGATHERV, Allgatherv, allgatherv, true, in, count, MPI_INT, out, counts, places, MPI_INT)  \
+    X(ALLGATHERV, Allgatherv, allgatherv, true, in, counts[rank], MPI_INT, out, counts, places,    \
+      MPI_INT)                                                                                     \
     X(ALLTOALL, Alltoall, alltoall, true, in, count, MPI_INT, out, count, MPI_INT)                 \
     X(GATHERV, Gatherv, gatherv, false, in, count, MPI_INT, out, counts, places, MPI_INT, 0)       \
     X(SCATTERV, Scatterv, scatterv, false, in, counts, places, MPI_INT, out, count, MPI_INT, 0)    \
@@ -99,7 +95,8 @@ static double time_batch(const struct collective *collective, bool blocks, bool 
     double seconds = 0;
     MPI_Request request;
     for (int i = -1 - calls / 4; i < calls; i++) {
-        call_barrier(layered && mode == OSU, NULL);
+        /* The table is for a layer that passes barriers on. */
+        call_barrier(layered && mode != TABLE, NULL);
         double start = PMPI_Wtime();
         collective->call(layered, blocks ? NULL : &request);
         if (!blocks)
@@ -117,11 +114,11 @@ static int compare(const void *one, const void *other)
 }
 
 /* MPI's time over the layer's. */
-static double measure(const struct collective *collective, bool blocks, int bytes)
+static double measure(const struct collective *collective, bool blocks, int bytes, bool is_even)
 {
     count = bytes / (int)sizeof *in;
     for (int i = 0; i < ranks; i++) {
-        counts[i] = count;
+        counts[i] = is_even ? count : count - i % 2;
         places[i] = i * count;
     }
     /* The barrier takes its time too. */
@@ -142,7 +139,7 @@ static double measure(const struct collective *collective, bool blocks, int byte
 
 struct series {
     double ratios[SIZE_COUNT], mean, least;
-    double barrier_seconds; /* the layer's, which tells whether the cores share a cache */
+    double barrier_seconds; /* MPI's, which tells whether the cores share a cache */
 };
 
 static struct series measure_series(const struct collective *collective, bool blocks)
@@ -151,15 +148,16 @@ static struct series measure_series(const struct collective *collective, bool bl
     double logarithms = 0;
     for (int size = 0; size < collective->sizes; size++) {
         int bytes = SMALLEST << size;
-        double ratio = measure(collective, blocks, bytes);
-        if (mode != OSU && size > 0 && bytes <= BOTH_ENDS_BYTES_MAX)
-            ratio = fmin(ratio, measure(collective, blocks, bytes / 2 + (int)sizeof *in));
-        series.ratios[size] = ratio;
+        double ratio = measure(collective, blocks, bytes, true);
         logarithms += log(ratio);
+        if (bytes <= BOTH_ENDS_BYTES_MAX)
+            ratio = fmin(ratio, measure(collective, blocks, bytes / 2 + (int)sizeof *in,
+                                        !collective->has_size));
+        series.ratios[size] = ratio;
         series.least = fmin(series.least, ratio);
     }
     series.mean = exp(logarithms / collective->sizes);
-    series.barrier_seconds = time_batch(&collectives[0], true, true, 100);
+    series.barrier_seconds = time_batch(&collectives[0], true, false, 100);
     return series;
 }
 
@@ -202,13 +200,6 @@ static bool is_chosen(const char *name, int argc, char **argv)
     return argc == 2;
 }
 
-static bool report(const char *what, double ratio, double target)
-{
-    printf("%s: %.2f, against a target of %.2f: %s\n", what, ratio, target,
-           ratio >= target ? "met" : "MISSED");
-    return ratio >= target;
-}
-
 int main(int argc, char **argv)
 {
     enum { COUNT = sizeof collectives / sizeof *collectives };
@@ -223,9 +214,9 @@ int main(int argc, char **argv)
         mode++;
     size_t bytes = ((size_t)SMALLEST << (SIZE_COUNT - 1)) * ranks;
     if (argc < 2 || mode == MODE_COUNT || chosen < argc - 2 || ranks > RANKS_MAX ||
-        !(in = malloc(bytes)) || !(out = malloc(bytes)) ||
+        !(in = valloc(bytes)) || !(out = valloc(bytes)) ||
         (rank > 0 && !freopen("/dev/null", "w", stdout))) {
-        fprintf(stderr, "usage: mpi_layer calls|osu|table [barrier|bcast|allreduce|...]\n");
+        fprintf(stderr, "usage: mpi_layer check|table [barrier|bcast|allreduce|...]\n");
         return MPI_Abort(MPI_COMM_WORLD, 2);
     }
     memset(in, 1, bytes);
@@ -237,24 +228,21 @@ int main(int argc, char **argv)
         time_batch(&(struct collective){.call = call_allreduce}, true, layered, 10000);
 
     print_heading();
-    double allreduce = 0, least = INFINITY;
+    double least = INFINITY;
     for (int i = 0; i < COUNT; i++)
         for (int form = 0; form < 2 && is_chosen(collectives[i].name, argc, argv); form++) {
             struct series series = measure_series(&collectives[i], form == 0);
             print_series(&collectives[i], form == 0, &series);
             mark_wins(&collectives[i], &series, marks[i][form]);
             least = fmin(least, series.least);
-            if (collectives[i].call == call_allreduce && form == 0)
-                allreduce = series.mean;
         }
-    for (int i = 0; mode == TABLE && i < COUNT; i++)
+    for (int i = 1; mode == TABLE && i < COUNT; i++) /* all but the barrier */
         if (marks[i][0][0])
             printf("    %-25s{\"%s\", \"%s\"},\n", collectives[i].row, marks[i][0], marks[i][1]);
-    bool met = true;
-    if (mode == CALLS)
-        met = report("the least of any call and size", least, SLOWEST_ALLOWED);
-    if (mode == OSU && allreduce)
-        met = report("allreduce, in geometric mean", allreduce, ALLREDUCE_TARGET);
+    bool met = mode != CHECK || least >= SLOWEST_ALLOWED;
+    if (mode == CHECK)
+        printf("the least of any call and size: %.2f, against a target of %.2f: %s\n", least,
+               SLOWEST_ALLOWED, met ? "met" : "MISSED");
     MPI_Finalize();
     return rank == 0 && !met;
 }

@@ -41,3 +41,7 @@ $(foreach suite,$(TEST_SUITES),$(eval $(call test_suite,$(suite))))
 
 $(GPU_SUITES:%=$(BUILD)/tests/%): | $(BUILD)/sim/libcuda.so.1
 $(BUILD)/tests/mem: OWN_LIBS := -Wl,--wrap=mmap
+
+# For scripts/fuzz-config.
+$(BUILD)/config-fuzzer: $(call objects,tests/config/fuzz_target.c) $(INTERNAL)
+	$(LINK) -fsanitize=fuzzer -o $@ $^ $(LIBS)

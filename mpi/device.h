@@ -7,6 +7,10 @@
 /* Whether all of the range lies in one allocation on a GPU. */
 bool device_holds(const void *start, size_t bytes);
 
-/* Between `packed`, on the host, and a range that a GPU holds. It waits for the default stream
- * of the range's context. Gives MPI's code. */
+/* These two give MPI's code. */
+
+/* For the default streams in which the program may be using that memory. It fails during a capture
+ * that this would spoil. */
+int device_wait(void *address);
+/* Between `packed`, on the host, and a range that a GPU holds. It first waits in that way. */
 int device_copy(void *address, void *packed, size_t bytes, bool packs);

@@ -55,11 +55,16 @@ int staging_create(const struct buffer *buffer, struct staging **made)
 
 int staging_create_from_device(const struct buffer *buffer, struct staging **made)
 {
-    for (int i = 0; i < buffer->blocks; i++)
-        if (block_bytes(buffer, i) &&
-            !device_holds(block_address(buffer, i), block_bytes(buffer, i)))
+    int code = MPI_SUCCESS;
+    for (int i = 0; i < buffer->blocks; i++) {
+        if (!block_bytes(buffer, i))
+            continue;
+        if (!device_holds(block_address(buffer, i), block_bytes(buffer, i)))
             return MPI_SUCCESS;
-    int code = staging_create(buffer, made);
+        /* For an output too, so that a capture stops every rank before anything is sent. */
+        code = code ?: device_wait(block_address(buffer, i));
+    }
+    code = code ?: staging_create(buffer, made);
     if (code == MPI_SUCCESS)
         (*made)->is_by_driver = true;
     return code;

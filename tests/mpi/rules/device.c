@@ -46,14 +46,15 @@ enum { INTS = 16, CALLS = 13, MAPPING_BYTES = 2 << 20 };
 
 static void *contexts[KINDS];
 
-/* On the second GPU, by cuMemCreate. The arrays are the driver's structs. */
-static int *map_memory(void)
+/* By cuMemCreate, in half of the addresses that it reserves. The arrays are the driver's structs.
+ */
+static int *map_memory(int gpu)
 {
-    const int properties[8] = {1, 0, 1, 1}, access[] = {1, 1, 3};
+    const int properties[8] = {1, 0, 1, gpu}, access[] = {1, gpu, 3};
     unsigned long long handle;
     int *memory;
     CUDA(cuMemCreate, (void *, size_t, const void *, long), &handle, MAPPING_BYTES, properties, 0);
-    CUDA(cuMemAddressReserve, (int **, size_t, size_t, void *, long), &memory, MAPPING_BYTES, 0,
+    CUDA(cuMemAddressReserve, (int **, size_t, size_t, void *, long), &memory, 2 * MAPPING_BYTES, 0,
          NULL, 0);
     CUDA(cuMemMap, (int *, size_t, size_t, unsigned long long, long), memory, MAPPING_BYTES, 0,
          handle, 0);
@@ -71,7 +72,7 @@ static int *allocate(int kind)
         CUDA(cuDevicePrimaryCtxRetain, (void **, int), &contexts[kind], kind > FIRST_GPU);
     CUDA(cuCtxSetCurrent, (void *), contexts[kind]);
     if (kind == NO_CONTEXT)
-        memory = map_memory();
+        memory = map_memory(1);
     else if (kind != HOST)
         CUDA(cuMemAlloc_v2, (int **, size_t), &memory, sizeof(int[2 * INTS]));
     return memory;
@@ -128,10 +129,37 @@ static void compare_with_host(int *const *memory, int in_kind, int out_kind)
     }
 }
 
+/* The input is still on its way, in the default stream of the `writer`'s context. */
+static void waits_for_input(int *in, int writer, int current)
+{
+    static int value;
+    void *context;
+    CUDA(cuCtxSetCurrent, (void *), contexts[writer]);
+    CUDA(cuMemsetD32Async, (int *, unsigned, size_t, void *), in, ++value, 1, NULL);
+    CUDA(cuCtxSetCurrent, (void *), contexts[current]);
+    MPI_Allreduce(in, many, 1, MPI_INT, MPI_SUM, WORLD);
+    CUDA(cuCtxGetCurrent, (void **), &context);
+    CHECK(many[0] == 2 * value && context == contexts[current]);
+}
+
+/* The default stream would wait for a blocking stream, so a capture of that bars a call. */
+static void leaves_a_capture_intact(int *memory, int kind, bool stream_blocks)
+{
+    void *stream, *graph;
+    CUDA(cuCtxSetCurrent, (void *), contexts[kind]);
+    CUDA(cuStreamCreate, (void **, unsigned), &stream, !stream_blocks);
+    CUDA(cuStreamBeginCapture_v2, (void *, int), stream, 0);
+    int code = MPI_Bcast(memory, 1, MPI_INT, 0, WORLD);
+    if (stream_blocks)
+        check_error(code, MPI_ERR_ARG, "being captured");
+    else
+        CHECK(code == MPI_SUCCESS);
+    CUDA(cuStreamEndCapture, (void *, void **), stream, &graph);
+}
+
 void check_refused_memory(void)
 {
     int *memory[KINDS];
-    void *context;
     CHECK(size == 2);
     CUDA(cuInit, (unsigned), 0);
     for (int kind = 0; kind < KINDS; kind++)
@@ -143,18 +171,19 @@ void check_refused_memory(void)
         compare_with_host(memory, (kind + rank) % KINDS, (kind + 3 * rank + 1) % KINDS);
     compare_with_host(memory, SECOND_GPU, SECOND_GPU);
 
-    /* The input is still on its way, in the default stream of a context that is not current. */
-    CUDA(cuCtxSetCurrent, (void *), contexts[OWN_CONTEXT]);
-    CUDA(cuMemsetD32Async, (int *, unsigned, size_t, void *), memory[OWN_CONTEXT], 21, 1, NULL);
-    CUDA(cuCtxSetCurrent, (void *), contexts[SECOND_GPU]);
-    MPI_Allreduce(memory[OWN_CONTEXT], many, 1, MPI_INT, MPI_SUM, WORLD);
-    CUDA(cuCtxGetCurrent, (void **), &context);
-    CHECK(many[0] == 42 && context == contexts[SECOND_GPU]);
+    waits_for_input(memory[OWN_CONTEXT], OWN_CONTEXT, SECOND_GPU);
+    waits_for_input(map_memory(0), OWN_CONTEXT, OWN_CONTEXT);
+    waits_for_input(memory[FIRST_GPU], OWN_CONTEXT, OWN_CONTEXT);
 
     /* A bad buffer is still refused. That sends nothing, so the ranks stay in step. */
     MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
     check_error(MPI_Bcast(memory[SECOND_GPU], MANY, MPI_INT, 0, WORLD), MPI_ERR_ARG,
                 "past the end");
+    check_error(MPI_Bcast(memory[NO_CONTEXT], MAPPING_BYTES + 1, MPI_BYTE, 0, WORLD), MPI_ERR_ARG,
+                "past the end");
+    leaves_a_capture_intact(memory[FIRST_GPU], FIRST_GPU, true);
+    leaves_a_capture_intact(memory[SECOND_GPU], SECOND_GPU, true);
+    leaves_a_capture_intact(memory[SECOND_GPU], SECOND_GPU, false);
     check_error(MPI_Allreduce(memory[SECOND_GPU], NULL, 1, MPI_INT, MPI_SUM, WORLD), MPI_ERR_ARG,
                 "NULL");
     CHECK(MPI_Bcast(memory[SECOND_GPU], 1, MPI_INT, 0, WORLD) == MPI_SUCCESS);

@@ -1,4 +1,4 @@
-/* usage: rules all|sum|queue|late|quit|large|device|other_devices|session */
+/* usage: rules all|sum|barrier|queue|late|quit|large|device|other_devices|session */
 #include <fenv.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -74,6 +74,7 @@ int main(int argc, char **argv)
         void (*run)(void);
     } cases[] = {{"all", all},
                  {"sum", sum},
+                 {"barrier", check_barrier},
                  {"queue", check_queue},
                  {"late", late},
                  {"quit", quit},

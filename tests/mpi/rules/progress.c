@@ -154,6 +154,21 @@ void check_progress(void)
     waitany_takes_what_ends_first();
 }
 
+/* With the table, which carries this allreduce and passes the barrier on. */
+void check_barrier(void)
+{
+    for (int waiter = 0; waiter < size; waiter++) {
+        MPI_Request request;
+        fill_many();
+        MPI_Iallreduce(MPI_IN_PLACE, many, MANY, MPI_INT, MPI_SUM, WORLD, &request);
+        if (rank == waiter)
+            MPI_Wait(&request, MPI_STATUS_IGNORE);
+        MPI_Barrier(WORLD);
+        MPI_Wait(&request, MPI_STATUS_IGNORE);
+        CHECK(many[MANY - 1] == (MANY - 1) * size);
+    }
+}
+
 /* Rank 1 starts its calls only after rank 0 has started all of its own. */
 void check_queue(void)
 {

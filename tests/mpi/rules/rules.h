@@ -20,6 +20,7 @@ void fill_many(void);
 
 /* progress.c */
 void check_progress(void);
+void check_barrier(void);
 void check_queue(void);
 
 /* threads.c */

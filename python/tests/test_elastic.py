@@ -208,3 +208,49 @@ def test_the_helper_shrinks_and_grows_and_matches_one_process(team, device_type)
     _, steps, weights = others[0]
     assert first == KILLED and others == [(rank, steps, weights) for rank in range(3)]
     assert weights == undisturbed(linear_layers(0), steps, 4)
+
+
+def test_a_joiners_optimizer_state_keeps_its_memory_format(team):
+    """A fused optimizer pairs the elements of a weight and of its state by their addresses."""
+
+    def member(origin):
+        model = torch.nn.Conv2d(3, 2, 2).double().to(memory_format=torch.channels_last)
+        parts = with_adam(model, fused=True)
+        if origin == 0:
+            learn(*parts, samples([0], 3, 4, 4))
+        job = Elastic(*parts[:2], first_step=1 - origin, extra_state=parts[2:])
+        with job.step():
+            learn(job.wrapped, *parts[1:], samples([1], 3, 4, 4))
+        job.close()
+        return weights_of(model)
+
+    giver, taker = team.run(member, 2)
+    assert taker == giver
+
+
+def test_a_tensor_in_extra_state_arrives_as_a_pickle_would_bring_it(team):
+    class Bag:
+        def state_dict(self):
+            return vars(self)
+
+        def load_state_dict(self, state):
+            vars(self).update(state)
+
+    def member(origin):
+        bag = Bag()
+        if origin == 0:
+            bag.learned = bag.alias = torch.ones(2, requires_grad=True)
+            bag.meta = torch.empty(3, device="meta")
+            bag.others = [
+                torch.tensor([1j]).conj(),
+                torch.tensor(True),
+                torch.empty(0, 2),
+                torch.arange(2).expand(2, 2),
+                torch.arange(6).view(2, 3).T[::2],
+            ]
+        Elastic(*with_adam(linear_layers(0))[:2], extra_state=[bag]).close()
+        values = [tensor.resolve_conj().tolist() for tensor in bag.others]
+        return bag.learned.requires_grad, bag.alias is bag.learned, bag.meta.is_meta, values
+
+    values = [[-1j], True, [], [[0, 1], [0, 1]], [[0, 3], [2, 5]]]
+    assert team.run(member, 2) == [(True, True, True, values)] * 2

@@ -1,6 +1,7 @@
 """A program's mistakes with an elastic job get an error or a warning that names them."""
 
 import warnings
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -105,6 +106,37 @@ def test_shards_outside_the_model_and_the_optimizer_are_refused_after_the_first_
             with job.update():
                 first.step()
                 second.step()
+        job.close()
+
+    assert team.run(member, 1) == [None]
+
+
+@pytest.mark.parametrize(
+    "place, complaint",
+    [
+        ("object", "this ExponentialLR holds a DTensor"),
+        ("list", r"optimizer\.0\.weight holds a DTensor"),
+        ("lambda", "this ExponentialLR cannot be pickled"),
+    ],
+)
+def test_other_state_that_no_joiner_could_use_is_refused_after_the_first_step(
+    team, place, complaint
+):
+    def build():
+        return with_adam(fully_shard(linear_layers(0), mesh=init_device_mesh("cpu", [1])))
+
+    def member(_):
+        job = ShardedElastic(build)
+        model, optimizer, schedule = job.built
+        with pytest.raises(ValueError, match=complaint), job.step():
+            learn(*job.built, samples([0], 4))
+            weight = model[0].weight
+            if place == "list":
+                optimizer.state[weight]["history"] = [weight.grad]
+            else:
+                schedule.more = SimpleNamespace(
+                    item=weight.grad if place == "object" else lambda: 0
+                )
         job.close()
 
     assert team.run(member, 1) == [None]

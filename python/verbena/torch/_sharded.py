@@ -28,12 +28,12 @@ import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
 from torch.distributed.tensor import DTensor, _redistribute
-from torch.utils._pytree import tree_leaves
 
 from . import _arguments
 from ._elastic import ElasticJob, Member, furthest
 from ._reshard import Shard, fetch, reshard, shard_of
 from ._snapshot import Options, Stateful, device_of
+from ._transfer import set_tensors_aside
 
 _log = logging.getLogger("verbena")
 
@@ -48,13 +48,17 @@ def _form_of(value: Any) -> tuple[Any, ...]:
     return "object", value
 
 
-def _unsharded_state(holder: Stateful) -> Any:
-    """A joiner gets this from any one rank, so it would get that rank's shards for its own."""
-    state = holder.state_dict()
-    if any(isinstance(leaf, DTensor) for leaf in tree_leaves(state)):
+def _portable(owner: str, state: Any) -> Any:
+    """A joiner gets such state pickled, from any one rank. A shard in it would be that rank's."""
+    try:
+        with Path(os.devnull).open("wb") as nowhere:
+            tensors = set_tensors_aside(state, nowhere, lambda _: True)
+    except (pickle.PicklingError, AttributeError, TypeError) as error:
+        raise ValueError(f"verbena: {owner} cannot be pickled: {error}") from error
+    if any(isinstance(tensor, DTensor) for tensor in tensors):
         raise ValueError(
-            "verbena: only the model and the job's optimizer may have sharded state, but this "
-            f"{type(holder).__name__} holds a DTensor"
+            "verbena: only the model's tensors, and those directly in the state of the job's "
+            f"optimizer, may be sharded, but {owner} holds a DTensor"
         )
     return state
 
@@ -162,11 +166,11 @@ class ShardedElastic(ElasticJob):
 
     def _state(self) -> tuple[Tensors, Objects]:
         tensors, others = self._model_state()
-        holders = [_unsharded_state(holder) for holder in self._holders()]
-        objects: Objects = {"rest": (others, holders)}
+        holders = [_portable(f"this {type(h).__name__}", h.state_dict()) for h in self._holders()]
+        objects: Objects = {"rest": (_portable("the model's extra state", others), holders)}
         for key, weight, states in self._optimized():
             state = states.get(weight, {})
-            objects[key] = {field: _form_of(value) for field, value in state.items()}
+            objects[key] = _portable(key, {field: _form_of(v) for field, v in state.items()})
             for field, value in state.items():
                 if isinstance(value, DTensor) and value.shape != weight.shape:
                     raise ValueError(f"verbena: {key}.{field} is sharded unlike its parameter")

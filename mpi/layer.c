@@ -124,6 +124,7 @@ static bool may_use_gpu(void)
 
 static vb_status configure(vb_config *config, struct startup *startup)
 {
+    const char *statistics = getenv("VERBENA_STEP_STATS");
     const char *const defaults[][2] = {
         /* MPI has no deadlines, and lets a debugger stop a rank. Its launcher finds dead ones. */
         {"VERBENA_TIMEOUT_MS", FOREVER_MS},
@@ -135,8 +136,9 @@ static vb_status configure(vb_config *config, struct startup *startup)
         {"VERBENA_POOL_WAIT_MS", "0"},
         /* A program that has freed memory expects to be able to use it for something else. */
         {"VERBENA_POOL_RETAINED_BYTES", "64M"},
-        /* No rank knows whether another's buffer is on a GPU, where MPI may not reach it. */
-        {"VERBENA_MPI_CARRY_ALL", may_use_gpu() ? "1" : "0"},
+        /* No rank knows whether another's buffer is on a GPU, where MPI may not reach it. And
+         * statistics would miss a wait in a call that is passed on, and blame the wrong rank. */
+        {"VERBENA_MPI_CARRY_ALL", may_use_gpu() || (statistics && *statistics) ? "1" : "0"},
     };
     vb_status status = vb_config_on_wait(config, layer_advance_mpi, NULL);
     for (size_t i = 0; i < sizeof defaults / sizeof *defaults; i++)

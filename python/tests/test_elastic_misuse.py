@@ -2,6 +2,7 @@
 
 import warnings
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 import torch
@@ -91,6 +92,15 @@ def test_an_optimizer_from_before_the_sharding_is_refused(team):
             ShardedElastic(build)
 
     assert team.run(member, 1) == [None]
+
+
+def test_a_build_that_fails_logs_the_size_of_the_job(team):
+    def member(_):
+        with mock.patch("verbena.torch._sharded._log") as log, pytest.raises(ZeroDivisionError):
+            ShardedElastic(lambda: 1 / 0)
+        return log.warning.call_args.args[1:]
+
+    assert team.run(member, 1) == [(1,)]
 
 
 def test_shards_outside_the_model_and_the_optimizer_are_refused_after_the_first_step(team):

@@ -231,7 +231,11 @@ class ShardedElastic(ElasticJob):
 
     def _build_anew(self) -> None:
         _forget_meshes()
-        self.built = self._build()
+        try:
+            self.built = self._build()
+        except Exception:  # PyTorch's errors for a mesh that does not fit name no size
+            _log.warning("build() has failed in a job of %d ranks", dist.get_world_size())
+            raise
         _arguments.check_built(self.built)
         self.model, self.optimizer = self.built[:2]
         self._names: dict[torch.Tensor, str] = {

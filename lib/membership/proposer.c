@@ -374,11 +374,13 @@ static vb_status propose(struct quorum *quorum, const struct count *count)
 
 /* A proposer that leaves takes its vote with it. So it learns the decision only from a rank that
  * stays, which it calls again once that has hung up on the news. It tells the newcomers
- * before those, since nobody else would tell them again after a reset. */
-static vb_status decide(struct quorum *quorum)
+ * before those, since nobody else would tell them again after a reset. Those that stay may also
+ * hear the news, finish and exit before that call, and then nobody needs the vote. */
+static vb_status decide(struct quorum *quorum, const struct count *count)
 {
     const Verbena__Generation *next = quorum->proposal;
-    if (!next->n_members || generation_find(next, quorum->membership->id) >= 0) {
+    if (!next->n_members || (quorum->is_chosen && !count->may_return) ||
+        generation_find(next, quorum->membership->id) >= 0) {
         membership_learn(quorum->membership, next);
         return VB_OK;
     }
@@ -408,7 +410,7 @@ static vb_status lead(struct quorum *quorum, int64_t now)
     struct count count = count_responses(quorum, now);
     bool is_quorate = has_quorum(quorum);
     if (quorum->proposal && is_quorate)
-        return decide(quorum);
+        return decide(quorum, &count);
     if (count.awaited && !(quorum->earlier && is_quorate))
         return VB_OK;
     bool has_recovered = is_quorate && quorum->was_lacking;

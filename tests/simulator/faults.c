@@ -35,6 +35,7 @@ static struct {
     uint64_t job;        /* that must go on */
     int unsettled_steps; /* since the last fault ended */
     struct timer next, deadline;
+    struct process *last_leaver; /* the others exit if it decides the next generation */
 } plan;
 
 static int64_t heartbeat_timeout(void)
@@ -228,6 +229,25 @@ static void kill_one_in_a_pause(void)
     last_for(2 * lease() + 15 * SECOND, NULL, false);
 }
 
+static void check_leaver_is_gone(struct fault *fault)
+{
+    if (fault->process->is_alive)
+        fail_run("p%d waits to leave, though all others have exited", fault->process->number);
+}
+
+/* As when those that stay hear of its decision, and finish the job at once. */
+static void end_all_but_the_leaver(struct fault *fault)
+{
+    for_each_living(process)
+    {
+        if (process != fault->process) {
+            world.failures++;
+            process_kill(process);
+        }
+    }
+    last_for(5 * SECOND, check_leaver_is_gone, false)->process = fault->process;
+}
+
 static void make_one_leave(void)
 {
     struct process *leaver = draw_process();
@@ -235,6 +255,7 @@ static void make_one_leave(void)
         return;
     tell(leaver, "is to leave");
     leaver->wants_to_leave = true;
+    plan.last_leaver = !world.is_rough && !plan.left && leaver->number % 2 ? leaver : NULL;
     leaver->page->notice = one_in(2) ? NOTICE_LEAVE : NOTICE_LEAVE_NOW;
 }
 
@@ -475,6 +496,13 @@ void faults_note_message(void)
 {
     if (plan.ambush && !--plan.ambush)
         after(0, &plan.next);
+    struct process *leaver = plan.last_leaver;
+    const struct quorum *quorum =
+        leaver && leaver->is_alive ? leaver->membership.proposer.quorum : NULL;
+    if (quorum && quorum->is_chosen) {
+        last_for(0, end_all_but_the_leaver, false)->process = leaver;
+        plan.last_leaver = NULL;
+    }
 }
 
 static void set_deadline(void)

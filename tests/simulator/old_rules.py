@@ -267,6 +267,16 @@ RULES = [
         "if (channel->is_needless || channel->is_coordinators ||",
         "slow to notice",
     ),
+    Rule(
+        "lonely-leaver",
+        "a rank that leaves waits to hear its own decision from ranks that have exited",
+        "membership/proposer.c",
+        "quorum->is_chosen && !count->may_return",
+        "false",
+        "waits to leave",
+        first_seed=900,
+        faults=("leave",),
+    ),
 ]
 
 

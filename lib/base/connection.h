@@ -91,6 +91,14 @@ static inline bool connection_was_reset(const struct connection *connection)
     return error == ECONNRESET || error == EPIPE || error == ECONNABORTED;
 }
 
+/* For `broken`: the call did not get to the peer's host, so the peer may well be alive. */
+static inline bool connection_found_no_path(const struct connection *connection)
+{
+    int error = connection->error;
+    return error == EHOSTUNREACH || error == ENETUNREACH || error == EHOSTDOWN ||
+           error == ETIMEDOUT;
+}
+
 /* For `broken`. A rail's address need be unique only on its own fabric, so the call may have
  * reached another host. This gives the next call's alternates.first, or 0 if it went to no such
  * address. */

@@ -109,6 +109,12 @@ static bool is_ready(const struct participant *participant)
     return participant->answers && !participant->gone && participant->status == ACCEPTOR_READY;
 }
 
+/* A single reset may be the network's doing, and is no sign that the member has exited. */
+static bool refuses_calls(const struct participant *member)
+{
+    return member->broke && member->refusals > 1 && !member->answers;
+}
+
 /* ---- The quorum ---- */
 
 /* Whether the member counts toward the quorum of the present phase. A promise does not count if the
@@ -151,9 +157,9 @@ static bool has_quorum(const struct quorum *quorum)
 /* ---- Counting ---- */
 
 struct count {
-    int voters;                    /* the ranks from there on are newcomers */
-    int awaited, answering, votes; /* members */
-    int absent, stuck, refusing;   /* the same */
+    int voters;                               /* the ranks from there on are newcomers */
+    int awaited, answering, votes;            /* members */
+    int absent, stuck, refusing, unreachable; /* the same */
     int ready_voters, lost_voters, blamed_newcomers;
     int may_return; /* voters that have not left, and show no sign of having died */
     int kept;       /* members that go on */
@@ -189,9 +195,9 @@ static struct count count_responses(const struct quorum *quorum, int64_t now)
         count.votes += has_voted(each);
         count.stuck += each->answers && !is_ready(each) && !leaves;
         count.absent += !is_ready(each);
-        /* A single reset may be the network's doing, and is no sign that the member has exited. */
-        bool refuses = each->broke && each->refusals > 1 && !each->answers;
+        bool refuses = refuses_calls(each);
         count.refusing += refuses;
+        count.unreachable += each->broke && !each->refusals && !each->answers;
         count.may_return += is_voter && !leaves && !each->gone && !refuses;
         count.ready_voters += is_voter && is_ready(each);
         count.lost_voters += is_voter && !is_ready(each) && !(leaves && quorum->ran);
@@ -372,14 +378,23 @@ static vb_status propose(struct quorum *quorum, const struct count *count)
     return VB_OK;
 }
 
+static bool next_members_have_exited(const struct quorum *quorum)
+{
+    list_for_each (each, &quorum->everyone, struct participant, node)
+        if (each->rank >= 0 && generation_find(quorum->proposal, each->info->id) >= 0 &&
+            !each->gone && !refuses_calls(each))
+            return false;
+    return true;
+}
+
 /* A proposer that leaves takes its vote with it. So it learns the decision only from a rank that
  * stays, which it calls again once that has hung up on the news. It tells the newcomers
  * before those, since nobody else would tell them again after a reset. Those that stay may also
  * hear the news, finish and exit before that call, and then nobody needs the vote. */
-static vb_status decide(struct quorum *quorum, const struct count *count)
+static vb_status decide(struct quorum *quorum)
 {
     const Verbena__Generation *next = quorum->proposal;
-    if (!next->n_members || (quorum->is_chosen && !count->may_return) ||
+    if (!next->n_members || (quorum->is_chosen && next_members_have_exited(quorum)) ||
         generation_find(next, quorum->membership->id) >= 0) {
         membership_learn(quorum->membership, next);
         return VB_OK;
@@ -410,11 +425,12 @@ static vb_status lead(struct quorum *quorum, int64_t now)
     struct count count = count_responses(quorum, now);
     bool is_quorate = has_quorum(quorum);
     if (quorum->proposal && is_quorate)
-        return decide(quorum, &count);
+        return decide(quorum);
+    quorum->was_cut_off |= !is_quorate && count.unreachable;
     if (count.awaited && !(quorum->earlier && is_quorate))
         return VB_OK;
-    bool has_recovered = is_quorate && quorum->was_lacking;
-    quorum->was_lacking = !is_quorate;
+    bool has_recovered = is_quorate && quorum->was_cut_off;
+    quorum->was_cut_off = !is_quorate;
     if (!is_quorate)
         return lack_quorum(quorum, &count);
     /* The network may have just healed, and the first to answer must not outrun the rest. */

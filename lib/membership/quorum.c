@@ -148,7 +148,7 @@ static void on_response(struct connection *connection, const void *message)
 }
 
 /* A participant that was answering is called again at once, and is given up only if that call fails
- * too. */
+ * too. `silent` means that nothing came from its host, so that this is no refusal. */
 static void hang_up(struct participant *participant, bool silent)
 {
     connection_close(&participant->connection);
@@ -168,7 +168,7 @@ static void on_broken(struct connection *connection)
     if (was_reset && !participant->answers)
         connection_close(&participant->connection);
     else
-        hang_up(participant, false);
+        hang_up(participant, !participant->answers && connection_found_no_path(connection));
     if (was_reset && participant->quorum->announces)
         call(participant);
     membership_review_soon(participant->quorum->membership);
@@ -190,7 +190,7 @@ static vb_status call(struct participant *participant)
         connection_call(membership->loop, &address, membership->settings->token, SERVICE_CONTROL,
                         &handler, participant, &participant->connection);
     if (status != VB_OK) {
-        hang_up(participant, false);
+        hang_up(participant, true);
         return status == VB_ERR_PEER ? VB_OK : status;
     }
     Verbena__ControlHello hello = VERBENA__CONTROL_HELLO__INIT;

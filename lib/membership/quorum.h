@@ -42,9 +42,9 @@ struct quorum {
     struct list everyone;        /* the members, and then the joiners */
 
     bool saw_failure, excused, ran; /* true if any acceptor said so */
-    bool was_lacking;               /* all patience has run out with no quorum */
-    uint32_t rival;                 /* a better ballot than this one, or 0 */
-    Verbena__Generation *earlier;   /* what was accepted under the best earlier ballot */
+    bool was_cut_off; /* it lacked a quorum after all patience, or with members out of reach */
+    uint32_t rival;   /* a better ballot than this one, or 0 */
+    Verbena__Generation *earlier; /* what was accepted under the best earlier ballot */
     uint32_t earlier_ballot;
 };
 

@@ -36,7 +36,7 @@ struct socket {
     int remote_port;
     struct socket *peer;
     struct listener *listener; /* until its first message */
-    bool is_established, is_dead, is_proved, is_suspended;
+    bool is_established, is_dead, is_proved, is_suspended, has_no_route;
     struct list unread;          /* deliveries while it is suspended, the latest first */
     struct packet *first, *last; /* that have not arrived */
     struct timer sending;
@@ -115,6 +115,7 @@ static void deliver(struct task *task)
     if (packet->kind != DATA || !socket->is_proved) {
         connection->error = packet->kind != RST      ? 0
                             : socket->is_established ? ECONNRESET
+                            : socket->has_no_route   ? EHOSTUNREACH
                                                      : ECONNREFUSED;
         error_set("%s", connection->error ? strerror(connection->error) : "the connection closed");
         connection->handler->broken(connection);
@@ -224,6 +225,12 @@ static bool transmit(struct socket *socket, struct packet *packet)
                                  ? to->firewall[from->number]
                                  : OPEN;
     bool needs_answer = packet->kind == SYN || socket->peer->is_dead;
+    /* Half of the hosts are neighbours, whose addresses then fail to resolve. */
+    if (packet->kind == SYN && !can_reach(from, to) && socket->retries && to->number % 2) {
+        socket->has_no_route = true;
+        reset(socket);
+        return true;
+    }
     if (!can_reach(from, to) || firewall == DROPS || (needs_answer && !can_reach(to, from)))
         return false;
     socket->first = packet->next;

@@ -268,8 +268,9 @@ static void assign_ranks(const struct quorum *quorum, const struct count *count,
 
 static int compare_previous_ranks(const void *one, const void *other)
 {
-    return (*(Verbena__MemberInfo *const *)one)->previous_rank -
-           (*(Verbena__MemberInfo *const *)other)->previous_rank;
+    int32_t first = (*(Verbena__MemberInfo *const *)one)->previous_rank;
+    int32_t second = (*(Verbena__MemberInfo *const *)other)->previous_rank;
+    return (first > second) - (first < second); /* a peer may claim any rank, so no subtraction */
 }
 
 static vb_status compose(struct quorum *quorum, const struct count *count)

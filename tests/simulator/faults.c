@@ -1,20 +1,11 @@
-/* A run is *gentle* or *rough*.
+/* The kinds of fault. plan.c says when the next one comes.
  *
- * In a gentle run, each fault waits until the job has recovered from the last. A fault then says
- * whom it may cost, and whether it may cost a restart, and all else must survive it. In a rough
- * run, faults of any strength overlap, and the job must only stay safe, and go on afterwards if it
- * can.
- *
- * Each run draws from only some kinds of fault, which finds more than an even mix does. */
+ * Each run draws from only some kinds, which finds more than an even mix does. */
 #include <string.h>
 
 #include "control/heartbeat.h"
 #include "membership/vote.h"
 #include "tests/simulator/world.h"
-
-#define RECOVERY_PATIENCE (120 * SECOND)
-#define STEPS_TO_RECOVER 3
-#define STEPS_TO_SETTLE 200
 
 /* One fault that lasts for a while. */
 struct fault {
@@ -25,18 +16,8 @@ struct fault {
     bool disturbs;
 };
 
-static struct {
-    unsigned kinds;
-    int left, open, steps;
-    int64_t ambush; /* the next fault comes after this many more messages, if that is sooner */
-    enum firewall newcomers_firewall;
-    bool is_inbound; /* that firewall stops calls to them, and not those from them */
-    bool awaits_recovery, must_go_on;
-    uint64_t job;        /* that must go on */
-    int unsettled_steps; /* since the last fault ended */
-    struct timer next, deadline;
-    struct process *last_leaver; /* the others exit if it decides the next generation */
-} plan;
+static unsigned chosen_kinds, drawn_kinds; /* on the command line, and for this run */
+static struct process *last_leaver;        /* the others exit if it decides the next generation */
 
 static int64_t heartbeat_timeout(void)
 {
@@ -54,8 +35,6 @@ static int64_t draw_duration(void)
     return one_in(3) ? draw(lease() * 3 / 2) : lease() + draw(10 * SECOND);
 }
 
-static void await_recovery(void);
-
 static void on_end(struct timer *timer, int64_t now)
 {
     struct fault *fault = container_of(timer, struct fault, end);
@@ -64,8 +43,8 @@ static void on_end(struct timer *timer, int64_t now)
     world.disturbances -= fault->disturbs;
     if (fault->disturbs)
         world.disturbed_until = now;
-    plan.open--;
-    await_recovery();
+    world.open_faults--;
+    plan_await_recovery();
 }
 
 static struct fault *last_for(int64_t duration, void (*heal)(struct fault *), bool disturbs)
@@ -73,7 +52,7 @@ static struct fault *last_for(int64_t duration, void (*heal)(struct fault *), bo
     struct fault *fault = world_allocate(sizeof *fault);
     *fault = (struct fault){.end.expired = on_end, .heal = heal, .disturbs = disturbs};
     world.disturbances += disturbs;
-    plan.open++;
+    world.open_faults++;
     after(duration, &fault->end);
     return fault;
 }
@@ -83,19 +62,13 @@ static struct host *draw_host(void)
     return &world.hosts[draw(world.host_count)];
 }
 
-static bool is_member(const struct process *process)
-{
-    const Verbena__Generation *newest = promises_newest_generation();
-    return newest && generation_find(newest, process->membership.id) >= 0;
-}
-
 /* In a gentle run, a member. */
 static struct process *draw_process(void)
 {
     struct process *chosen = NULL;
     int count = 0;
-    for_each_living(process) if ((world.is_rough || is_member(process)) && one_in(++count)) chosen =
-        process;
+    for_each_living(process) if ((world.is_rough || promises_is_member(process)) && one_in(++count))
+        chosen = process;
     return chosen;
 }
 
@@ -191,7 +164,7 @@ static void pause_some(void)
 {
     bool freezes_clock = one_in(2), by_membership = one_in(2);
     int64_t duration = draw_duration();
-    for_each_living(process) if (by_membership ? is_member(process) : one_in(2))
+    for_each_living(process) if (by_membership ? promises_is_member(process) : one_in(2))
         pause_for(process, freezes_clock, duration + draw_delay(2 * heartbeat_timeout()));
 }
 
@@ -255,7 +228,7 @@ static void make_one_leave(void)
         return;
     tell(leaver, "is to leave");
     leaver->wants_to_leave = true;
-    plan.last_leaver = !world.is_rough && !plan.left && leaver->number % 2 ? leaver : NULL;
+    last_leaver = !world.is_rough && !world.faults_left && leaver->number % 2 ? leaver : NULL;
     leaver->page->notice = one_in(2) ? NOTICE_LEAVE : NOTICE_LEAVE_NOW;
 }
 
@@ -284,8 +257,8 @@ static void add_process_in_a_pause(void)
 static void add_bad_newcomers(void)
 {
     struct host *outside = &world.hosts[world.host_count];
-    enum firewall firewall = plan.newcomers_firewall;
-    bool is_inbound = plan.is_inbound;
+    enum firewall firewall = world.newcomers_firewall;
+    bool is_inbound = world.is_inbound;
     tell(NULL, "bad newcomers come%s",
          firewall == OPEN ? ""
          : is_inbound     ? ", which nobody can call"
@@ -421,7 +394,7 @@ static void wipe_etcd(void)
     last_for(duration, revive_etcd, true);
 }
 
-/* ---- The plan ---- */
+/* ---- The kinds ---- */
 
 enum { ROUGH = 1, ELASTIC = 2, ETCD = 4 };
 
@@ -451,8 +424,6 @@ static const struct {
     {"wipe-etcd", wipe_etcd, ETCD},
 };
 
-static unsigned chosen_kinds;
-
 bool faults_choose(const char *name)
 {
     error_set("there is no fault \"%s\"; there are:", name);
@@ -473,141 +444,33 @@ static bool is_possible(size_t kind)
     return !(kinds[kind].needs & ~has);
 }
 
-static void inject(struct timer *timer, int64_t now)
+void faults_start(void)
+{
+    last_leaver = NULL;
+    drawn_kinds = 0;
+    for (size_t kind = 0; kind < COUNT_OF(kinds); kind++)
+        drawn_kinds |= chosen_kinds & (unsigned)is_possible(kind) << kind;
+    while (!drawn_kinds)
+        for (size_t kind = 0; kind < COUNT_OF(kinds); kind++)
+            drawn_kinds |= (unsigned)(is_possible(kind) && one_in(3)) << kind;
+}
+
+void faults_inject(void)
 {
     int64_t kind;
     do
         kind = draw(COUNT_OF(kinds));
-    while (!(plan.kinds >> kind & 1));
-    plan.left--;
-    timers_cancel(&world.timers, &plan.deadline);
-    plan.awaits_recovery = false;
+    while (!(drawn_kinds >> kind & 1));
     world.has_only_resets = kinds[kind].inject == reset_connections;
     kinds[kind].inject();
-    plan.ambush = world.is_rough && plan.left && one_in(2) ? 1 + draw(80) : 0;
-    if (world.is_rough && plan.left)
-        after(plan.ambush ? 20 * SECOND : draw_delay(20 * SECOND), timer);
-    await_recovery();
 }
 
-/* Messages come in bursts, during a vote or a join. So this hits moments that a clock would miss.
- */
 void faults_note_message(void)
 {
-    if (plan.ambush && !--plan.ambush)
-        after(0, &plan.next);
-    struct process *leaver = plan.last_leaver;
     const struct quorum *quorum =
-        leaver && leaver->is_alive ? leaver->membership.proposer.quorum : NULL;
+        last_leaver && last_leaver->is_alive ? last_leaver->membership.proposer.quorum : NULL;
     if (quorum && quorum->is_chosen) {
-        last_for(0, end_all_but_the_leaver, false)->process = leaver;
-        plan.last_leaver = NULL;
+        last_for(0, end_all_but_the_leaver, false)->process = last_leaver;
+        last_leaver = NULL;
     }
-}
-
-static void set_deadline(void)
-{
-    plan.must_go_on = promises_job_must_go_on();
-    plan.job = plan.must_go_on ? promises_newest_generation()->job : 0;
-    after(plan.must_go_on ? RECOVERY_PATIENCE + 3 * world.prepare_max : RECOVERY_PATIENCE / 4,
-          &plan.deadline);
-}
-
-static void await_recovery(void)
-{
-    if (plan.open || (world.is_rough && plan.left))
-        return;
-    plan.awaits_recovery = true;
-    plan.steps = plan.unsettled_steps = 0;
-    set_deadline();
-}
-
-/* Every process that is to be a member is one, and no bad newcomer is left. */
-static bool is_settled(void)
-{
-    int members = 0, waiting = 0;
-    for (struct slot *slot = world.slots; slot < world.slots + world.slot_count; slot++) {
-        const struct process *process = slot->process;
-        bool is_in = process && is_member(process);
-        if (is_in ? process->wants_to_leave
-                  : process && (process->has_run || process->membership.latest))
-            return false;
-        members += is_in;
-        waiting += !is_in && (process || slot->is_replaced);
-    }
-    return !waiting || members == world.settings.max_ranks;
-}
-
-/* A bad newcomer, or a rank of a group that has been replaced, may wait out its join timeout. */
-static bool has_stranded_process(void)
-{
-    uint64_t job = promises_newest_generation()->job;
-    for_each_living(process)
-    {
-        const Verbena__Generation *latest = process->membership.latest;
-        if (process->is_bad || (latest && latest->job != job))
-            return true;
-    }
-    return false;
-}
-
-void faults_note_step(void)
-{
-    if (!plan.awaits_recovery)
-        return;
-    plan.must_go_on = false;
-    if (!is_settled()) {
-        plan.steps = 0;
-        if (!has_stranded_process() && ++plan.unsettled_steps == STEPS_TO_SETTLE)
-            fail_run("the job goes on, but does not take in a process that waits, or let one go");
-    }
-    if (++plan.steps < STEPS_TO_RECOVER)
-        return;
-    plan.awaits_recovery = false;
-    timers_cancel(&world.timers, &plan.deadline);
-    for_each_living(process) process->may_be_lost = !is_member(process) && process->is_bad;
-    if (plan.left)
-        after(draw_delay(2 * SECOND), &plan.next);
-    else if (world.outcome == UNDER_WAY)
-        world.outcome = PASSED;
-}
-
-/* The job may have become able to go on since the faults ended, as when a replacement has brought
- * its predecessor's vote. It then gets its full time, and so does one that has not settled yet. */
-static void on_deadline(struct timer *timer, int64_t now)
-{
-    const Verbena__Generation *newest = promises_newest_generation();
-    bool is_starting = !newest && now < RECOVERY_PATIENCE / 4 + 2 * world.prepare_max;
-    if (!newest && !is_starting && !world.is_rough)
-        fail_run("the job does not start");
-    else if (!is_starting && !promises_job_must_go_on())
-        world.outcome = PASSED;
-    else if (newest && plan.must_go_on && plan.job == newest->job)
-        fail_run(
-            "lost job: the faults are over and the survivors have a quorum, but they do not go on");
-    else
-        set_deadline();
-}
-
-void faults_start(void)
-{
-    memset(&plan, 0, sizeof plan);
-    plan.next.expired = inject;
-    plan.deadline.expired = on_deadline;
-    world.is_rough = one_in(2);
-    plan.newcomers_firewall = draw(3);
-    plan.is_inbound = one_in(4);
-    plan.left = 1 + (int)draw(world.is_rough ? 14 : 8);
-    for (size_t kind = 0; kind < COUNT_OF(kinds); kind++)
-        plan.kinds |= chosen_kinds & (unsigned)is_possible(kind) << kind;
-    while (!plan.kinds)
-        for (size_t kind = 0; kind < COUNT_OF(kinds); kind++)
-            plan.kinds |= (unsigned)(is_possible(kind) && one_in(3)) << kind;
-    tell(NULL, "%d %s faults", plan.left, world.is_rough ? "rough" : "gentle");
-    if (one_in(8))
-        world.resets_until = 3 * SECOND; /* while the ranks meet */
-    if (world.is_rough)
-        after(1 + draw(8 * SECOND), &plan.next);
-    else
-        await_recovery();
 }

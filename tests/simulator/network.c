@@ -132,7 +132,7 @@ static void deliver(struct task *task)
     }
     if (world.shows_messages)
         show(socket->process, socket->peer, message);
-    faults_note_message();
+    plan_note_message();
     connection->handler->received(connection, message);
     message_free(&message);
 }

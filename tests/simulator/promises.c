@@ -70,6 +70,12 @@ const Verbena__Generation *promises_newest_generation(void)
     return last_run ? newest_of(last_run->job) : NULL;
 }
 
+bool promises_is_member(const struct process *process)
+{
+    const Verbena__Generation *newest = promises_newest_generation();
+    return newest && generation_find(newest, process->membership.id) >= 0;
+}
+
 static void give_up_as_undecidable(const char *reason)
 {
     tell(NULL, "UNDECIDABLE: %s", reason);

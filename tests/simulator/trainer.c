@@ -180,7 +180,7 @@ static void try_step(struct process *process)
         }
         process_wake(peer);
     }
-    faults_note_step();
+    plan_note_step();
 }
 
 static void advance(struct process *process)

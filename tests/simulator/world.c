@@ -159,7 +159,7 @@ void world_run(uint64_t seed, bool shows_history, bool shows_messages)
     etcd_start();
     promises_start();
     choose_job();
-    faults_start();
+    plan_start();
     for (int events = 0; world.outcome == UNDER_WAY; events++) {
         struct timer *next = world.timers.first;
         timers_remove(&world.timers, next);

@@ -10,6 +10,7 @@
  *     process.c    a process: its clock, its liveness page and its launcher
  *     trainer.c    the program that it runs, with what lib/session does for that
  *     faults.c     what goes wrong
+ *     plan.c       when it does, and how the job must recover
  *     promises.c   what must hold all the same */
 #pragma once
 
@@ -101,6 +102,10 @@ struct world {
     struct process *processes[PROCESSES_MAX];
     struct process *running; /* whose code runs now */
 
+    int faults_left, open_faults; /* that are yet to come, and that last now */
+    enum firewall newcomers_firewall;
+    bool is_inbound; /* that firewall stops calls to them, and not those from them */
+
     int64_t latency_max;  /* of a packet */
     int64_t prepare_max;  /* how long a sound rank may take to get ready in a new generation */
     int64_t resets_until; /* messages between hosts may reset their connections until then */
@@ -174,9 +179,18 @@ void trainer_run(struct process *process);
 /* From now on, every run draws from the kinds of fault that have been chosen, if its job allows any
  * of them. An unknown name gives false, and the last error lists the names. */
 bool faults_choose(const char *name);
+/* Draws the kinds for this run. */
 void faults_start(void);
-void faults_note_step(void);
+void faults_inject(void);
 void faults_note_message(void);
+
+/* ---- plan.c ---- */
+
+void plan_start(void);
+void plan_note_step(void);
+void plan_note_message(void);
+/* After a fault has begun or ended. It does nothing while one lasts, or a rough run has more. */
+void plan_await_recovery(void);
 
 /* ---- promises.c ---- */
 
@@ -187,5 +201,6 @@ void promises_check_step(const Verbena__Generation *generation);
 void promises_check_exit(const struct process *process, vb_status status);
 /* The newest generation of the job that has run last, or NULL. */
 const Verbena__Generation *promises_newest_generation(void);
+bool promises_is_member(const struct process *process); /* of that generation */
 /* With no fault left: whether the survivors are able to go on, and so must. */
 bool promises_job_must_go_on(void);

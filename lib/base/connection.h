@@ -91,12 +91,13 @@ static inline bool connection_was_reset(const struct connection *connection)
     return error == ECONNRESET || error == EPIPE || error == ECONNABORTED;
 }
 
-/* For `broken`: the call did not get to the peer's host, so the peer may well be alive. */
+/* For `broken`: the peer's host has neither refused, reset nor closed the call, so the peer may
+ * well be alive. Errors of the path vary: what is EHOSTUNREACH over IPv4 may be EACCES over IPv6.
+ */
 static inline bool connection_found_no_path(const struct connection *connection)
 {
     int error = connection->error;
-    return error == EHOSTUNREACH || error == ENETUNREACH || error == EHOSTDOWN ||
-           error == ETIMEDOUT;
+    return error && error != ECONNREFUSED && !connection_was_reset(connection);
 }
 
 /* For `broken`. A rail's address need be unique only on its own fabric, so the call may have

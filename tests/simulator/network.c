@@ -36,7 +36,8 @@ struct socket {
     int remote_port;
     struct socket *peer;
     struct listener *listener; /* until its first message */
-    bool is_established, is_dead, is_proved, is_suspended, has_no_route;
+    bool is_established, is_dead, is_proved, is_suspended;
+    int call_error;              /* what the network has answered to its call, or 0 */
     struct list unread;          /* deliveries while it is suspended, the latest first */
     struct packet *first, *last; /* that have not arrived */
     struct timer sending;
@@ -115,8 +116,7 @@ static void deliver(struct task *task)
     if (packet->kind != DATA || !socket->is_proved) {
         connection->error = packet->kind != RST      ? 0
                             : socket->is_established ? ECONNRESET
-                            : socket->has_no_route   ? EHOSTUNREACH
-                                                     : ECONNREFUSED;
+: socket->call_error ?: ECONNREFUSED;
         error_set("%s", connection->error ? strerror(connection->error) : "the connection closed");
         connection->handler->broken(connection);
         return;
@@ -225,9 +225,10 @@ static bool transmit(struct socket *socket, struct packet *packet)
                                  ? to->firewall[from->number]
                                  : OPEN;
     bool needs_answer = packet->kind == SYN || socket->peer->is_dead;
-    /* Half of the hosts are neighbours, whose addresses then fail to resolve. */
+    /* For half of the hosts the network says so: an address fails to resolve, or an IPv6 router
+     * prohibits the path. */
     if (packet->kind == SYN && !can_reach(from, to) && socket->retries && to->number % 2) {
-        socket->has_no_route = true;
+        socket->call_error = socket->process->number % 2 ? EACCES : EHOSTUNREACH;
         reset(socket);
         return true;
     }

@@ -161,8 +161,9 @@ struct count {
     int awaited, answering, votes;            /* members */
     int absent, stuck, refusing, unreachable; /* the same */
     int ready_voters, lost_voters, blamed_newcomers;
-    int may_return; /* voters that have not left, and show no sign of having died */
-    int kept;       /* members that go on */
+    int yet_to_vote; /* members that answer, and whose vote in this phase is on its way */
+    int may_return;  /* voters that have not left, and show no sign of having died */
+    int kept;        /* members that go on */
     int awaited_joiners, ready_joiners;
     bool superseded;
 };
@@ -193,6 +194,7 @@ static struct count count_responses(const struct quorum *quorum, int64_t now)
         count.awaited += awaits_member(each, now);
         count.answering += each->answers;
         count.votes += has_voted(each);
+        count.yet_to_vote += each->answers && !has_voted(each);
         count.stuck += each->answers && !is_ready(each) && !leaves;
         count.absent += !is_ready(each);
         bool refuses = refuses_calls(each);
@@ -326,6 +328,11 @@ static vb_status lack_quorum(const struct quorum *quorum, const struct count *co
     if (membership->control->status == VB_ERR_EVICTED && count->refusing == size - 1 &&
         !quorum->proposal && !uses_etcd)
         return FAIL(VB_ERR_EVICTED, "%s", membership->control->cause);
+    /* Those that stay may have decided without this rank, and finished. If a firewall only makes it
+     * look so, they do not need its vote: where one side lacks a quorum, the other has it. */
+    if (membership->change.leaving && quorum->ran && !count->may_return && !count->yet_to_vote &&
+        !uses_etcd)
+        return FAIL(VB_ERR_EVICTED, "all ranks that were to stay have exited");
     if (uses_etcd && !membership->registry.wants_members) {
         membership->registry.wants_members = true;
         registry_hurry(&membership->registry);

@@ -17,7 +17,13 @@ struct fault {
 };
 
 static unsigned chosen_kinds, drawn_kinds; /* on the command line, and for this run */
-static struct process *last_leaver;        /* the others exit if it decides the next generation */
+
+/* Those that stay may finish the job while the last rank to leave is still in the vote. They exit
+ * when it has decided the next generation itself, or after a number of messages. */
+static struct {
+    struct process *leaver;
+    int64_t messages; /* from its call of vb_leave on; 0 for no limit */
+} finish;
 
 static int64_t heartbeat_timeout(void)
 {
@@ -202,23 +208,25 @@ static void kill_one_in_a_pause(void)
     last_for(2 * lease() + 15 * SECOND, NULL, false);
 }
 
-static void check_leaver_is_gone(struct fault *fault)
+static void check_leavers_are_gone(struct fault *fault)
 {
-    if (fault->process->is_alive)
-        fail_run("p%d waits to leave, though all others have exited", fault->process->number);
+    for_each_living(process) if (process->wants_to_leave)
+        fail_run("p%d waits to leave, though all that stay have exited", process->number);
 }
 
-/* As when those that stay hear of its decision, and finish the job at once. */
-static void end_all_but_the_leaver(struct fault *fault)
+/* With etcd, their leases have to run out. */
+static void end_all_but_the_leavers(struct fault *fault)
 {
     for_each_living(process)
     {
-        if (process != fault->process) {
+        if (!process->wants_to_leave) {
+            process->slot->is_replaced = false;
             world.failures++;
             process_kill(process);
         }
     }
-    last_for(5 * SECOND, check_leaver_is_gone, false)->process = fault->process;
+    last_for(5 * SECOND + (settings_use_etcd(&world.settings) ? lease() : 0),
+             check_leavers_are_gone, false);
 }
 
 static void make_one_leave(void)
@@ -228,8 +236,13 @@ static void make_one_leave(void)
         return;
     tell(leaver, "is to leave");
     leaver->wants_to_leave = true;
-    last_leaver = !world.is_rough && !world.faults_left && leaver->number % 2 ? leaver : NULL;
     leaver->page->notice = one_in(2) ? NOTICE_LEAVE : NOTICE_LEAVE_NOW;
+    if (world.is_rough || world.faults_left || leaver->number % 2 == 0)
+        return;
+    finish.leaver = leaver;
+    finish.messages = one_in(2) ? 1 + draw(40) : 0;
+    if (finish.messages && one_in(3))
+        make_one_leave();
 }
 
 /* Sometimes so many that spares fill the queue. */
@@ -446,7 +459,7 @@ static bool is_possible(size_t kind)
 
 void faults_start(void)
 {
-    last_leaver = NULL;
+    finish.leaver = NULL;
     drawn_kinds = 0;
     for (size_t kind = 0; kind < COUNT_OF(kinds); kind++)
         drawn_kinds |= chosen_kinds & (unsigned)is_possible(kind) << kind;
@@ -467,10 +480,11 @@ void faults_inject(void)
 
 void faults_note_message(void)
 {
-    const struct quorum *quorum =
-        last_leaver && last_leaver->is_alive ? last_leaver->membership.proposer.quorum : NULL;
-    if (quorum && quorum->is_chosen) {
-        last_for(0, end_all_but_the_leaver, false)->process = last_leaver;
-        last_leaver = NULL;
+    if (!finish.leaver || !finish.leaver->is_alive || !finish.leaver->membership.change.leaving)
+        return;
+    const struct quorum *quorum = finish.leaver->membership.proposer.quorum;
+    if ((quorum && quorum->is_chosen) || (finish.messages && !--finish.messages)) {
+        last_for(0, end_all_but_the_leavers, false);
+        finish.leaver = NULL;
     }
 }

@@ -278,6 +278,15 @@ RULES = [
         faults=("leave",),
     ),
     Rule(
+        "late-leaver",
+        "a rank that leaves, and has missed the decision, waits for votes from ranks that exited",
+        "membership/proposer.c",
+        "membership->change.leaving && quorum->ran && !count->may_return",
+        "false",
+        "waits to leave",
+        faults=("leave",),
+    ),
+    Rule(
         "no-route-is-death",
         "a member to whose host there is no route is taken to have exited",
         "membership/quorum.c",

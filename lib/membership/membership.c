@@ -491,8 +491,13 @@ static void on_beat_timer(struct timer *timer, int64_t now)
     beat_for_launcher(membership);
     quorum_beat(membership->proposer.quorum);
     quorum_beat(membership->proposer.announcing);
-    if (membership->rendezvous)
-        rendezvous_client_beat(membership->rendezvous);
+    if (!membership->rendezvous)
+        return;
+    rendezvous_client_beat(membership->rendezvous);
+    /* The job may have gone on, and none of the members that this rank knows be left to say so. */
+    const struct quorum *quorum = membership->proposer.quorum;
+    if (quorum && quorum->was_cut_off && !quorum->is_chosen)
+        rendezvous_client_claim(membership->rendezvous);
 }
 
 /* ---- Opening and closing ---- */

@@ -66,7 +66,8 @@ void rendezvous_client_beat(struct rendezvous_client *client);
 
 /* For a member: who waits. NULL if nobody does, or if the client is NULL. */
 const Verbena__Queue *rendezvous_client_queue(const struct rendezvous_client *client);
-/* Once this rank has become a member. */
+/* Once this rank has become a member. Each time, a server that knows of a generation without it
+ * says so. */
 void rendezvous_client_claim(struct rendezvous_client *client);
 /* Fails the wait of a joiner that cannot be reached. */
 void rendezvous_client_dismiss(struct rendezvous_client *client, uint64_t joiner);

@@ -195,17 +195,22 @@ static vb_status check_joiner(const struct rendezvous_server *server, const stru
     return VB_OK;
 }
 
+/* A member that was cut off for long may know of no rank that is left to tell it so. */
+static void tell_if_left_out(struct client *member)
+{
+    const Verbena__Generation *latest = *member->server->latest;
+    if (latest && latest->job == member->presence->job &&
+        generation_find(latest, member->presence->info->id) < 0)
+        send_to(member, VERBENA__FROM_RENDEZVOUS__KIND_LATER, latest);
+}
+
 static void note_new_member(struct rendezvous_server *server, struct client *member)
 {
     server->first_generation.knew_group = true;
     member->informed = false;
     list_remove(&member->node);
     list_append(&server->members, &member->node);
-    /* A member that was cut off for long may know of no rank that is left to tell it so. */
-    const Verbena__Generation *latest = *server->latest;
-    if (latest && latest->job == member->presence->job &&
-        generation_find(latest, member->presence->info->id) < 0)
-        send_to(member, VERBENA__FROM_RENDEZVOUS__KIND_LATER, latest);
+    tell_if_left_out(member);
     list_for_each (joiner, &server->joiners, struct client, node) {
         vb_status status = check_fit(joiner->presence->info, member);
         if (status != VB_OK)
@@ -267,10 +272,13 @@ static void add_joiner(struct rendezvous_server *server, struct client *client)
 static void on_presence(struct client *client, const Verbena__Presence *presence)
 {
     struct rendezvous_server *server = client->server;
-    /* A rank of the first generation may say once more that it waits, before it has read that it is
-     * a member. Or it has lost that message with its connection. */
-    if (client->presence && client->presence->member)
+    /* A member repeats itself while it lacks a quorum. A rank of the first generation may also say
+     * once more that it waits, before it has read that it is a member. Or it has lost that message
+     * with its connection. */
+    if (client->presence && client->presence->member) {
+        tell_if_left_out(client);
         return;
+    }
     bool is_sound = member_info_is_sound(presence->info);
     bool has_missed_it = is_sound && !presence->member && server->first &&
                          generation_find(server->first, presence->info->id) >= 0;

@@ -216,6 +216,16 @@ RULES = [
         faults=("cut-off", "leave"),
     ),
     Rule(
+        "asked-once",
+        "a rank hears of its eviction from a rendezvous server only as it connects to that",
+        "membership/membership.c",
+        "quorum && quorum->was_cut_off && !quorum->is_chosen",
+        "false",
+        "does not take in",
+        first_seed=1811,
+        faults=("leave", "break-paths"),
+    ),
+    Rule(
         "told-once",
         "a newcomer that loses the decision with its connection is not told again",
         "membership/quorum.c",

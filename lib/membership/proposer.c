@@ -74,6 +74,11 @@ int64_t proposer_patience_ms(const struct membership *membership, int rank)
                      : settings->timeout_ms;
 }
 
+static bool has_failed_call(const struct participant *participant)
+{
+    return participant->reach != REACH_UNKNOWN && participant->reach != REACH_ANSWERS;
+}
+
 /* A member that answers is alive. It gets the patience above to call vb_reform. To reach etcd it
  * gets two leases: one for an outage that the proposer has outlasted, and one to notice that it is
  * over. A member that has not answered gets two heartbeat intervals if it is thought to be lost,
@@ -83,9 +88,9 @@ static bool awaits_member(const struct participant *member, int64_t now)
     const struct membership *membership = member->quorum->membership;
     const struct settings *settings = membership->settings;
     int64_t start = membership->proposer.start;
-    if (member->gone || (!member->answers && member->broke))
+    if (member->gone || has_failed_call(member))
         return false;
-    if (!member->answers)
+    if (member->reach == REACH_UNKNOWN)
         return now < member->first_call + 2 * heartbeat_interval(settings) ||
                (!is_suspect(membership, member->rank) &&
                 now < clock_add_ms(start, settings->heartbeat_timeout_ms));
@@ -100,19 +105,13 @@ static bool awaits_joiner(const struct participant *joiner, int64_t now)
 {
     int64_t patience_ms =
         MIN(joiner->quorum->membership->settings->heartbeat_timeout_ms, JOINER_PATIENCE_MS);
-    return !joiner->answers && !joiner->broke &&
-           now < clock_add_ms(joiner->first_call, patience_ms);
+    return joiner->reach == REACH_UNKNOWN && now < clock_add_ms(joiner->first_call, patience_ms);
 }
 
 static bool is_ready(const struct participant *participant)
 {
-    return participant->answers && !participant->gone && participant->status == ACCEPTOR_READY;
-}
-
-/* A single reset may be the network's doing, and is no sign that the member has exited. */
-static bool refuses_calls(const struct participant *member)
-{
-    return member->broke && member->refusals > 1 && !member->answers;
+    return participant_answers(participant) && !participant->gone &&
+           participant->status == ACCEPTOR_READY;
 }
 
 /* ---- The quorum ---- */
@@ -157,9 +156,9 @@ static bool has_quorum(const struct quorum *quorum)
 /* ---- Counting ---- */
 
 struct count {
-    int voters;                               /* the ranks from there on are newcomers */
-    int awaited, answering, votes;            /* members */
-    int absent, stuck, refusing, unreachable; /* the same */
+    int voters;                             /* the ranks from there on are newcomers */
+    int awaited, answering, votes;          /* members */
+    int absent, stuck, exited, unreachable; /* the same */
     int ready_voters, lost_voters, blamed_newcomers;
     int yet_to_vote; /* members that answer, and whose vote in this phase is on its way */
     int may_return;  /* voters that have not left, and show no sign of having died */
@@ -192,15 +191,14 @@ static struct count count_responses(const struct quorum *quorum, int64_t now)
         }
         bool is_voter = each->rank < count.voters, leaves = each->status == ACCEPTOR_LEAVING;
         count.awaited += awaits_member(each, now);
-        count.answering += each->answers;
+        count.answering += participant_answers(each);
         count.votes += has_voted(each);
-        count.yet_to_vote += each->answers && !has_voted(each);
-        count.stuck += each->answers && !is_ready(each) && !leaves;
+        count.yet_to_vote += participant_answers(each) && !has_voted(each);
+        count.stuck += participant_answers(each) && !is_ready(each) && !leaves;
         count.absent += !is_ready(each);
-        bool refuses = refuses_calls(each);
-        count.refusing += refuses;
-        count.unreachable += each->broke && !each->refusals && !each->answers;
-        count.may_return += is_voter && !leaves && !each->gone && !refuses;
+        count.exited += each->reach == REACH_EXITED;
+        count.unreachable += each->reach == REACH_NO_PATH;
+        count.may_return += is_voter && !leaves && !each->gone && each->reach != REACH_EXITED;
         count.ready_voters += is_voter && is_ready(each);
         count.lost_voters += is_voter && !is_ready(each) && !(leaves && quorum->ran);
         count.blamed_newcomers += !is_voter && is_suspect(quorum->membership, each->rank);
@@ -304,7 +302,8 @@ static vb_status compose(struct quorum *quorum, const struct count *count)
 static void dismiss_unreachable_joiners(struct quorum *quorum, int64_t now)
 {
     list_for_each (participant, &quorum->everyone, struct participant, node)
-        if (participant->rank < 0 && !participant->answers && !awaits_joiner(participant, now))
+        if (participant->rank < 0 && !participant_answers(participant) &&
+            !awaits_joiner(participant, now))
             rendezvous_client_dismiss(quorum->membership->rendezvous, participant->info->id);
 }
 
@@ -325,7 +324,7 @@ static vb_status lack_quorum(const struct quorum *quorum, const struct count *co
         return FAIL(VB_ERR_EVICTED, "the job has gone on without %s",
                     name_of(&quorum->members[quorum->rank]).text);
     /* The coordinator gave up on this rank, and all the others have exited since. */
-    if (membership->control->status == VB_ERR_EVICTED && count->refusing == size - 1 &&
+    if (membership->control->status == VB_ERR_EVICTED && count->exited == size - 1 &&
         !quorum->proposal && !uses_etcd)
         return FAIL(VB_ERR_EVICTED, "%s", membership->control->cause);
     /* Those that stay may have decided without this rank, and finished. If a firewall only makes it
@@ -390,7 +389,7 @@ static bool next_members_have_exited(const struct quorum *quorum)
 {
     list_for_each (each, &quorum->everyone, struct participant, node)
         if (each->rank >= 0 && generation_find(quorum->proposal, each->info->id) >= 0 &&
-            !each->gone && !refuses_calls(each))
+            !each->gone && each->reach != REACH_EXITED)
             return false;
     return true;
 }
@@ -410,7 +409,7 @@ static vb_status decide(struct quorum *quorum)
     bool awaits_newcomer = false;
     quorum->is_chosen = true;
     list_for_each (joiner, &quorum->everyone, struct participant, node) {
-        if (joiner->rank >= 0 || joiner->has_heard || (joiner->broke && !joiner->answers) ||
+        if (joiner->rank >= 0 || joiner->has_heard || has_failed_call(joiner) ||
             generation_find(next, joiner->info->id) < 0)
             continue;
         quorum_tell_decision(joiner);
@@ -449,7 +448,7 @@ static vb_status lead(struct quorum *quorum, int64_t now)
     if (count.awaited_joiners && !quorum->earlier &&
         count.ready_joiners < room_for_joiners(quorum, &count))
         return VB_OK;
-    if (!quorum->members[quorum->rank].answers)
+    if (!participant_answers(&quorum->members[quorum->rank]))
         return FAIL(VB_PENDING, "this rank cannot reach its own port, at %s",
                     membership->info->address);
     TRY(propose(quorum, &count));

@@ -42,9 +42,9 @@ void quorum_send(struct quorum *quorum, Verbena__PaxosMessage__KindCase kind, co
 
 void quorum_tell_decision(struct participant *participant)
 {
-    if (participant->answers && !participant->was_told)
+    if (participant_answers(participant) && !participant->was_told)
         send_to(participant, VERBENA__PAXOS_MESSAGE__KIND_DECIDED, participant->quorum->proposal);
-    participant->was_told = participant->answers;
+    participant->was_told = participant_answers(participant);
 }
 
 static vb_status call(struct participant *participant);
@@ -58,7 +58,7 @@ void quorum_announce(struct quorum *quorum)
                            generation_find(quorum->membership->latest, participant->info->id) >= 0;
         if (is_taken_in && !participant->connection)
             call(participant);
-        else if (!is_taken_in && (!participant->answers || participant->gone))
+        else if (!is_taken_in && (!participant_answers(participant) || participant->gone))
             connection_close(&participant->connection);
     }
 }
@@ -128,7 +128,7 @@ static void on_response(struct connection *connection, const void *message)
     }
     if (participant->status != response->status)
         participant->status_since = now_of(quorum);
-    participant->answers = true;
+    participant->reach = REACH_ANSWERS;
     participant->resets = 0;
     participant->status = response->status;
     quorum->saw_failure |= response->saw_failure;
@@ -147,17 +147,27 @@ static void on_response(struct connection *connection, const void *message)
     }
 }
 
+static void start_afresh(struct participant *participant)
+{
+    participant->reach = REACH_UNKNOWN;
+    participant->first_call = participant->next_call = now_of(participant->quorum);
+}
+
 /* A participant that was answering is called again at once, and is given up only if that call fails
  * too. `silent` means that nothing came from its host, so that this is no refusal. */
 static void hang_up(struct participant *participant, bool silent)
 {
     connection_close(&participant->connection);
-    participant->broke = silent || !participant->answers;
-    participant->refusals = silent || participant->answers ? 0 : participant->refusals + 1;
-    participant->answers = participant->was_told = false;
-    participant->next_call = participant->broke ? now_of(participant->quorum) + CALL_INTERVAL : 0;
-    if (!participant->broke)
-        participant->first_call = now_of(participant->quorum);
+    participant->was_told = false;
+    participant->next_call = now_of(participant->quorum) + CALL_INTERVAL;
+    if (silent)
+        participant->reach = REACH_NO_PATH;
+    else if (participant_answers(participant))
+        start_afresh(participant);
+    else if (participant->reach == REACH_REFUSED || participant->reach == REACH_EXITED)
+        participant->reach = REACH_EXITED;
+    else
+        participant->reach = REACH_REFUSED;
 }
 
 /* If a reset came from the participant's death, the next call is refused. */
@@ -165,10 +175,11 @@ static void on_broken(struct connection *connection)
 {
     struct participant *participant = connection->owner;
     bool was_reset = connection_was_reset(connection) && participant->resets++ < RESETS_MAX;
-    if (was_reset && !participant->answers)
+    if (was_reset && !participant_answers(participant))
         connection_close(&participant->connection);
     else
-        hang_up(participant, !participant->answers && connection_found_no_path(connection));
+        hang_up(participant,
+                !participant_answers(participant) && connection_found_no_path(connection));
     if (was_reset && participant->quorum->announces)
         call(participant);
     membership_review_soon(participant->quorum->membership);
@@ -231,11 +242,10 @@ vb_status quorum_keep_connected(struct quorum *quorum)
 void quorum_call_again(struct quorum *quorum)
 {
     list_for_each (participant, &quorum->everyone, struct participant, node) {
-        if (participant->answers)
+        if (participant_answers(participant))
             continue;
         connection_close(&participant->connection);
-        participant->broke = false;
-        participant->first_call = participant->next_call = now_of(quorum);
+        start_afresh(participant);
     }
 }
 

@@ -7,6 +7,15 @@
 
 struct membership;
 
+/* What the calls to a participant have shown. A failure stands until the next call ends. */
+enum reach {
+    REACH_UNKNOWN, /* the first call is under way, or the first since it answered */
+    REACH_ANSWERS, /* on the present connection */
+    REACH_NO_PATH, /* the latest call failed with no word from its host, or it fell silent */
+    REACH_REFUSED, /* the latest call closed without an answer, which the network may have done */
+    REACH_EXITED,  /* so did the call before that. Unlike `gone`, this is no proof. */
+};
+
 struct participant {
     struct quorum *quorum;
     struct list node;
@@ -16,11 +25,10 @@ struct participant {
 
     struct connection *connection;
     int64_t first_call, next_call;
-    bool answers, was_told; /* on this connection */
-    bool has_heard;         /* a joiner has confirmed that */
-    bool broke;             /* some call was refused, cut off or never answered */
-    int resets;             /* calls that were reset since its last answer */
-    int refusals;           /* the latest calls in a row that closed without an answer */
+    enum reach reach;
+    bool was_told;  /* of the decision, on this connection */
+    bool has_heard; /* a joiner has confirmed that */
+    int resets;     /* calls that were reset since its last answer */
     Verbena__Response__Status status;
     int64_t status_since;
 
@@ -28,6 +36,11 @@ struct participant {
     uint32_t promised, accepted;
     bool gone, superseded;
 };
+
+static inline bool participant_answers(const struct participant *participant)
+{
+    return participant->reach == REACH_ANSWERS;
+}
 
 struct quorum {
     struct membership *membership;

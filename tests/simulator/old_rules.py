@@ -300,7 +300,7 @@ RULES = [
         "no-route-is-death",
         "a member to whose host there is no route is taken to have exited",
         "membership/quorum.c",
-        "!participant->answers && connection_found_no_path(connection)",
+        "connection_found_no_path(connection)",
         "false",
         "an empty generation evicts",
         faults=("leave", "cut-off"),

@@ -212,7 +212,7 @@ RULES = [
         "send_to(member, VERBENA__FROM_RENDEZVOUS__KIND_LATER, latest);",
         ";",
         "lost job|does not take in",
-        first_seed=674,
+        first_seed=1763,
         faults=("cut-off", "leave"),
     ),
     Rule(
@@ -284,7 +284,7 @@ RULES = [
         "quorum->is_chosen && next_members_have_exited(quorum)",
         "false",
         "waits to leave",
-        first_seed=900,
+        first_seed=1072,
         faults=("leave",),
     ),
     Rule(
@@ -312,7 +312,7 @@ RULES = [
         "!is_quorate && count.unreachable",
         "false",
         "the healthy",
-        first_seed=2400,
+        first_seed=2471,
     ),
 ]
 

@@ -453,9 +453,10 @@ static void report(struct rendezvous_server *server, Verbena__Presence **queue, 
 
     news.wait_reason = "";
     news.joiners = infos;
-    /* A replacement is listed even if it cannot get in, since it holds its predecessor's vote. */
+    /* A replacement is listed even if it cannot get in, since it holds its predecessor's vote. It
+     * names none if a stale member here has made it take itself for a spare. */
     for (size_t i = 0; i < length; i++)
-        if ((int64_t)i < server->settings->max_ranks || queue[i]->predecessor)
+        if ((int64_t)i < server->settings->max_ranks || queue[i]->predecessor || queue[i]->restarts)
             infos[news.n_joiners++] = queue[i]->info;
     list_for_each (member, &server->members, struct client, node) {
         if (member->is_owed)

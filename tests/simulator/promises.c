@@ -180,6 +180,11 @@ static void check_new_generation(const Verbena__Generation *generation)
                  list_members(newest).text);
     if (!world.is_rough && (int)generation->restarts > world.failures)
         fail_run("%u restarts are spent on %d failures", generation->restarts, world.failures);
+    /* A first generation gets no second try, so there a bad newcomer does cost a restart. */
+    bool is_doomed = false;
+    for (size_t rank = 0; !generation->number && rank < generation->n_members; rank++)
+        is_doomed |= process_find(generation->members[rank]->id)->is_bad;
+    world.failures += is_doomed;
     if (generation_count == GENERATIONS_MAX)
         fail_run("livelock: the run takes more than %d generations", GENERATIONS_MAX);
     else

@@ -510,6 +510,10 @@ vb_status vb_wait_for(vb_work *work, int64_t timeout_ms);
 /* Advances the pending operations as far as it can without waiting, but runs no callback. Then
  * gives the result, or VB_PENDING. The Work stays valid. */
 vb_status vb_test(vb_work *work);
+/* Moves the operation's deadline to timeout_ms from now. For a collective, that time also starts
+ * again as the collectives before it end, so only a queue that stands still times out. It does
+ * nothing to an operation that has ended. */
+vb_status vb_set_timeout(vb_work *work, int64_t timeout_ms);
 /* Gives up the handle. The operation goes on, and its callback still runs. */
 void vb_work_release(vb_work *work);
 

@@ -61,6 +61,18 @@ vb_status vb_test(vb_work *work)
     return status;
 }
 
+vb_status vb_set_timeout(vb_work *work, int64_t timeout_ms)
+{
+    if (timeout_ms <= 0)
+        return FAIL(VB_ERR_INVALID, "vb_set_timeout: timeout_ms must be positive, and is %lld",
+                    (long long)timeout_ms);
+    TRY(check_and_lock(work, "vb_set_timeout"));
+    if (!list_empty(&work->node))
+        work_set_timeout(work, timeout_ms);
+    lock_release(&work->engine->lock);
+    return VB_OK;
+}
+
 void vb_work_release(vb_work *work)
 {
     if (work && check_and_lock(work, "vb_work_release") == VB_OK)

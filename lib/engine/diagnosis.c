@@ -148,6 +148,7 @@ void diagnosis_on_alarm(struct timer *alarm, int64_t now)
     struct diagnosis *diagnosis = work->context;
     if (!engine_is_healthy(diagnosis->engine))
         return;
+    work_follow_queue(work, now);
     if (diagnosis->mismatched && work == group_first_collective(diagnosis->group)) {
         if (now >= diagnosis->last_inquiry + INQUIRY_INTERVAL || now >= work->deadline)
             report_mismatch(diagnosis);

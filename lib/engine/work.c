@@ -139,6 +139,31 @@ void work_start_clock(vb_work *work, int64_t now)
         work_set_alarm(work, alarm);
 }
 
+static void move_deadline(vb_work *work, int64_t now)
+{
+    work->deadline = clock_add_ms(now, work->operation->timeout_ms);
+    work->inquired = false;
+    work->seen_sequence = work->group->history.sequence;
+}
+
+void work_set_timeout(vb_work *work, int64_t timeout_ms)
+{
+    struct engine *engine = work->engine;
+    int64_t now = clock_now(), next_timer = timers_next(&engine->timers);
+    as_async(work)->operation.timeout_ms = timeout_ms;
+    work->follows_queue = true;
+    move_deadline(work, now);
+    work_start_clock(work, now);
+    if (timers_next(&engine->timers) < next_timer)
+        engine_nudge(engine);
+}
+
+void work_follow_queue(vb_work *work, int64_t now)
+{
+    if (work->follows_queue && work->seen_sequence != work->group->history.sequence)
+        move_deadline(work, now);
+}
+
 void work_report_timeout(vb_work *work, const char *reason)
 {
     const struct roster *roster = work->engine->roster;

@@ -30,6 +30,8 @@ struct vb_work {
     void *context;
     int64_t clock_start, deadline; /* NEVER until the clock starts */
     bool inquired;                 /* for the last time before its deadline */
+    bool follows_queue;            /* its deadline moves on as the collectives before it end */
+    uint64_t seen_sequence;        /* the group's, when the deadline last moved */
 
     struct timing timing;
     struct metered metered;
@@ -56,7 +58,7 @@ static inline void work_begin(vb_work *work, struct engine *engine, struct group
     work->serial = ++engine->serials;
     work->unfinished = 1;
     work->none_finished = NULL;
-    work->released = work->inquired = false;
+    work->released = work->inquired = work->follows_queue = false;
     work->callback = NULL;
     work->status = VB_OK;
     work->cause = NULL;
@@ -84,6 +86,10 @@ static inline void work_note_pending(vb_work *work, int64_t now)
 
 /* Sets the deadline, unless it is set, and makes sure that an alarm comes soon. */
 void work_start_clock(vb_work *work, int64_t now);
+/* As vb_set_timeout, for asynchronous Work that has not ended. */
+void work_set_timeout(vb_work *work, int64_t timeout_ms);
+/* At a collective's alarm. So the deadline moves a little late, and the queue pays nothing. */
+void work_follow_queue(vb_work *work, int64_t now);
 static inline void work_set_alarm(vb_work *work, int64_t time)
 {
     timers_set(&work->engine->timers, &work->alarm, time);

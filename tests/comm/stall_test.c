@@ -346,3 +346,44 @@ JOB(stall, nobody_is_lost_during_a_copy_of_ten_seconds, .ranks = 4,
     munmap(slow_buffer, SLOW_BYTES);
     MUST(vb_finalize(pair));
 }
+
+/* ---- Deadlines that move ---- */
+
+JOB(stall, a_receive_gets_a_longer_and_then_a_shorter_timeout, .ranks = 2, .ends_in_failure = true)
+{
+    vb_opts opts = VB_OPTS_INIT;
+    vb_work *work;
+    opts.timeout_ms = rank == 0 ? 1000 : 0;
+    MUST(vb_barrier(comm, NULL, NULL));
+    MUST(vb_recv(comm, data, 1, VB_F64, 1 - rank, 0, &opts, &work));
+    if (rank == 0) {
+        MUST_FAIL(VB_ERR_INVALID, vb_set_timeout(work, 0), "must be positive");
+        MUST(vb_set_timeout(work, INT64_MAX));
+        MUST_GIVE(VB_PENDING, vb_wait_for(work, 1200));
+        MUST(vb_set_timeout(work, 50));
+    }
+    while (vb_test(work) == VB_PENDING)
+        sleep_ms(10);
+    MUST(vb_set_timeout(work, 1));
+    MUST_FAIL(VB_ERR_TIMEOUT, vb_wait(work), "waited 50 ms");
+}
+
+/* The queue takes longer than the timeout, and the last call is never answered. */
+JOB(stall, only_a_queue_that_stands_still_times_out, .ranks = 2, .ends_in_failure = true)
+{
+    enum { ANSWERED = 25, PAUSE_MS = 100, TIMEOUT_MS = 2000 };
+    vb_work *works[ANSWERED + 1];
+    MUST(vb_barrier(comm, NULL, NULL));
+    if (rank == 1)
+        MUST(vb_recv(comm, data, 1, VB_F64, 0, 0, NULL, &works[ANSWERED]));
+    for (int i = 0; i <= ANSWERED && rank == 0; i++) {
+        MUST(vb_barrier(comm, NULL, &works[i]));
+        MUST(vb_set_timeout(works[i], TIMEOUT_MS));
+    }
+    for (int i = 0; i < ANSWERED; i++) {
+        sleep_ms(rank * PAUSE_MS);
+        MUST(rank == 0 ? vb_wait(works[i]) : vb_barrier(comm, NULL, NULL));
+    }
+    MUST_FAIL(VB_ERR_TIMEOUT, vb_wait_for(works[ANSWERED], 100 * TIMEOUT_MS), "waited 2000 ms");
+    vb_work_release(works[ANSWERED]);
+}

@@ -6,6 +6,8 @@ prefix=$(python/environment)
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 export PYTHONPATH=$work/site PYTHONDONTWRITEBYTECODE=1 OMP_NUM_THREADS=1 GLOO_SOCKET_IFNAME=lo
+# PyTorch's store asks DNS for the name of each client, even on loopback, and a lost query takes 5 s.
+export RES_OPTIONS=attempts:0
 
 # install_package WHAT: as a user would, but into $PYTHONPATH.
 install_package() {

@@ -123,7 +123,7 @@ struct settings {
     int64_t timeline_step;             /* 0: every step */
     int64_t job_version;
 
-    int64_t torch_default; /* only python/verbena acts on it */
+    int64_t torch_default, torch_separate_groups; /* only python/verbena acts on these */
     int64_t log_placement;
     int64_t debug; /* enum log_level */
     char debug_file[SETTING_TEXT_MAX];

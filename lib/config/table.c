@@ -258,6 +258,9 @@ const struct setting setting_table[] = {
      .meaning = "The MPI layer also carries the calls and sizes at which MPI is faster."},
     {"VERBENA_TORCH_DEFAULT", SWITCH(torch_default, 0),
      .meaning = "PyTorch uses Verbena wherever it would use Gloo."},
+    {"VERBENA_TORCH_SEPARATE_GROUPS", SWITCH(torch_separate_groups, 0),
+     .meaning = "Each of PyTorch's process groups is a job of its own, so that a failure ends only "
+                "that group. Set it on all ranks."},
 
     {"VERBENA_LOG_PLACEMENT", SWITCH(log_placement, 0),
      .meaning = "Log each rank's NIC, NUMA node and transports."},

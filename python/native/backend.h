@@ -1,4 +1,4 @@
-/* The life of a process group's backend: its options, its splits, new members, and its end.
+/* The life of a process group's backend: its options, splits and merges, new members, and its end.
  *
  *     MEMBERLESS <--> JOINING <--> OPEN --> CLOSING --> DESTROYED
  *
@@ -7,6 +7,8 @@
 #pragma once
 
 #include <set>
+
+#include <pybind11/chrono.h>
 
 #include "exit.h"
 #include "operations.h"
@@ -68,9 +70,19 @@ class Backend final : public Operations
         setGroupUid(name);
         setGroupDesc(description);
         last_communicator()->info->global_ranks = global_ranks;
+#if PYTORCH_AT_LEAST(2, 9)
+        options->group_name = name;
+        options->global_ranks_in_group.assign(global_ranks.begin(), global_ranks.end());
+#endif
     }
 
+    /* A copy, since before 2.14 PyTorch writes a split's or a merge's timeout into what it gets. */
     c10::intrusive_ptr<Options> getBackendOptions() OVERRIDE_FROM_2_9
+    {
+        return options->clone();
+    }
+
+    c10::intrusive_ptr<Options> options_in_force() const
     {
         return options;
     }
@@ -132,13 +144,32 @@ class Backend final : public Operations
             last_split = c10::make_intrusive<Backend>(
                 parent->job, parent->job->open_group(*parent->group, ranks, tag),
                 own - ranks.begin(), ranks.size(), given->timeout, gpu_buckets);
-            last_split->options->group_name = given->group_name;
             std::vector<int> global_ranks = ranks;
             for (int &member : global_ranks)
                 member = parent->info->global_ranks.at(member);
             last_split->describe(given->group_name, "", global_ranks);
         }
         return last_split;
+    }
+
+    /* The members come from different jobs, so they start another. As with a split, PyTorch may
+     * ask twice. It draws the rank from a counter in the store. */
+    c10::intrusive_ptr<c10d::Backend> merge(const c10::intrusive_ptr<c10d::Store> &store,
+                                            const c10::intrusive_ptr<Options> &given,
+                                            const int &rank, const int &size) override
+    {
+        REQUIRE(rank < size, "this store has already had ", rank, " members for a merged group of ",
+                size, ": each merge needs a store or a prefix of its own");
+        if (!last_merge || last_merge->state != OPEN || last_merge->merge_store != store ||
+            last_merge->getRank() != rank) {
+            py::gil_scoped_acquire gil;
+            last_merge = py::module_::import("verbena.torch._groups")
+                             .attr("create_separate_backend")(store, rank, size, given->timeout,
+                                                              given->group_name)
+                             .cast<c10::intrusive_ptr<Backend>>();
+            last_merge->merge_store = store;
+        }
+        return last_merge;
     }
 #endif
 
@@ -276,7 +307,8 @@ class Backend final : public Operations
     Join join;
     const c10::intrusive_ptr<OwnOptions> options;
     const bool gpu_buckets;
-    c10::intrusive_ptr<Backend> last_split;
+    c10::intrusive_ptr<Backend> last_split, last_merge;
+    c10::intrusive_ptr<c10d::Store> merge_store; /* of one that a merge made */
 
     std::mutex mutex; /* for all below; never held in a wait, or while taking the GIL */
     std::atomic<State> state;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "communicator.h"
+#include "overlap.h"
 
 namespace verbena
 {
@@ -17,6 +18,11 @@ class Call
                                                    : c10d::isP2POp(type)      ? Request::RECEIVE
                                                                               : Request::COLLECTIVE)
     {
+        /* The library takes an alltoall in place only if all of it is. */
+        auto rank =
+            type == c10d::OpType::ALLTOALL ? std::nullopt : std::optional(communicator->rank);
+        overlaps = overlap_beyond_in_place(inputs, work->output_tensors(), rank);
+        buffers = Buffers(overlaps);
         opts.timeout_ms = (timeout.count() > 0 ? timeout : communicator->options->timeout).count();
 #if PYTORCH_AT_LEAST(2, 12)
         if (const std::string &name = c10d::get_comm_profiling_name(); !name.empty())
@@ -38,9 +44,13 @@ class Call
     {
         Gpu gpu = buffers.gpu();
         opts.stream = current_stream_handle(gpu);
-        return add(std::make_shared<Request>(communicator->group, kind, std::exchange(buffers, {}),
-                                             opts, trace(), operation),
-                   gpu);
+        bool writes_back = buffers.has_copies();
+        auto request = std::make_shared<Request>(communicator->group, kind,
+                                                 std::exchange(buffers, Buffers(overlaps)), opts,
+                                                 trace(), operation);
+        if (writes_back && kind == Request::COLLECTIVE)
+            communicator->finish_at_barrier(request);
+        return add(request, gpu);
     }
 
     /* Runs it to its end on this thread. PyTorch has released the GIL. */
@@ -73,7 +83,7 @@ class Call
         if (traced)
             return traced;
         uint64_t sequence = communicator->collectives += kind == Request::COLLECTIVE;
-        work->set_sequence_number(sequence);
+        work->describe(sequence, milliseconds(opts.timeout_ms));
         std::shared_ptr<FlightRecorder::Entry> entry;
         if (kind == Request::COLLECTIVE && FlightRecorder::get().is_on()) {
             entry =
@@ -94,6 +104,7 @@ class Call
     const at::TensorList inputs;
     const Request::Kind kind;
     const int earlier_exceptions = std::uncaught_exceptions();
+    bool overlaps;
     std::shared_ptr<Trace> traced;
 };
 

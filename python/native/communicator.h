@@ -60,25 +60,27 @@ class Communicator
         return ended;
     }
 
-    /* A barrier ends after all earlier collectives. But a sparse one's rows go as messages, which
-     * the library's barrier may overtake. */
-    void remember_sparse(const std::shared_ptr<Operation> &operation)
+    /* After a barrier, all earlier collectives have filled their outputs. The library's barrier
+     * does not see to that for outputs that travel as copies, nor for a sparse allreduce, whose
+     * rows go as messages. */
+    void finish_at_barrier(const std::shared_ptr<Operation> &operation)
     {
-        std::lock_guard lock(sparse_mutex);
-        std::erase_if(sparse_operations, [](const auto &earlier) { return earlier.expired(); });
-        sparse_operations.push_back(operation);
+        std::lock_guard lock(barrier_mutex);
+        if (for_barrier.size() == for_barrier.capacity())
+            std::erase_if(for_barrier, [](const auto &earlier) { return earlier.expired(); });
+        for_barrier.push_back(operation);
     }
 
-    Work::Requests pending_sparse()
+    Work::Requests left_for_barrier()
     {
-        std::unique_lock lock(sparse_mutex);
-        auto all = sparse_operations;
+        std::unique_lock lock(barrier_mutex);
+        auto all = for_barrier;
         lock.unlock();
-        Work::Requests pending;
+        Work::Requests left;
         for (const auto &earlier : all)
-            if (auto operation = earlier.lock(); operation && !operation->has_ended())
-                pending.push_back(operation);
-        return pending;
+            if (auto operation = earlier.lock(); operation && !operation->is_finished())
+                left.push_back(operation);
+        return left;
     }
 
     const std::shared_ptr<Job> job;
@@ -95,8 +97,8 @@ class Communicator
     std::once_flag named;
     std::atomic<std::thread::id> batch_owner;
     c10::intrusive_ptr<Work> open_batch;
-    std::mutex sparse_mutex;
-    std::vector<std::weak_ptr<Operation>> sparse_operations;
+    std::mutex barrier_mutex;
+    std::vector<std::weak_ptr<Operation>> for_barrier;
 };
 
 } // namespace verbena

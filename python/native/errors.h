@@ -9,7 +9,9 @@
 namespace verbena
 {
 
-/* Gloo's words for it, which callers match. */
+/* Gloo's words, which callers match. */
+constexpr const char *connection_closed = "Connection closed by peer: ";
+
 inline std::string timed_out(const std::string &milliseconds, const std::string &operation)
 {
     return "Timed out waiting " + milliseconds + "ms for " + operation + " operation to complete: ";
@@ -23,14 +25,17 @@ inline std::string reword_timeout(std::string cause)
     if (end == std::string::npos || start == std::string::npos)
         return cause;
     start += verb.size();
-    std::string summary = timed_out(cause.substr(start, end - start), "recv");
+    bool is_send = cause.find(setting + " for send") == end;
+    std::string summary = timed_out(cause.substr(start, end - start), is_send ? "send" : "recv");
     return summary + cause.replace(end, setting.size(), " ms (the process group's timeout)");
 }
 
 [[noreturn]] inline void throw_error(vb_status status, const std::string &cause)
 {
-    std::string text =
-        c10::str("verbena: ", reword_timeout(cause), " (", vb_status_name(status), ")");
+    bool peer_is_gone = status == VB_ERR_PEER || (status == VB_ERR_MISMATCH &&
+                                                  cause.find("vb_finalize") != std::string::npos);
+    std::string text = c10::str("verbena: ", peer_is_gone ? connection_closed : "",
+                                reword_timeout(cause), " (", vb_status_name(status), ")");
     if (status == VB_ERR_INVALID)
         C10_THROW_ERROR(Error, text);
     if (status == VB_ERR_NOMEM)

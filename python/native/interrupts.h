@@ -17,6 +17,13 @@ namespace verbena
 using Clock = std::chrono::steady_clock;
 using std::chrono::milliseconds;
 
+/* With 0 there is none, nor with a time that the clock could not add. */
+inline Clock::time_point deadline_after(milliseconds timeout)
+{
+    bool has_one = timeout.count() > 0 && timeout < std::chrono::years(100);
+    return has_one ? Clock::now() + timeout : Clock::time_point::max();
+}
+
 /* Stands for a wait that cannot be cut into slices: the library's blocking call, or PyTorch's wait
  * for a future. If SIGINT comes during one, a mark goes down a pipe to _interrupts.py, which ends
  * the wait by aborting the job, unless it has moved on by then. */

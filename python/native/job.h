@@ -60,6 +60,11 @@ class Group
         return status;
     }
 
+    bool has_pending_collectives() const
+    {
+        return pending > may_hang;
+    }
+
     std::atomic<int> pending = 0;
     std::atomic<int> may_hang = 0; /* of those: sends, receives, and abandoned waits */
     std::atomic<bool> failed = false;

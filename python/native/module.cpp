@@ -3,6 +3,7 @@
 
 #include <pybind11/chrono.h>
 #include <pybind11/functional.h>
+#include <torch/csrc/distributed/c10d/control_plane/Handlers.hpp>
 #include <torch/csrc/utils/pybind.h>
 
 #include "backend.h"
@@ -118,6 +119,19 @@ c10::intrusive_ptr<c10d::Backend> make_backend(const std::shared_ptr<Job> &job,
                                         milliseconds(timeout_ms), gpu_buckets);
 }
 
+/* Like PyTorch's fr_trace_json, it gives the collectives that have not completed. A handler in
+ * Python would be freed after the interpreter has ended. */
+void add_debug_handler(const std::string &name)
+{
+    c10d::control_plane::registerHandler(name, [](const auto & /* request */, auto &response) {
+        py::gil_scoped_acquire gil;
+        py::object dump =
+            py::module_::import("torch._C._distributed_c10d").attr("_dump_fr_trace_json");
+        response.setContent(dump(true, true).cast<std::string>(), "application/json");
+        response.setStatus(200);
+    });
+}
+
 /* What torch.distributed asks of a backend that can be split. */
 void bind_backend(py::module_ &module)
 {
@@ -126,7 +140,7 @@ void bind_backend(py::module_ &module)
         .def("__deepcopy__",
              [](const Options &options, const py::dict & /* memo */) { return options.clone(); });
     py::class_<Backend, c10d::Backend, c10::intrusive_ptr<Backend>>(module, "Backend")
-        .def_property_readonly("options", &Backend::getBackendOptions)
+        .def_property_readonly("options", &Backend::options_in_force)
         .def_static("reconfigurable", &Backend::reconfigurable)
         .def("describe", &Backend::describe)
         .def("_set_default_timeout", &Backend::setTimeout)
@@ -214,6 +228,7 @@ PYBIND11_MODULE(_native, module)
     module.def("make_process_group", ProcessGroup::make);
     module.def("recorded_collectives",
                [](bool with_frames) { return FlightRecorder::get().dump(with_frames); });
+    module.def("add_debug_handler", add_debug_handler);
     module.def("report_interrupts_to", UninterruptibleWait::report_to);
     module.def("no_wait_ended_since", UninterruptibleWait::none_ended_since);
 }

@@ -1,56 +1,121 @@
 /* A barrier whose failure has Gloo's words, from which callers read the ranks that never came.
- * For that, each rank first sends rank 0 an empty message. */
+ *
+ * Each rank sends rank 0 an empty message, and enters the barrier once rank 0 has answered. Only
+ * rank 0 applies the timeout. So the others neither give up while it is late, nor end the job
+ * before it knows who is absent. */
 #pragma once
 
-#include "work.h"
+#include "communicator.h"
 
 namespace verbena
 {
 
-/* `barrier` runs the barrier itself, and throws if that fails. */
-inline void monitor_barrier(const std::shared_ptr<Group> &group, int rank, int size, int64_t tag,
-                            milliseconds timeout, bool name_all, c10::function_ref<void()> barrier)
+class MonitoredBarrier
 {
-    /* With Gloo too, only rank 0 takes a timeout of 0 at its word. */
-    if (timeout.count() == 0 && rank == 0 && size > 1 && !name_all)
-        throw_error(VB_ERR_TIMEOUT, "Rank 0 timed out in monitoredBarrier after 0 ms.");
+  public:
+    /* It runs the barrier itself with that timeout, and throws if that fails. */
+    using Barrier = std::function<void(milliseconds)>;
 
-    vb_opts given = VB_OPTS_INIT;
-    given.name = "monitored_barrier";
-    given.timeout_ms = milliseconds(std::chrono::years(30)).count(); /* the barrier's ends them */
-    auto roll_call = c10::make_intrusive<Work>(rank, c10d::OpType::BARRIER, at::TensorList().vec());
-    auto start = [&](Request::Kind kind, auto call, int peer) {
-        auto request = std::make_shared<Request>(
-            group, kind, Buffers(), given, nullptr,
-            [&](vb_comm *comm, const vb_opts *opts, vb_work **work) {
-                return call(comm, nullptr, 0, VB_U8, peer, tag, opts, work);
-            });
-        roll_call->add(request);
-        return request;
-    };
-    std::vector<std::shared_ptr<Request>> arrivals;
-    try {
-        for (int peer = 1; rank == 0 && peer < size; peer++)
-            arrivals.push_back(start(Request::RECEIVE, vb_recv, peer));
-        if (rank != 0)
-            start(Request::SEND, vb_send, 0);
-        barrier();
-    } catch (const c10::DistBackendError &error) {
-        std::vector<size_t> absent;
-        for (size_t i = 0; i < arrivals.size() && (name_all || absent.empty()); i++)
-            if (!arrivals[i]->has_ended() || arrivals[i]->finish())
-                absent.push_back(i + 1);
-        if (rank == 0 && absent.empty())
-            throw;
-        std::string summary =
-            rank == 0
-                ? c10::str("[Rank 0]: ", name_all ? "Ranks " : "Rank ", c10::Join(", ", absent),
-                           " failed to pass monitoredBarrier in ", timeout.count(), " ms")
-                : c10::str("Rank ", rank, " successfully reached monitoredBarrier, but ",
-                           "received errors while waiting for the others");
-        C10_THROW_ERROR(DistBackendError, c10::str(summary, ": ", error.what_without_backtrace()));
+    MonitoredBarrier(const Communicator &on, int64_t message_tag, Barrier plain)
+        : comm(on), tag(message_tag), barrier(std::move(plain))
+    {
     }
-    roll_call->wait(kNoTimeout);
-}
+
+    /* A negative timeout stands for the group's. So does 0 with `name_all`, as in Gloo. */
+    void run(milliseconds timeout, bool name_all)
+    {
+        if (comm.rank != 0)
+            return follow();
+        if (timeout.count() == 0 && comm.size > 1 && !name_all)
+            throw_error(VB_ERR_TIMEOUT, "Rank 0 timed out in monitoredBarrier after 0 ms.");
+        lead(timeout.count() > 0 ? timeout : comm.options->timeout, name_all);
+    }
+
+  private:
+    /* Long enough for the library to ask the absent ranks what they are doing. */
+    static constexpr milliseconds diagnosis_time{200};
+
+    void follow()
+    {
+        try {
+            start(Request::SEND, vb_send, 0);
+            start(Request::RECEIVE, vb_recv, 0);
+            messages->wait(kNoTimeout);
+            barrier(comm.options->timeout);
+        } catch (const c10::DistBackendError &error) {
+            fail(c10::str("Rank ", comm.rank,
+                          " successfully reached monitoredBarrier, but received ",
+                          "errors while waiting for send/recv from rank 0"),
+                 error.what_without_backtrace());
+        }
+    }
+
+    /* If the job fails before the deadline, a rank that has yet to come is not at fault. Then the
+     * error is the library's, which names the one that is. */
+    void lead(milliseconds timeout, bool name_all)
+    {
+        std::vector<int> absent = answer_arrivals(deadline_after(timeout));
+        if (absent.empty()) {
+            barrier(timeout);
+            messages->wait(kNoTimeout);
+            return;
+        }
+        absent.resize(name_all ? absent.size() : 1);
+        std::string summary =
+            c10::str("[Rank 0]: ", name_all ? "Ranks " : "Rank ", c10::Join(", ", absent),
+                     " failed to pass monitoredBarrier in ", timeout.count(), " ms");
+        try {
+            barrier(diagnosis_time);
+        } catch (const c10::DistBackendError &error) {
+            fail(summary, error.what_without_backtrace());
+        }
+        comm.group->abort(summary.c_str());
+        fail(summary, "the absent ranks called barrier() instead");
+    }
+
+    /* Gives the ranks that had not come by the deadline. */
+    std::vector<int> answer_arrivals(Clock::time_point deadline)
+    {
+        std::vector<std::shared_ptr<Request>> arrivals(comm.size);
+        for (int peer = 1; peer < comm.size; peer++)
+            arrivals[peer] = start(Request::RECEIVE, vb_recv, peer);
+        std::vector<int> present, absent;
+        for (int peer = 1; peer < comm.size; peer++) {
+            bool came = arrivals[peer]->wait_until(deadline);
+            if (std::exception_ptr error = came ? arrivals[peer]->finish() : nullptr)
+                std::rethrow_exception(error);
+            (came ? present : absent).push_back(peer);
+        }
+        for (int peer : present)
+            start(Request::SEND, vb_send, peer);
+        return absent;
+    }
+
+    template <typename Transfer>
+    std::shared_ptr<Request> start(Request::Kind kind, Transfer transfer, int peer)
+    {
+        vb_opts given = VB_OPTS_INIT;
+        given.name = "monitored_barrier";
+        given.timeout_ms = comm.options->timeout.count();
+        auto request = std::make_shared<Request>(
+            comm.group, kind, Buffers(), given, nullptr,
+            [&](vb_comm *handle, const vb_opts *opts, vb_work **work) {
+                return transfer(handle, nullptr, 0, VB_U8, peer, tag, opts, work);
+            });
+        messages->add(request);
+        return request;
+    }
+
+    [[noreturn]] static void fail(const std::string &summary, const char *cause)
+    {
+        C10_THROW_ERROR(DistBackendError, c10::str(summary, ": ", cause));
+    }
+
+    const Communicator &comm;
+    const int64_t tag;
+    const Barrier barrier;
+    const c10::intrusive_ptr<Work> messages =
+        c10::make_intrusive<Work>(comm.rank, c10d::OpType::BARRIER, at::TensorList().vec());
+};
 
 } // namespace verbena

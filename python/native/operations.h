@@ -2,6 +2,7 @@
 #pragma once
 
 #include "call.h"
+#include "local_reduction.h"
 #include "monitored_barrier.h"
 #include "shapes.h"
 #include "sparse_allreduce.h"
@@ -27,26 +28,32 @@ class Operations : public c10d::Backend
 
     AnyWork allreduce(Tensors &tensors, const c10d::AllreduceOptions &given) override
     {
-        const at::Tensor &tensor = only(tensors);
+        at::Tensor tensor = first_of_alike(tensors);
         if (tensor.is_sparse())
             return allreduce_sparse(tensors, given);
         auto comm = live_communicator();
         Call call(comm, OpType::ALLREDUCE, "verbena:all_reduce", tensors, tensors, given.timeout);
+        vb_op op = Elements(tensor).reduction(given.reduceOp, call.opts);
+        if (tensors.size() > 1)
+            tensor = reduce_locally(tensors, op);
         Elements elements(tensor);
         void *data = call.buffers.add(tensor, Buffers::UPDATE);
+        for (const at::Tensor &output : tensors)
+            if (!output.is_same(tensor))
+                call.buffers.add_replica(output, tensor);
         size_t count = elements.count(tensor);
-        vb_op op = elements.reduction(given.reduceOp, call.opts);
         auto start = [&](vb_comm *handle, const vb_opts *opts, vb_work **work) {
             return vb_allreduce(handle, data, data, count, elements.dtype(), op, opts, work);
         };
-        return given.asyncOp || tensor.nbytes() > blocking_bytes_max ? call.start(start)
-                                                                     : call.run(start);
+        bool blocks = !given.asyncOp && tensor.nbytes() <= blocking_bytes_max &&
+                      !comm->group->has_pending_collectives();
+        return blocks ? call.run(start) : call.start(start);
     }
 
     AnyWork allreduce_sparse(Tensors &tensors, const c10d::AllreduceOptions &given) override
     {
         auto comm = live_communicator();
-        const at::Tensor &tensor = only(tensors);
+        const at::Tensor &tensor = first_of_alike(tensors);
         REQUIRE(tensor.is_sparse() && (tensor.is_cpu() || tensor.is_cuda()),
                 "expected a sparse COO tensor on the CPU or a GPU");
         REQUIRE(given.reduceOp == c10d::ReduceOp::SUM,
@@ -54,10 +61,10 @@ class Operations : public c10d::Backend
         Call call(comm, OpType::_ALLREDUCE_SPARSE, "verbena:sparse_all_reduce", tensors, tensors,
                   given.timeout);
         auto operation = std::make_shared<SparseAllreduce>(comm->job, comm->group, comm->rank,
-                                                           comm->size, tensor);
+                                                           comm->size, tensors);
         operation->start(call.opts, first_sparse_tag + comm->sparse_calls, call.trace());
         comm->sparse_calls++;
-        comm->remember_sparse(operation);
+        comm->finish_at_barrier(operation);
         return call.add(operation, tensor.is_cuda() ? Gpu(tensor.device()) : std::nullopt);
     }
 
@@ -136,24 +143,32 @@ class Operations : public c10d::Backend
     AnyWork broadcast(Tensors &tensors, const c10d::BroadcastOptions &given) override
     {
         auto comm = live_communicator();
-        const at::Tensor &tensor = only(tensors);
+        Elements elements(first_of_alike(tensors));
+        REQUIRE(given.rootTensor >= 0 && given.rootTensor < std::ssize(tensors),
+                "invalid root tensor: ", given.rootTensor, ", in a list of ", tensors.size());
+        const at::Tensor &tensor = tensors[given.rootTensor];
         Call call(comm, OpType::BROADCAST, "verbena:broadcast", tensors, tensors, given.timeout);
-        Elements elements(tensor);
         int root = checked_rank(given.rootRank, comm->size);
         void *data = call.buffers.add(tensor, root == comm->rank ? Buffers::READ : Buffers::WRITE);
+        for (const at::Tensor &other : tensors)
+            if (&other != &tensor)
+                call.buffers.add_replica(other, tensor);
         return call.start([&](vb_comm *handle, const vb_opts *opts, vb_work **work) {
             return vb_broadcast(handle, data, elements.count(tensor), elements.dtype(), root, opts,
                                 work);
         });
     }
 
+    /* With k inputs there are k equal lists, whose entry r * k + i gets rank r's inputs[i]. */
     AnyWork allgather(TensorLists &outputs, Tensors &inputs,
                       const c10d::AllgatherOptions &given) override
     {
         auto comm = live_communicator();
-        Call call(comm, OpType::ALLGATHER, "verbena:all_gather", inputs,
-                  per_rank(only(outputs), comm->size), given.timeout);
-        return start_allgather(call, outputs[0], only(inputs));
+        Tensors all = gathered_lists(outputs, inputs, comm->size);
+        Call call(comm, OpType::ALLGATHER, "verbena:all_gather", inputs, all, given.timeout);
+        for (size_t i = 0; i < inputs.size(); i++)
+            start_allgather(call, column(all, i, inputs.size()), inputs[i]);
+        return call.work;
     }
 
     /* outputs[r][i] gets rank r's inputs[i]. */
@@ -166,14 +181,10 @@ class Operations : public c10d::Backend
             require_pairs(of_rank, inputs);
             all.insert(all.end(), of_rank.begin(), of_rank.end());
         }
-        Call call(comm, OpType::ALLGATHER_COALESCED, "verbena:all_gather", inputs, std::move(all),
+        Call call(comm, OpType::ALLGATHER_COALESCED, "verbena:all_gather", inputs, all,
                   given.timeout);
-        for (size_t i = 0; i < inputs.size(); i++) {
-            Tensors column;
-            for (const Tensors &of_rank : outputs)
-                column.push_back(of_rank[i]);
-            start_allgather(call, column, inputs[i]);
-        }
+        for (size_t i = 0; i < inputs.size(); i++)
+            start_allgather(call, column(all, i, inputs.size()), inputs[i]);
         return call.work;
     }
 
@@ -292,7 +303,7 @@ class Operations : public c10d::Backend
         if (gpu && gpu->is_cuda() && c10::impl::hasDeviceGuardImpl(at::kCUDA))
             current_stream(*gpu).synchronize();
         Call call(comm, OpType::BARRIER, "verbena:barrier", {}, {}, given.timeout);
-        for (const auto &operation : comm->pending_sparse())
+        for (const auto &operation : comm->left_for_barrier())
             call.add(operation, std::nullopt);
         return call.start(vb_barrier);
     }
@@ -300,9 +311,11 @@ class Operations : public c10d::Backend
     void monitoredBarrier(const c10d::BarrierOptions &given, bool wait_all_ranks) override
     {
         auto comm = live_communicator();
-        monitor_barrier(comm->group, comm->rank, comm->size, monitoring_tag,
-                        given.timeout.count() < 0 ? comm->options->timeout : given.timeout,
-                        wait_all_ranks, [&] { barrier(given)->wait(); });
+        MonitoredBarrier(*comm, monitoring_tag, [&](milliseconds timeout) {
+            c10d::BarrierOptions timed = given;
+            timed.timeout = timeout;
+            barrier(timed)->wait();
+        }).run(given.timeout, wait_all_ranks);
     }
 
     /* Operations start at once all the same, and the Work at the end stands for all of them. */
@@ -363,14 +376,18 @@ class Operations : public c10d::Backend
         return call.work;
     }
 
-    static AnyWork start_allgather(Call &call, const Tensors &outputs, const at::Tensor &input)
+    /* There is an output for each rank. Any further ones repeat those. */
+    static void start_allgather(Call &call, at::TensorList outputs, const at::Tensor &input)
     {
+        size_t ranks = call.communicator->size;
         Elements elements(input);
         void *in = call.buffers.add(input, Buffers::READ);
-        auto outs = call.buffers.add_each(outputs, Buffers::WRITE);
+        auto outs = call.buffers.add_each(outputs.slice(0, ranks), Buffers::WRITE);
+        for (size_t i = ranks; i < outputs.size(); i++)
+            call.buffers.add_replica(outputs[i], outputs[i % ranks]);
         auto counts = elements.counts(outputs);
         require_blocks(outputs[call.communicator->rank], 1, input);
-        return call.start([&](vb_comm *handle, const vb_opts *opts, vb_work **work) {
+        call.start([&](vb_comm *handle, const vb_opts *opts, vb_work **work) {
             return vb_allgather_list(handle, in, outs.data(), counts.data(), elements.dtype(), opts,
                                      work);
         });

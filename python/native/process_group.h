@@ -36,6 +36,43 @@ class ProcessGroup final : public c10d::ProcessGroup
         return getDefaultBackend()->getSequenceNumberForGroup();
     }
 #endif
+
+#if PYTORCH_AT_LEAST(2, 13) /* before, it had other arguments */
+    c10::intrusive_ptr<c10d::ProcessGroup> splitGroup(
+        const std::vector<int> &ranks, const std::optional<std::chrono::milliseconds> &timeout,
+        const std::optional<c10::intrusive_ptr<c10d::Backend::Options>> &options,
+        const std::optional<std::string> &name, const std::optional<std::string> &description,
+        const std::optional<std::vector<c10::Device>> &devices) override
+    {
+        return remake(
+            c10d::ProcessGroup::splitGroup(ranks, timeout, options, name, description, devices));
+    }
+#endif
+
+#if PYTORCH_AT_LEAST(2, 9)
+    c10::intrusive_ptr<c10d::ProcessGroup>
+    mergeRemoteGroup(const c10::intrusive_ptr<c10d::Store> &store, const MergeOptions &options,
+                     const int &size) override
+    {
+        return remake(c10d::ProcessGroup::mergeRemoteGroup(store, options, size));
+    }
+
+  private:
+    /* The same group, in this class. Null stays null. */
+    static c10::intrusive_ptr<c10d::ProcessGroup>
+    remake(const c10::intrusive_ptr<c10d::ProcessGroup> &plain)
+    {
+        if (!plain)
+            return nullptr;
+        auto own = make(plain->getStore(), plain->getRank(), plain->getSize());
+        for (c10::Device device : plain->getDeviceTypes())
+            own->setBackend(device.type(), CUSTOM, plain->getBackend(device.type()));
+        own->setDefaultBackend(CUSTOM);
+        own->setGroupName(plain->getGroupName());
+        own->setGroupDesc(plain->getGroupDesc());
+        return own;
+    }
+#endif
 };
 
 } // namespace verbena

@@ -18,6 +18,12 @@ class Operation
   public:
     virtual ~Operation() = default;
     virtual bool has_ended() = 0;
+    /* It has ended, and its outputs need no finish(). */
+    virtual bool is_finished() = 0;
+    /* The program has come to depend on its end, by a wait with no limit or through a future. */
+    virtual void expect_end()
+    {
+    }
     /* False if the deadline comes first. That, like Ctrl-C, leaves the operation running. */
     virtual bool wait_until(Clock::time_point deadline) = 0;
     /* Runs the task now if the operation has ended, or else on a thread of Completions. */
@@ -36,11 +42,17 @@ class Request final : public Operation
     Request(std::shared_ptr<Group> in_group, Kind of_kind, Buffers memory, vb_opts opts,
             std::shared_ptr<Trace> of_call, Start start)
         : group(std::move(in_group)), kind(of_kind), trace(std::move(of_call)),
-          buffers(std::move(memory))
+          timeout_ms(opts.timeout_ms), buffers(std::move(memory))
     {
+        /* As in Gloo, a message's timeout counts from the wait, and a collective's from its turn.
+         */
+        if (kind != COLLECTIVE)
+            opts.timeout_ms = INT64_MAX;
         opts.received = &received;
         check(group->record_status(
             group->use([&](vb_comm *comm) { return start(comm, &opts, &work); })));
+        if (kind == COLLECTIVE && group->has_pending_collectives())
+            check(vb_set_timeout(work, timeout_ms));
         group->pending++;
         if (trace)
             trace->hold();
@@ -61,6 +73,18 @@ class Request final : public Operation
     {
         std::lock_guard lock(mutex);
         return ended;
+    }
+
+    bool is_finished() override
+    {
+        std::lock_guard lock(mutex);
+        return !buffers;
+    }
+
+    void expect_end() override
+    {
+        if (kind != COLLECTIVE && !has_ended())
+            check(vb_set_timeout(work, timeout_ms));
     }
 
     bool wait_until(Clock::time_point deadline) override
@@ -105,8 +129,8 @@ class Request final : public Operation
 
     int source()
     {
-        REQUIRE(kind == RECEIVE && has_ended(), "only a receive that has ended has a source");
-        return received.source;
+        REQUIRE(kind == RECEIVE, "only a receive has a source");
+        return has_ended() ? received.source : -1;
     }
 
     void abort() override
@@ -159,6 +183,7 @@ class Request final : public Operation
     const std::shared_ptr<Group> group;
     const Kind kind;
     const std::shared_ptr<Trace> trace; /* or null */
+    const int64_t timeout_ms;
     vb_work *work = nullptr;
     vb_received received{};
 

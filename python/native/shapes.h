@@ -13,6 +13,27 @@ template <typename Entry> const Entry &only(const std::vector<Entry> &list)
     return list[0];
 }
 
+inline void require_dense(const at::Tensor &tensor)
+{
+    REQUIRE(tensor.layout() == at::kStrided && !tensor.is_nested() && !tensor.is_quantized(),
+            "this operation takes dense tensors, not sparse, nested or quantized ones; "
+            "all_reduce also takes sparse COO tensors");
+}
+
+/* The first of a rank's tensors, in the operations where Gloo takes several. */
+inline const at::Tensor &first_of_alike(at::TensorList tensors)
+{
+    REQUIRE(!tensors.empty(), "the list of tensors is empty");
+    const at::Tensor &first = tensors[0];
+    for (const at::Tensor &other : tensors.slice(1))
+        REQUIRE(other.options().type_equal(first.options()) && other.device() == first.device() &&
+                    other.sizes() == first.sizes(),
+                "a rank's tensors must be alike, but one is a ", first.toString(), first.sizes(),
+                " on ", first.device(), " and another a ", other.toString(), other.sizes(), " on ",
+                other.device());
+    return first;
+}
+
 template <typename List> List &per_rank(List &list, int ranks)
 {
     REQUIRE(list.size() == static_cast<size_t>(ranks), "a list has ", list.size(),
@@ -47,6 +68,34 @@ inline const std::vector<at::Tensor> &root_blocks(const std::vector<std::vector<
     for (const at::Tensor &tensor : per_rank(only(lists), ranks))
         require_blocks(tensor, 1, block);
     return lists[0];
+}
+
+/* An allgather's lists, one after another. Only with one input may their tensors differ in size. */
+inline std::vector<at::Tensor> gathered_lists(const std::vector<std::vector<at::Tensor>> &lists,
+                                              at::TensorList inputs, int ranks)
+{
+    const at::Tensor &input = first_of_alike(inputs);
+    REQUIRE(lists.size() == inputs.size(), "there are ", inputs.size(), " inputs, but ",
+            lists.size(), " lists of outputs");
+    if (inputs.size() == 1)
+        return per_rank(lists[0], ranks);
+    std::vector<at::Tensor> all;
+    for (const auto &list : lists) {
+        REQUIRE(list.size() == ranks * inputs.size(), "a list has ", list.size(),
+                " entries, and needs ", inputs.size(), " for each of the ", ranks, " ranks");
+        all.insert(all.end(), list.begin(), list.end());
+    }
+    require_blocks(first_of_alike(all), 1, input);
+    return all;
+}
+
+/* Of tensors that form rows of that width. */
+inline std::vector<at::Tensor> column(at::TensorList tensors, size_t index, size_t width)
+{
+    std::vector<at::Tensor> found;
+    for (; index < tensors.size(); index += width)
+        found.push_back(tensors[index]);
+    return found;
 }
 
 /* Each rank's share of a tensor that is split into those numbers of rows, or evenly with none. */

@@ -21,16 +21,17 @@ class SparseAllreduce final : public Operation, public std::enable_shared_from_t
 {
   public:
     SparseAllreduce(std::shared_ptr<Job> of_job, std::shared_ptr<Group> in_group, int own_rank,
-                    int ranks, at::Tensor summed)
+                    int ranks, std::vector<at::Tensor> summed)
         : job(std::move(of_job)), group(std::move(in_group)), rank(own_rank),
-          tensor(std::move(summed)), sizes(tensor.sizes().vec()), sparse_dim(tensor.sparse_dim()),
-          type(c10::toRealValueType(tensor.scalar_type())),
+          tensors(std::move(summed)), sizes(tensors[0].sizes().vec()),
+          sparse_dim(tensors[0].sparse_dim()), dtype(tensors[0].scalar_type()),
+          type(c10::toRealValueType(dtype)),
           width(c10::multiply_integers(at::IntArrayRef(sizes).slice(sparse_dim)) *
-                (tensor.is_complex() ? 2 : 1)),
+                (c10::isComplexType(dtype) ? 2 : 1)),
           headers(ranks), messages(ranks)
     {
-        if (tensor.is_cuda())
-            stream = current_stream(tensor.device());
+        if (tensors[0].is_cuda())
+            stream = current_stream(tensors[0].device());
         pack();
     }
 
@@ -55,6 +56,11 @@ class SparseAllreduce final : public Operation, public std::enable_shared_from_t
     {
         std::lock_guard lock(mutex);
         return ended;
+    }
+
+    bool is_finished() override
+    {
+        return has_ended();
     }
 
     bool wait_until(Clock::time_point deadline) override
@@ -116,11 +122,16 @@ class SparseAllreduce final : public Operation, public std::enable_shared_from_t
     void pack()
     {
         at::AutoDispatchBelowADInplaceOrView untracked;
-        at::Tensor values = tensor._values().cpu().resolve_conj().resolve_neg().contiguous();
-        std::vector<int64_t> keys = SparseRows::flatten(tensor._indices().cpu(), sizes);
         SparseRows rows(type, width);
-        rows.add(keys.data(), values.const_data_ptr(), std::ssize(keys));
-        headers[rank] = {rows.count_keys(), c10::get_hash(sizes, sparse_dim, tensor.scalar_type())};
+        std::vector<at::Tensor> values;
+        for (const at::Tensor &tensor : tensors) {
+            REQUIRE(tensor.sparse_dim() == sparse_dim, "a rank's tensors must be alike, but have ",
+                    sparse_dim, " and ", tensor.sparse_dim(), " sparse dimensions");
+            values.push_back(tensor._values().cpu().resolve_conj().resolve_neg().contiguous());
+            std::vector<int64_t> keys = SparseRows::flatten(tensor._indices().cpu(), sizes);
+            rows.add(keys.data(), values.back().const_data_ptr(), std::ssize(keys));
+        }
+        headers[rank] = {rows.count_keys(), c10::get_hash(sizes, sparse_dim, dtype)};
         messages[rank] = make_message(headers[rank].rows);
         rows.sum_into(keys_of(rank), values_of(rank));
     }
@@ -133,8 +144,8 @@ class SparseAllreduce final : public Operation, public std::enable_shared_from_t
             for (const Header &header : headers)
                 REQUIRE(header.form == headers[rank].form, "the sparse tensor of rank ",
                         &header - headers.data(), " differs in shape or dtype from that of rank ",
-                        rank, ", which is ", at::IntArrayRef(sizes), " of ", tensor.scalar_type(),
-                        " with ", sparse_dim, " sparse dimensions");
+                        rank, ", which is ", at::IntArrayRef(sizes), " of ", dtype, " with ",
+                        sparse_dim, " sparse dimensions");
         });
         if (!error) {
             attempt([&] { start_transfers(); });
@@ -180,7 +191,7 @@ class SparseAllreduce final : public Operation, public std::enable_shared_from_t
         if (!error)
             attempt([&] { sum(); });
         messages.clear();
-        tensor.reset();
+        tensors.clear();
         trace->release(!error);
 
         std::lock_guard lock(mutex);
@@ -200,18 +211,28 @@ class SparseAllreduce final : public Operation, public std::enable_shared_from_t
         shape.insert(shape.end(), sizes.begin() + sparse_dim, sizes.end());
 
         at::AutoDispatchBelowADInplaceOrView untracked;
-        at::Tensor values = at::empty(shape, tensor.scalar_type());
+        at::Tensor values = at::empty(shape, dtype);
         rows.sum_into(keys.data(), values.data_ptr());
         at::Tensor indices =
             SparseRows::unflatten(std::move(keys), at::IntArrayRef(sizes).slice(0, sparse_dim));
 
         /* The caching allocator ties new memory to the current stream. The copies block. */
         c10::OptionalStreamGuard guard(stream);
-        indices = indices.to(tensor.device());
-        values = values.to(tensor.device());
+        for (const at::Tensor &tensor : tensors) {
+            bool copy = &tensor != &tensors.back(); /* no two may share memory */
+            auto moved = [&](const at::Tensor &part) {
+                return part.to(tensor.device(), part.scalar_type(), false, copy);
+            };
+            write_result(tensor, moved(indices), moved(values));
+        }
+    }
+
+    /* dist.all_reduce passes a real view of a complex tensor, and new rows do not show through a
+     * view. */
+    static void write_result(const at::Tensor &tensor, const at::Tensor &indices,
+                             const at::Tensor &values)
+    {
         replace_rows(tensor, indices, values);
-        /* dist.all_reduce passes a real view of a complex tensor, and new rows do not show through
-         * a view. */
         if (tensor.is_view() && tensor._base().is_complex() && !tensor.is_complex())
             replace_rows(tensor._base(), indices, at::view_as_complex(values));
     }
@@ -236,9 +257,10 @@ class SparseAllreduce final : public Operation, public std::enable_shared_from_t
     const std::shared_ptr<Job> job;
     const std::shared_ptr<Group> group;
     const int rank;
-    at::Tensor tensor;
+    std::vector<at::Tensor> tensors; /* all get the sum of all */
     const std::vector<int64_t> sizes;
     const int64_t sparse_dim;
+    const at::ScalarType dtype;
     const at::ScalarType type; /* a complex number counts as two reals */
     const int64_t width;       /* of a row, in those */
     std::optional<c10::Stream> stream;

@@ -3,6 +3,8 @@
  * It completes only when its outputs are complete on the GPU too, so no stream has to wait. */
 #pragma once
 
+#include <future>
+
 #include <torch/csrc/distributed/c10d/Work.hpp>
 
 #include "request.h"
@@ -39,9 +41,10 @@ class Work final : public c10d::Work
         return outputs;
     }
 
-    void set_sequence_number(uint64_t number)
+    void describe(uint64_t sequence_number, milliseconds timeout)
     {
-        sequence = number;
+        sequence = sequence_number;
+        operation_timeout = timeout;
     }
 
     uint64_t getSequencenumber() const override
@@ -91,22 +94,25 @@ class Work final : public c10d::Work
 
     bool wait(milliseconds timeout) override
     {
-        auto deadline = timeout > kNoTimeout && timeout < std::chrono::years(100)
-                            ? Clock::now() + timeout
-                            : Clock::time_point::max();
+        auto deadline = deadline_after(timeout);
+        if (timeout <= kNoTimeout)
+            expect_end();
         for (const auto &request : requests)
             if (!request->wait_until(deadline))
-                throw_error(VB_ERR_TIMEOUT,
-                            c10::str(timed_out(std::to_string(timeout.count()),
-                                               opType_ == c10d::OpType::SEND ? "send" : "recv"),
-                                     c10d::opTypeToString(opType_),
-                                     " timed out in wait(), and goes on"));
+                throw_timeout(timeout);
         std::exception_ptr error = finish(requests);
-        if (auto promised = future_to_await())
-            promised->wait();
+        if (!wait_for_callbacks(deadline))
+            throw_timeout(timeout);
+        synchronize(); /* which takes it out of the functional collectives' registry */
         if (error)
             std::rethrow_exception(error);
         return true;
+    }
+
+    /* From 2.14, this overrides a method. */
+    milliseconds getTimeout() const
+    {
+        return operation_timeout;
     }
 
 #if PYTORCH_AT_LEAST(2, 9)
@@ -133,12 +139,14 @@ class Work final : public c10d::Work
             return future;
         future = c10::make_intrusive<c10::ivalue::Future>(
             c10::ListType::ofTensors(), gpu ? std::vector{*gpu} : std::vector<c10::Device>());
+        auto promise = std::make_shared<Promise>(*this);
+        callbacks_ran = promise->callbacks_ran.get_future();
         lock.unlock();
 
-        auto promise = std::make_shared<Promise>(*this);
         for (const auto &request : requests)
             request->when_ended([promise] { promise->count_down(); });
         promise->count_down();
+        expect_end();
         return future;
     }
 
@@ -170,6 +178,7 @@ class Work final : public c10d::Work
             } catch (const std::exception &failure) {
                 TORCH_WARN("verbena: a future's callback failed: ", failure.what());
             }
+            callbacks_ran.set_value();
         }
 
         c10::intrusive_ptr<c10::ivalue::Future> future;
@@ -178,6 +187,7 @@ class Work final : public c10d::Work
         Gpu gpu;
         std::atomic<size_t> awaited;
         std::optional<UninterruptibleWait> uninterruptible;
+        std::promise<void> callbacks_ran;
     };
 
     /* Gives the first error. */
@@ -188,6 +198,12 @@ class Work final : public c10d::Work
             if (std::exception_ptr error = request->finish(); !first)
                 first = error;
         return first;
+    }
+
+    void expect_end()
+    {
+        for (const auto &request : requests)
+            request->expect_end();
     }
 
     bool have_ended() const
@@ -205,11 +221,34 @@ class Work final : public c10d::Work
         return Completions::in_hook() ? nullptr : future;
     }
 
+    /* As in Gloo, a wait ends only after the future's callbacks. */
+    bool wait_for_callbacks(Clock::time_point deadline)
+    {
+        return !future_to_await() ||
+               wait_in_slices(
+                   [this](milliseconds slice) {
+                       return callbacks_ran.wait_for(slice) == std::future_status::ready;
+                   },
+                   deadline);
+    }
+
+    /* Gloo has different words for a message and for a collective. */
+    [[noreturn]] void throw_timeout(milliseconds timeout) const
+    {
+        throw_error(VB_ERR_TIMEOUT,
+                    c10::str(c10d::isP2POp(opType_) ? "" : "Operation timed out! ",
+                             timed_out(std::to_string(timeout.count()),
+                                       opType_ == c10d::OpType::SEND ? "send" : "recv"),
+                             c10d::opTypeToString(opType_), " timed out in wait(), and goes on"));
+    }
+
     Requests requests;
     std::vector<at::Tensor> outputs;
     Gpu gpu;
     uint64_t sequence = 0;
+    milliseconds operation_timeout = kNoTimeout;
     c10::intrusive_ptr<c10::ivalue::Future> future;
+    std::shared_future<void> callbacks_ran; /* set along with it */
 };
 
 } // namespace verbena

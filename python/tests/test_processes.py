@@ -33,7 +33,7 @@ def output_of(*command):
         ("exits", "rank 0: .*rank 1 .*it exited with status 3", 3),
         ("exits and destroys", r"rank 0: .*rank 1 .*it called sys.exit\('no data'\)", 1),
         ("cleans up", "the cleanup ran to its end", 4),
-        ("is killed", "rank 0: .*rank 1 .*VB_ERR_PEER", -signal.SIGKILL),
+        ("is killed", "rank 0: .*Connection closed by peer.*rank 1 .*VB_ERR_PEER", -signal.SIGKILL),
     ],
 )
 def test_how_a_rank_ends(tmp_path, ending, heard, status):
@@ -65,10 +65,21 @@ def test_a_second_world_leaves_the_default_group_working():
     assert output_of(sys.executable, HERE / "second_world.py") == "both work\n"
 
 
-def test_ranks_offer_the_address_by_which_they_reach_the_store():
+def output_in_own_network(script):
     as_user = ["--user", "--map-root-user"] if os.geteuid() else []
-    output = output_of("unshare", *as_user, "--net", sys.executable, HERE / "two_hosts.py")
-    assert output == "sum 2.0, status 0\n"
+    return output_of("unshare", *as_user, "--net", sys.executable, HERE / script)
+
+
+def test_ranks_offer_the_address_by_which_they_reach_the_store():
+    assert output_in_own_network("two_hosts.py") == "sum 2.0, status 0\n"
+
+
+@pytest.mark.skipif(torch.__version__ < "2.10", reason="the debug server came later")
+def test_pytorchs_debug_server_shows_a_pending_collective():
+    dumps, analysis, statuses = output_in_own_network("debug_server.py").splitlines()[-3:]
+    assert dumps == "['verbena:all_reduce'] 3"
+    assert "verbena:all_reduce" in analysis and "{1}" in analysis
+    assert statuses == "[0, 0]"
 
 
 def test_the_example_survives_the_loss_of_rank_0(monkeypatch, capsys):

@@ -7,23 +7,19 @@ only with the first Verbena group.
 PyTorch is imported only inside functions, since its import is what loads this module.
 """
 
-import functools
 import os
-import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from datetime import timedelta
-from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any, NamedTuple
+
+from . import _recorder_tools
+from ._patching import after_import, wraps
 
 NAME = "verbena"
 DEVICES = ["cpu", "cuda"]
 _SWITCH = {"": False, "0": False, "false": False, "off": False, "no": False}
 _SWITCH |= {"1": True, "true": True, "on": True, "yes": True}
-_ANALYSERS_NAMES = {"sparse_all_reduce": "all_reduce", "barrier": "all_reduce_barrier"}
-
-# Each takes one of the flight recorder's dumps, with its arguments, and gives it with more entries.
-dump_extenders: list[Callable[..., bytes]] = []
 
 # An elastic job has destroyed the default process group, and no group has been made since.
 was_destroyed_by_job = False
@@ -40,58 +36,6 @@ class WholeGroup(NamedTuple):
     description: str
 
 
-class _ImportWatcher:
-    """A finder for sys.meta_path, which runs an action once its module has been imported."""
-
-    def __init__(self) -> None:
-        self.actions: dict[str, Callable[[ModuleType], None]] = {}
-
-    def find_spec(
-        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
-    ) -> ModuleSpec | None:
-        spec = PathFinder.find_spec(name, path) if name in self.actions else None
-        if spec and spec.loader:
-
-            @wraps(spec.loader, "exec_module")
-            def _(execute: Callable[[ModuleType], None], module: ModuleType) -> None:
-                execute(module)
-                self.actions[name](module)
-
-        return spec
-
-
-_watcher = _ImportWatcher()
-
-
-def after_import(name: str, action: Callable[[ModuleType], None]) -> None:
-    """For parts of PyTorch that take long to import, and that most programs never use."""
-    if module := sys.modules.get(name):
-        action(module)
-        return
-    _watcher.actions[name] = action
-    if _watcher not in sys.meta_path:
-        sys.meta_path.insert(0, _watcher)
-
-
-def wraps(owner: object, name: str) -> Callable[[Callable[..., Any]], None]:
-    """Replaces that attribute with the decorated function, which gets the original first.
-
-    A later PyTorch may have dropped it, and must still import.
-    """
-
-    def replace(wrapper: Callable[..., Any]) -> None:
-        if (original := getattr(owner, name, None)) is None:
-            return
-
-        @functools.wraps(original)
-        def replacement(*arguments: Any, **keywords: Any) -> Any:
-            return wrapper(original, *arguments, **keywords)
-
-        setattr(owner, name, replacement)
-
-    return replace
-
-
 def own_devices(group: Any) -> list[str]:
     """The types of device for which that process group, or with None the default one, is ours."""
     from torch.distributed import distributed_c10d as c10d
@@ -101,11 +45,15 @@ def own_devices(group: Any) -> list[str]:
     return [device for device in DEVICES if f"{device}:{NAME}" in config.split(",")]
 
 
-def _replaces_gloo() -> bool:
-    value = os.environ.get("VERBENA_TORCH_DEFAULT", "")
+def is_switched_on(variable: str) -> bool:
+    value = os.environ.get(variable, "")
     if (choice := _SWITCH.get(value.strip().lower())) is None:
-        raise ValueError(f'verbena: VERBENA_TORCH_DEFAULT is "{value}", but must be 0 or 1')
+        raise ValueError(f'verbena: {variable} is "{value}", but must be 0 or 1')
     return choice
+
+
+def _replaces_gloo() -> bool:
+    return is_switched_on("VERBENA_TORCH_DEFAULT")
 
 
 def _create(group: Any, options: object) -> object:
@@ -195,25 +143,19 @@ def _set_timeout(original: Callable[..., None], timeout: timedelta, group: Any =
         original(timeout, group)
 
 
-def _extend_dump(dump: Callable[..., bytes], *arguments: Any, **keywords: Any) -> bytes:
-    dumped = dump(*arguments, **keywords)
-    for extend in dump_extenders:
-        dumped = extend(dumped, *arguments, **keywords)
-    return dumped
+def _add_factory(dist2: ModuleType) -> None:
+    """PyTorch's experimental interface has a table of backends of its own."""
 
+    def create(*arguments: Any, **keywords: Any) -> Any:
+        from .torch import _process_group
 
-def _teach_analyser(types: ModuleType) -> None:
-    """torchfrtrace takes only the backends on its list, so our entries pass as NCCL's."""
+        return _process_group.create_separate(*arguments, **keywords)
 
-    @wraps(types.Op, "__init__")
-    def _(initialize: Callable[..., None], op: Any, event: Any, *rest: Any, **named: Any) -> None:
-        title = event["profiling_name"]
-        if title.startswith(f"{NAME}:"):
-            operation = title.removeprefix(f"{NAME}:")
-            operation = _ANALYSERS_NAMES.get(operation, operation)
-            event = event | {"profiling_name": f"nccl:{operation}"}
-        initialize(op, event, *rest, **named)
-        op.profiling_name = title
+    def create_for_gloo(*arguments: Any, **keywords: Any) -> Any:
+        return (create if _replaces_gloo() else of_gloo)(*arguments, **keywords)
+
+    of_gloo = dist2._BACKENDS["gloo"]
+    dist2._BACKENDS.update({NAME: create, "gloo": create_for_gloo})
 
 
 def register() -> None:
@@ -222,7 +164,6 @@ def register() -> None:
 
     if not dist.is_available() or NAME in dist.Backend.backend_list:
         return
-    from torch._C import _distributed_c10d as native
     from torch.distributed import distributed_c10d as c10d
 
     dist.Backend.register_backend(NAME, _create, extended_api=True, devices=DEVICES)
@@ -234,6 +175,5 @@ def register() -> None:
     wraps(c10d, "_set_pg_timeout")(_set_timeout)
     wraps(c10d, "monitored_barrier")(_monitored_barrier)
     dist.monitored_barrier = c10d.monitored_barrier
-    wraps(native, "_dump_fr_trace")(_extend_dump)
-    wraps(native, "_dump_fr_trace_json")(_extend_dump)
-    after_import("torch.distributed.flight_recorder.components.types", _teach_analyser)
+    after_import("torch.distributed._dist2", _add_factory)
+    _recorder_tools.install()

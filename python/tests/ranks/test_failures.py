@@ -39,6 +39,44 @@ def test_a_group_has_its_own_timeout(fresh_rank, meet):
             dist.barrier()
 
 
+@pytest.mark.parametrize("ends_in", ["wait", "future"])
+def test_a_messages_timeout_counts_from_the_wait(fresh_rank, meet, ends_in):
+    group = dist.new_group(timeout=timedelta(milliseconds=100))
+    if fresh_rank == 0:
+        works = [dist.irecv(torch.ones(1), group=group), dist.isend(torch.ones(999), 1, group, 7)]
+        with pytest.raises(dist.DistBackendError, match="Timed out waiting 400ms.*goes on"):
+            works[0].wait(timedelta(milliseconds=400))
+        assert works[0]._source_rank() == -1
+    dist.barrier()
+    meet()
+    if fresh_rank == 0:
+        with pytest.raises(RuntimeError, match="Timed out waiting 100ms.*no rank has sent it"):
+            (works[0] if ends_in == "wait" else works[0].get_future()).wait()
+    meet()
+
+
+def test_a_collectives_timeout_counts_from_its_turn(fresh_rank, meet):
+    group = dist.new_group(timeout=timedelta(seconds=2))
+    meet()
+    for _ in range(22):
+        time.sleep(0.1 if fresh_rank else 0)
+        dist.barrier(group, async_op=True)
+    dist.all_reduce(tensor := torch.ones(1), group=group)
+    assert tensor.item() == 3
+
+
+def test_separate_groups_fail_alone(fresh_rank, meet, monkeypatch):
+    monkeypatch.setenv("VERBENA_TORCH_SEPARATE_GROUPS", " On ")
+    failing, pair = dist.new_group(), dist.new_group([0, 2])
+    meet()
+    if fresh_rank == 0:
+        with pytest.raises(dist.DistBackendError, match="Rank 1 failed to pass"):
+            dist.monitored_barrier(failing, timedelta(milliseconds=100))
+    for group in (None, pair):
+        dist.all_reduce(tensor := torch.ones(1), group=group)
+        assert tensor.item() == abs(dist.get_world_size(group))
+
+
 def test_a_monitored_barrier_names_the_absent(fresh_rank, meet):
     verbena.torch.monitored_barrier(timeout=timedelta(seconds=100))
     with pytest.raises(TypeError, match="timedelta"):
@@ -59,8 +97,55 @@ def test_pytorchs_monitored_barrier_fails_in_gloos_words(fresh_rank, meet, absen
         with pytest.raises(RuntimeError, match=words):
             dist.monitored_barrier(timeout=timedelta(seconds=1), wait_all_ranks=len(absent) > 1)
     elif fresh_rank not in absent:
-        with pytest.raises(RuntimeError, match="Rank 2 successfully reached monitoredBarrier"):
+        with pytest.raises(RuntimeError, match="Rank 2 successfully reached .* from rank 0"):
             dist.monitored_barrier()
+    meet()
+
+
+def test_a_monitored_barrier_waits_for_a_late_rank_0(fresh_rank, meet):
+    meet()
+    time.sleep(0 if fresh_rank else 0.3)
+    dist.monitored_barrier(timeout=timedelta(seconds=0.1 if fresh_rank else 100))
+
+
+@pytest.mark.parametrize("other_call", [dist.barrier, lambda: dist.all_reduce(torch.ones(1))])
+def test_a_monitored_barrier_names_a_rank_in_another_call_and_no_late_one(
+    fresh_rank, meet, other_call
+):
+    meet()
+    time.sleep(0.2 if fresh_rank == 1 else 0)
+    words = [r"\[Rank 0\]: Ranks 2 failed", "verbena", "verbena"][fresh_rank]
+    with pytest.raises(dist.DistBackendError, match=words):
+        if fresh_rank == 2:
+            other_call()
+        else:
+            dist.monitored_barrier(timeout=timedelta(seconds=2), wait_all_ranks=True)
+        dist.barrier()
+    meet()
+
+
+def test_a_job_that_fails_during_a_monitored_barrier_blames_no_late_rank(
+    fresh_rank, meet, once_blocked
+):
+    meet()
+    if fresh_rank == 0:
+        once_blocked(meet)
+        with pytest.raises(dist.DistBackendError, match="rank 2 .* was aborted") as caught:
+            dist.monitored_barrier()
+        assert "failed to pass" not in str(caught.value)
+    else:
+        meet()
+    if fresh_rank == 2:
+        dist.group.WORLD.abort()
+    meet()
+
+
+def test_a_send_times_out_in_gloos_words(fresh_rank, meet):
+    group = dist.new_group(timeout=timedelta(milliseconds=50))
+    meet()
+    if fresh_rank == 0:
+        with pytest.raises(dist.DistBackendError, match="Timed out waiting 50ms for send"):
+            dist.send(torch.ones(999), 1, group)
     meet()
 
 

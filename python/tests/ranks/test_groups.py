@@ -41,6 +41,15 @@ def test_subgroups_share_the_pool_and_the_thread(fresh_rank):
     assert progress_threads() == 1
 
 
+def test_a_group_has_the_store_and_the_options_that_gloos_has(fresh_rank):
+    group = dist.new_group([0, 1, 2])
+    dist.distributed_c10d._get_process_group_store(group).set(key := str(fresh_rank), "set")
+    if torch.__version__ >= "2.10":
+        assert group.get_group_store().check([key])
+        options = group._get_backend(torch.device("cpu")).options
+        assert (options.group_name, options.global_ranks_in_group) == (group.group_name, [0, 1, 2])
+
+
 def test_only_members_need_to_make_a_group(fresh_rank):
     for _ in range(2 if fresh_rank else 0):
         group = dist.new_group([1, 2], use_local_synchronization=True)
@@ -145,6 +154,93 @@ def test_with_a_device_id(gpu):
             dist.destroy_process_group(ends)
     assert shares_options or dist.group.WORLD._get_backend(gpu).options._timeout.seconds != 77
     dist.destroy_process_group()
+
+
+def store_for(name):
+    return dist.PrefixStore(name, next(dist.rendezvous("env://"))[0])
+
+
+def gathered(group, number):
+    group.allgather([numbers := list(torch.zeros(group.size()))], [torch.tensor(number)]).wait()
+    return sorted(map(int, numbers))
+
+
+@pytest.mark.skipif(torch.__version__ < "2.9", reason="groups could not be merged before")
+def test_the_groups_of_different_jobs_merge(meet):
+    """Ranks 0 and 1 are one job, and rank 2 is another."""
+    process = float(os.environ["RANK"])
+    job, rank = divmod(int(process), 2)
+
+    def start_job():
+        dist.init_process_group(
+            "verbena", store=store_for(f"job {job}"), rank=rank, world_size=2 - job
+        )
+        return dist.group.WORLD
+
+    world, store = start_job(), store_for("merge")
+    merged = world.merge_remote_group(store, 3, timedelta(seconds=77), "both", "described")
+    assert gathered(merged, process) == [0, 1, 2] and progress_threads() == 2
+    assert (merged.name(), merged.group_name, merged.group_desc) == ("verbena", "both", "described")
+    timeouts = [
+        group._get_backend(torch.device("cpu")).options._timeout for group in (merged, world)
+    ]
+    assert timeouts == [timedelta(seconds=77), dist.default_pg_timeout]
+    with pytest.raises(RuntimeError, match="needs a store or a prefix of its own"):
+        world.merge_remote_group(store, 3)
+
+    dist.destroy_process_group()
+    world = start_job()
+    assert gathered(merged, process) == [0, 1, 2] and verbena.torch.counters()["operations"] == 0
+    meet()
+    merged.abort()
+    merged.shutdown()
+    assert gathered(world, process) == [[0, 1], [2]][job] and progress_threads() == 1
+    dist.destroy_process_group()
+
+
+@pytest.mark.skipif(torch.__version__ < "2.9", reason="_dist2 came later")
+@pytest.mark.parametrize("name, default", [("verbena", "0"), ("gloo", "1"), ("gloo", "0")])
+def test_pytorchs_experimental_interface(monkeypatch, name, default):
+    from torch.distributed import _dist2
+
+    monkeypatch.setenv("VERBENA_TORCH_DEFAULT", default)
+    group = _dist2.new_group(name, timedelta(seconds=100), "cpu")
+    assert group.name() == ("verbena" if default == "1" else name)
+    assert gathered(group, 1.0 * group.rank()) == [0, 1, 2]
+    # PyTorch crashes in splitting such a group of Gloo's.
+    if group.name() == "verbena" and (ends := group.split_group([0, 2])):
+        assert gathered(ends, 1.0 * group.rank()) == [0, 2]
+        assert torch.__version__ < "2.13" or ends.name() == "verbena"
+        ends.shutdown()
+    group.shutdown()
+    assert progress_threads() == 0
+
+
+def test_a_store_in_python_needs_only_what_gloo_uses():
+    inner, rank, size = next(dist.rendezvous("env://"))
+
+    def forward(name):
+        return lambda _, *arguments: getattr(inner, name)(*arguments)
+
+    methods = {name: forward(name) for name in ("set", "get", "add", "wait")}
+    store = type("Minimal", (dist.Store,), methods)()
+    dist.init_process_group(
+        "verbena", store=dist.PrefixStore("minimal", store), rank=rank, world_size=size
+    )
+    assert sum_of_ranks() == 3
+    dist.destroy_process_group()
+
+
+@pytest.mark.filterwarnings("ignore:.*ShardedTensor")
+def test_a_sharded_tensor_stays_on_the_cpu(fresh_rank, monkeypatch):
+    from torch.distributed._shard import sharded_tensor, sharding_spec
+
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    on_two = sharding_spec.ChunkShardingSpec(0, ["rank:0/cpu", "rank:1/cpu"])
+    tensor = sharded_tensor.ones(on_two, 4, 2)
+    assert tensor.device.type == "cpu" and tensor.to(torch.float64).size() == (4, 2)
+    tensor.gather(0, whole := None if fresh_rank else torch.zeros(4, 2))
+    assert fresh_rank or whole.eq(1).all()
 
 
 def test_start_up_names_the_absent_and_leaves_no_stale_keys(meet):

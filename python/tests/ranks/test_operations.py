@@ -379,7 +379,6 @@ BAD_CALLS = {
     "3 times the elements": lambda: dist.all_gather_single(ones(4), ones(1)),
     "1 times the elements": lambda: dist.reduce_scatter(ones(2), [ones(1)] * SIZE),
     "one dtype": lambda: dist.reduce_scatter_single(ones(1), ones(3).double()),
-    "overlap": lambda: dist.all_gather([ones(1)] * SIZE, ones(1)),
     "tensor of 4 rows": lambda: dist.all_to_all_single(ones(4), ones(4)),
     r"splits \[4, -1, 0\]": lambda: dist.all_to_all_single(ones(3), ones(3), None, [4, -1, 0]),
 }

@@ -8,6 +8,7 @@ from datetime import timedelta
 import pytest
 import torch
 import torch.distributed as dist
+from torch.distributed import _functional_collectives as functional
 from torch.multiprocessing.reductions import StorageWeakRef
 
 pytestmark = pytest.mark.usefixtures("default_device")
@@ -84,12 +85,43 @@ def test_a_wait_that_times_out_harms_nothing(rank, meet):
 
     def look(work):
         with pytest.raises(
-            dist.DistBackendError, match="Timed out waiting 20ms.*ALLREDUCE timed out"
+            dist.DistBackendError,
+            match="Operation timed out! Timed out waiting 20ms.*ALLREDUCE timed out",
         ):
             work.wait(timedelta(milliseconds=20))
 
     start_early(rank, meet, lambda: dist.all_reduce(tensor, async_op=True), look).wait()
     assert tensor.item() == 3
+
+
+def test_a_wait_ends_after_the_futures_callbacks(rank, meet):
+    ran = []
+
+    def look(work):
+        work.get_future().add_done_callback(lambda _: (time.sleep(0.1), ran.append(rank)))
+
+    start_early(rank, meet, lambda: dist.all_reduce(torch.ones(1), async_op=True), look).wait()
+    assert rank or ran == [0]
+
+
+@pytest.mark.parametrize("keeps_work", [False, True])
+def test_a_barrier_fills_the_outputs_that_travel_as_copies(rank, keeps_work):
+    for _ in range(50):
+        columns = torch.zeros(2, 3)
+        work = dist.all_gather(list(columns.unbind(1)), torch.ones(2) * rank, async_op=True)
+        if not keeps_work:
+            del work
+        dist.barrier()
+        assert columns.tolist() == [[0, 1, 2]] * 2
+
+
+def test_a_wait_leaves_the_functional_collectives_registry(rank):
+    with functional.allow_inflight_collective_as_graph_input_ctx():
+        work = dist.all_reduce(torch.ones(1), async_op=True)
+        assert torch._C._distributed_c10d._get_work_registry_size() == 1
+        work.wait()
+        assert torch._C._distributed_c10d._get_work_registry_size() == 0
+    assert torch.__version__ < "2.14" or work.timeout == timedelta(seconds=100)
 
 
 def test_hooks_may_wait_for_collectives_of_their_own(rank, meet):

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import torch
 
-from .. import _plugin
+from .. import _patching, _plugin
 
 try:
     from . import _native
@@ -16,7 +16,7 @@ except ImportError as error:
         "built against."
     ) from error
 
-from . import _flight_recorder, _fsdp, _hooks
+from . import _flight_recorder, _fsdp, _hooks, _sharded_tensor
 from ._groups import monitored_barrier
 from ._memory import dump_memory, empty, is_in_pool, memory_dump
 from ._replicated import Elastic, train_elastic
@@ -44,8 +44,9 @@ if _native.BUILT_FOR_TORCH != str(torch.__version__):
     )
 
 _plugin.register()
-_plugin.dump_extenders.append(_flight_recorder.extend)
-_plugin.after_import(_fsdp.MODULE, _fsdp.allocate_in_pool)
+_flight_recorder.install()
+_patching.after_import(_fsdp.MODULE, _fsdp.allocate_in_pool)
+_patching.after_import(_sharded_tensor.MODULE, _sharded_tensor.keep_on_cpu)
 _hooks.report_waits()
 _native.receive_lazy_views()
 

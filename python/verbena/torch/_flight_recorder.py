@@ -4,6 +4,7 @@ import json
 import pickle
 from typing import Any
 
+from .. import _recorder_tools
 from . import _native
 
 
@@ -69,6 +70,11 @@ def _extend_pickle(
     )
 
 
-def extend(dumped: bytes, *arguments: bool | None, **keywords: bool | None) -> bytes:
+def _extend_either(dumped: bytes, *arguments: bool | None, **keywords: bool | None) -> bytes:
     is_json = dumped.startswith(b"{")
     return (_extend_json if is_json else _extend_pickle)(dumped, *arguments, **keywords)
+
+
+def install() -> None:
+    _recorder_tools.dump_extenders.append(_extend_either)
+    _native.add_debug_handler(_recorder_tools.DEBUG_HANDLER)

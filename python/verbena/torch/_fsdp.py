@@ -4,7 +4,8 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from .._plugin import own_devices, wraps
+from .._patching import wraps
+from .._plugin import own_devices
 
 MODULE = "torch.distributed.fsdp._fully_shard._fsdp_param_group"
 

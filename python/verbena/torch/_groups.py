@@ -14,17 +14,19 @@ import torch
 import torch.distributed as dist
 from torch._C._distributed_c10d import PrefixStore, Store, _DistributedBackendOptions
 
+from .._plugin import is_switched_on
 from . import _interrupts, _native, _rendezvous
 
 
 @dataclass
 class _Share:
     job: _native.Job
-    ranks: dict[int, int]  # from PyTorch's global ranks to the job's
+    ranks: dict[int, int]  # from PyTorch's global ranks to the job's; empty in a separate job
     subgroups: Counter[tuple[int, ...]] = field(default_factory=Counter)
 
 
-# There is one, unless the default group has another backend and no Verbena group holds all others.
+# The default group and its subgroups have one, unless it has another backend and no Verbena group
+# holds all others. A group with no global ranks, such as a merged one, has a separate job.
 _shares: list[_Share] = []
 
 
@@ -32,8 +34,12 @@ def _open_shares() -> list[_Share]:
     return [share for share in _shares if not share.job.is_closed()]
 
 
+def _shares_of_world() -> list[_Share]:
+    return [share for share in _open_shares() if share.ranks]
+
+
 def current_job() -> _native.Job:
-    for share in _open_shares():
+    for share in _shares_of_world() or _open_shares():
         return share.job
     raise RuntimeError('verbena: there is no process group: call init_process_group("verbena")')
 
@@ -52,7 +58,7 @@ def _abort_all(reason: str) -> None:
 
 
 def _share_for_world() -> _Share | None:
-    for share in _open_shares():
+    for share in _shares_of_world():
         if share.job.kept:
             return share
         share.job.close()  # its process groups were aborted, and never destroyed
@@ -70,37 +76,69 @@ def _join_anew(
     try:
         store, host = _rendezvous.meet(PrefixStore(str(uuid), store), rank, size, timeout, check)
     finally:
-        for share in _open_shares():
-            if share.ranks:  # not a second world's
-                share.job.abort("its process group was reconfigured")
-                share.job.close()
+        for share in _shares_of_world():
+            share.job.abort("its process group was reconfigured")
+            share.job.close()
     return adopt(_native.Job.from_store(store, rank, size, host), list(range(size))).job
+
+
+def _start_job(store: Store, rank: int, size: int, timeout: timedelta) -> _native.Job:
+    store, host = _rendezvous.meet(store, rank, size, timeout)
+    return _native.Job.from_store(store, rank, size, host)
+
+
+def _require_positive(timeout: timedelta) -> None:
+    if timeout <= timedelta(0):
+        raise ValueError(f"verbena: the timeout must be positive, and is {timeout}")
+
+
+def create_separate_backend(
+    store: Store, rank: int, size: int, timeout: timedelta, name: str
+) -> _native.Backend:
+    """With a job that no other group shares, but for its splits."""
+    _require_positive(timeout)
+    job = adopt(_start_job(store, rank, size, timeout), []).job
+    backend = job.make_backend((), 0, rank, size, _milliseconds(timeout), _gpu_buckets())
+    backend.describe(name, "", range(size))
+    return backend
+
+
+def _is_separate(global_ranks: list[int]) -> bool:
+    """A second world, beside the default group, has no global ranks. An elastic job must hear of
+    every failure, and so keeps its groups."""
+    if not global_ranks:
+        return dist.is_initialized()
+    is_elastic = any(share.job.kept for share in _open_shares())
+    return is_switched_on("VERBENA_TORCH_SEPARATE_GROUPS") and not is_elastic
+
+
+def _create_in_shared_job(group: _DistributedBackendOptions) -> _native.Backend:
+    rank, size, ranks = group.group_rank, group.group_size, group.global_ranks_in_group
+    share = _share_holding(ranks) if ranks else _share_for_world()
+    members: tuple[int, ...] = ()
+    if share is None:
+        job = _start_job(group.store, rank, size, group.timeout)
+        share = adopt(job, ranks or list(range(size)))
+    elif ranks or any(theirs != ours for theirs, ours in share.ranks.items()):
+        members = tuple(share.ranks[member] for member in ranks or range(size))
+    share.subgroups[members] += 1
+    return share.job.make_backend(
+        members, share.subgroups[members], rank, size, _milliseconds(group.timeout), _gpu_buckets()
+    )
 
 
 def create_backend(group: _DistributedBackendOptions, description: str) -> _native.Backend:
     """PyTorch calls this on the members of each new process group."""
     rank, size, ranks = group.group_rank, group.group_size, group.global_ranks_in_group
-    if group.timeout <= timedelta(0):
-        raise ValueError(f"verbena: the timeout must be positive, and is {group.timeout}")
+    store, timeout = group.store, group.timeout
+    _require_positive(timeout)
     if getattr(group, "enable_reconfigure", False):  # from PyTorch 2.14
-        join, handle = partial(_join_anew, group.store), secrets.token_hex(16)
-        return _native.Backend.reconfigurable(
-            rank, size, group.timeout, _gpu_buckets(), handle, join
-        )
-    # A second world, beside the default group, has no global ranks, and so shares no job.
-    is_default = not ranks and not dist.is_initialized()
-    share = _share_for_world() if is_default else _share_holding(ranks) if ranks else None
-    members: tuple[int, ...] = ()
-    if share is None:
-        store, host = _rendezvous.meet(group.store, rank, size, group.timeout)
-        job = _native.Job.from_store(store, rank, size, host)
-        share = adopt(job, list(range(size)) if is_default else ranks)
-    elif ranks or any(theirs != ours for theirs, ours in share.ranks.items()):
-        members = tuple(share.ranks[member] for member in ranks or range(size))
-    share.subgroups[members] += 1
-    backend = share.job.make_backend(
-        members, share.subgroups[members], rank, size, _milliseconds(group.timeout), _gpu_buckets()
-    )
+        join, handle = partial(_join_anew, store), secrets.token_hex(16)
+        return _native.Backend.reconfigurable(rank, size, timeout, _gpu_buckets(), handle, join)
+    if _is_separate(ranks):
+        backend = create_separate_backend(store, rank, size, timeout, group.group_id)
+    else:
+        backend = _create_in_shared_job(group)
     backend.describe(group.group_id, description, ranks or range(size))
     return backend
 

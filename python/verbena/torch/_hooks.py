@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from .._plugin import wraps
+from .._patching import wraps
 from . import _native
 
 

@@ -24,8 +24,27 @@ def _polls(timeout: timedelta, check: Callable[[], None]) -> Iterator[None]:
         pause = min(pause * 1.3, 0.25)
 
 
-def _absence(store: Store, size: int, timeout: timedelta) -> Exception:
-    absent = ", ".join(str(rank) for rank in range(size) if not store.check([f"here/{rank}"]))
+def _post(store: Store, key: str, value: str) -> None:
+    """With a counter beside it, since a store that is written in Python may have no check()."""
+    store.set(key, value)
+    store.add(f"{key}/posted", 1)
+
+
+def _is_posted(store: Store, key: str) -> bool:
+    return store.add(f"{key}/posted", 0) > 0
+
+
+def _arrive(fresh: Store, rank: int) -> None:
+    _post(fresh, f"here/{rank}", _host_of(fresh))
+    fresh.add("arrivals", 1)
+
+
+def _absent(fresh: Store, size: int) -> list[int]:
+    return [rank for rank in range(size) if not _is_posted(fresh, f"here/{rank}")]
+
+
+def _absence(fresh: Store, size: int, timeout: timedelta) -> Exception:
+    absent = ", ".join(map(str, _absent(fresh, size)))
     return dist.DistStoreError(
         f"verbena: start-up timed out after {timeout}; absent ranks: {absent}"
     )
@@ -51,15 +70,15 @@ def _name_for_all(hosts: list[str]) -> str:
 def _lead(store: Store, size: int, timeout: timedelta, check: Callable[[], None]) -> Store:
     name = f"round/{store.add('rounds', 1)}"
     fresh = PrefixStore(name, store)
-    fresh.set("here/0", _host_of(store))
+    _arrive(fresh, 0)
     answered = store.add("answered", 0)
-    everyone = [f"here/{rank}" for rank in range(size)]
     for _ in _polls(timeout, check):
         for ticket in range(answered + 1, store.add("tickets", 0) + 1):
-            store.set(f"answer/{ticket}", name)
+            _post(store, f"answer/{ticket}", name)
             answered = store.add("answered", 1)
-        if fresh.check(everyone):
-            fresh.set("complete", _name_for_all([fresh.get(key).decode() for key in everyone]))
+        if fresh.add("arrivals", 0) >= size and not _absent(fresh, size):
+            hosts = [fresh.get(f"here/{rank}").decode() for rank in range(size)]
+            _post(fresh, "complete", _name_for_all(hosts))
             return fresh
     raise _absence(fresh, size, timeout)
 
@@ -70,10 +89,10 @@ def _follow(
     answer = f"answer/{store.add('tickets', 1)}"
     fresh = None
     for _ in _polls(timeout, check):
-        if fresh is None and store.check([answer]):
+        if fresh is None and _is_posted(store, answer):
             fresh = PrefixStore(store.get(answer).decode(), store)
-            fresh.set(f"here/{rank}", _host_of(store))
-        if fresh is not None and fresh.check(["complete"]):
+            _arrive(fresh, rank)
+        if fresh is not None and _is_posted(fresh, "complete"):
             return fresh
     if fresh is None:
         raise dist.DistStoreError(f"verbena: start-up timed out after {timeout}; rank 0 is absent")

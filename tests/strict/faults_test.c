@@ -270,7 +270,7 @@ static void run_plans(int rank, const struct plan *plans, size_t count)
         run_plan(&plans[i]);
 }
 
-/* failover_test.c has what a link rides out. */
+/* The suite `failover` has what a link rides out. */
 #define FAULTS(name, ...)                                                                          \
     JOB(faults, name, .ranks = 2, ON_STRICT, .deadline_s = 500,                                    \
         .settings = "VERBENA_SPIN_US=0 VERBENA_HUGE_PAGES=0 VERBENA_IB_PKEY=1 VERBENA_DEBUG=warn " \

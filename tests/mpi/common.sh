@@ -37,6 +37,7 @@ use_mpi() {
     make -s BUILD="$BUILD" WERROR=1 MPICC="$mpicc" MPI_LAYER="$BUILD/mpi/libverbena-mpi.so" mpi
     install -D "$BUILD/mpi/libverbena-mpi.so" "$layer"
     ln -sf ../../lib/libverbena.so.0 "$built"
+    build nap.so tests/mpi/nap.c -shared -fPIC
 }
 
 # build PROGRAM SOURCE FLAG...: in $built, unless it is up to date. The source may be a folder.
@@ -69,7 +70,6 @@ lend_osu() {
 launch() {
     local ranks=$1 options=() settings=(VERBENA_SPIN_US=20) preload=$built/nap.so
     shift
-    build nap.so tests/mpi/nap.c -shared -fPIC
     # Some of both MPIs' own algorithms hang where ranks describe the same bytes with different datatypes.
     settings+=(MPIR_CVAR_ALLGATHERV_INTRA_ALGORITHM=brucks MPIR_CVAR_IALLGATHERV_INTRA_ALGORITHM=sched_brucks)
     [[ $mpi != openmpi* ]] ||
@@ -101,4 +101,4 @@ logged() {
 
 folder=$(mktemp -d)
 log=$folder/log
-trap 'rm -rf "$folder"' EXIT
+trap 'wait; rm -rf "$folder"' EXIT

@@ -72,9 +72,9 @@ def test_separate_groups_fail_alone(fresh_rank, meet, monkeypatch):
     if fresh_rank == 0:
         with pytest.raises(dist.DistBackendError, match="Rank 1 failed to pass"):
             dist.monitored_barrier(failing, timedelta(milliseconds=100))
-    for group in (None, pair):
+    for group in [None] if fresh_rank == 1 else [None, pair]:
         dist.all_reduce(tensor := torch.ones(1), group=group)
-        assert tensor.item() == abs(dist.get_world_size(group))
+        assert tensor.item() == dist.get_world_size(group)
 
 
 def test_a_monitored_barrier_names_the_absent(fresh_rank, meet):

@@ -3,6 +3,7 @@
 import contextlib
 import os
 from datetime import timedelta
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -198,7 +199,7 @@ def test_the_groups_of_different_jobs_merge(meet):
     dist.destroy_process_group()
 
 
-@pytest.mark.skipif(torch.__version__ < "2.9", reason="_dist2 came later")
+@pytest.mark.skipif(not find_spec("torch.distributed._dist2"), reason="only 2.9 to 2.13 have it")
 @pytest.mark.parametrize("name, default", [("verbena", "0"), ("gloo", "1"), ("gloo", "0")])
 def test_pytorchs_experimental_interface(monkeypatch, name, default):
     from torch.distributed import _dist2

@@ -38,7 +38,9 @@ def test_allreduce_leaves_the_result_of_all_in_all(rank, gloo, device, op, dtype
     theirs = drawn(3, dtype)
     ours = copies(theirs, device)
     results = allreduce(ours, getattr(ReduceOp, op)).get_future().wait()
-    allreduce(theirs, getattr(ReduceOp, op), gloo).wait()
+    # The Gloo of PyTorch 2.8 takes no complex numbers.
+    reals = [torch.view_as_real(tensor) if dtype.is_complex else tensor for tensor in theirs]
+    allreduce(reals, getattr(ReduceOp, op), gloo).wait()
     assert values(ours) == values(results) == values(theirs)
 
 

@@ -128,8 +128,8 @@ class Backend final : public Operations
         return true;
     }
 
-    /* PyTorch asks once for each type of device, and keeps one answer. */
-    c10::intrusive_ptr<c10d::Backend> split(const c10::intrusive_ptr<c10d::Store> & /* store */,
+    /* PyTorch may ask once for each type of device, with one store, and keeps one answer. */
+    c10::intrusive_ptr<c10d::Backend> split(const c10::intrusive_ptr<c10d::Store> &store,
                                             const std::vector<int> &ranks,
                                             const c10::intrusive_ptr<Options> &given) override
     {
@@ -137,19 +137,19 @@ class Backend final : public Operations
         auto own = std::ranges::find(ranks, parent->rank);
         if (own == ranks.end())
             return nullptr;
-        if (!last_split || last_split->state != OPEN ||
-            last_split->options->group_name != given->group_name) {
+        if (!has_just_made(store, own - ranks.begin())) {
             /* _groups.py counts its tags up from 1. */
             uint64_t tag = UINT64_MAX - parent->splits[ranks]++;
-            last_split = c10::make_intrusive<Backend>(
+            last_child = c10::make_intrusive<Backend>(
                 parent->job, parent->job->open_group(*parent->group, ranks, tag),
                 own - ranks.begin(), ranks.size(), given->timeout, gpu_buckets);
             std::vector<int> global_ranks = ranks;
             for (int &member : global_ranks)
                 member = parent->info->global_ranks.at(member);
-            last_split->describe(given->group_name, "", global_ranks);
+            last_child->describe(given->group_name, "", global_ranks);
+            last_child->origin = store;
         }
-        return last_split;
+        return last_child;
     }
 
     /* The members come from different jobs, so they start another. As with a split, PyTorch may
@@ -160,16 +160,15 @@ class Backend final : public Operations
     {
         REQUIRE(rank < size, "this store has already had ", rank, " members for a merged group of ",
                 size, ": each merge needs a store or a prefix of its own");
-        if (!last_merge || last_merge->state != OPEN || last_merge->merge_store != store ||
-            last_merge->getRank() != rank) {
+        if (!has_just_made(store, rank)) {
             py::gil_scoped_acquire gil;
-            last_merge = py::module_::import("verbena.torch._groups")
+            last_child = py::module_::import("verbena.torch._groups")
                              .attr("create_separate_backend")(store, rank, size, given->timeout,
                                                               given->group_name)
                              .cast<c10::intrusive_ptr<Backend>>();
-            last_merge->merge_store = store;
+            last_child->origin = store;
         }
-        return last_merge;
+        return last_child;
     }
 #endif
 
@@ -236,6 +235,12 @@ class Backend final : public Operations
 
   private:
     enum State : uint8_t { MEMBERLESS, JOINING, OPEN, CLOSING, DESTROYED };
+
+    bool has_just_made(const c10::intrusive_ptr<c10d::Store> &store, int64_t rank) const
+    {
+        return last_child && last_child->origin == store && last_child->getRank() == rank &&
+               last_child->state == OPEN;
+    }
 
     std::shared_ptr<Communicator> last_communicator()
     {
@@ -307,8 +312,8 @@ class Backend final : public Operations
     Join join;
     const c10::intrusive_ptr<OwnOptions> options;
     const bool gpu_buckets;
-    c10::intrusive_ptr<Backend> last_split, last_merge;
-    c10::intrusive_ptr<c10d::Store> merge_store; /* of one that a merge made */
+    c10::intrusive_ptr<Backend> last_child; /* from a split or a merge */
+    c10::intrusive_ptr<c10d::Store> origin; /* the store of the split or the merge that made it */
 
     std::mutex mutex; /* for all below; never held in a wait, or while taking the GIL */
     std::atomic<State> state;

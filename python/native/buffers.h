@@ -26,22 +26,26 @@ class Buffers
     {
     }
 
-    void *add(const at::Tensor &tensor, Use use)
+    /* For the next operation of the same call. */
+    Buffers successor() const
+    {
+        return Buffers(copies_outputs);
+    }
+
+    /* At the end, the replicas get what the operation has left in the tensor. */
+    void *add(const at::Tensor &tensor, Use use, at::TensorList replicas = {})
     {
         accept(tensor, use);
-        if (tensor.is_contiguous() && !tensor.is_conj() && !tensor.is_neg() &&
-            (use == READ || !copies_outputs))
-            return hold(tensor, use);
-
-        at::AutoDispatchBelowADInplaceOrView untracked;
-        at::Tensor copy = at::empty(tensor.sizes(), tensor.options());
-        if (use != WRITE)
-            copy.copy_(tensor);
-        if (use == READ) /* a stream may have yet to read it */
-            storages.push_back(tensor.storage());
-        else /* an alias, since the caller may give the tensor another storage */
-            copies.emplace_back(tensor.alias(), copy);
-        return hold(copy, use);
+        bool is_direct = tensor.is_contiguous() && !tensor.is_conj() && !tensor.is_neg() &&
+                         (use == READ || !copies_outputs);
+        at::Tensor flat = is_direct ? tensor : make_copy(tensor, use);
+        for (const at::Tensor &replica : replicas) {
+            accept(replica, WRITE);
+            copy_at_end(flat, replica);
+        }
+        /* By its storage, since the caller may give the tensor another. */
+        storages.push_back(flat.storage());
+        return use == READ ? const_cast<void *>(flat.const_data_ptr()) : flat.mutable_data_ptr();
     }
 
     std::vector<void *> add_each(at::TensorList tensors, Use use)
@@ -50,15 +54,6 @@ class Buffers
         for (const at::Tensor &tensor : tensors)
             addresses.push_back(add(tensor, use));
         return addresses;
-    }
-
-    /* The tensor gets the source's values at the end. A source that travels as a copy must have
-     * been added before. */
-    void add_replica(const at::Tensor &tensor, const at::Tensor &source)
-    {
-        accept(tensor, WRITE);
-        at::AutoDispatchBelowADInplaceOrView untracked;
-        copies.emplace_back(tensor.alias(), source.alias());
     }
 
     bool has_copies() const
@@ -98,12 +93,24 @@ class Buffers
                 "an output's elements share memory, as after expand(): clone() it first");
     }
 
-    /* By its storage, since the caller may give the tensor another. */
-    void *hold(const at::Tensor &tensor, Use use)
+    at::Tensor make_copy(const at::Tensor &tensor, Use use)
     {
-        storages.push_back(tensor.storage());
-        return use == READ ? const_cast<void *>(tensor.const_data_ptr())
-                           : tensor.mutable_data_ptr();
+        at::AutoDispatchBelowADInplaceOrView untracked;
+        at::Tensor copy = at::empty(tensor.sizes(), tensor.options());
+        if (use != WRITE)
+            copy.copy_(tensor);
+        if (use == READ) /* a stream may have yet to read it */
+            storages.push_back(tensor.storage());
+        else
+            copy_at_end(copy, tensor);
+        return copy;
+    }
+
+    /* Through aliases, since the caller may give either tensor another storage. */
+    void copy_at_end(const at::Tensor &from, const at::Tensor &to)
+    {
+        at::AutoDispatchBelowADInplaceOrView untracked;
+        copies.emplace_back(to.alias(), from.alias());
     }
 
     bool copies_outputs;

@@ -11,18 +11,16 @@ class Call
 {
   public:
     Call(std::shared_ptr<Communicator> on, c10d::OpType type, const char *named,
-         at::TensorList given_inputs, std::vector<at::Tensor> outputs, milliseconds timeout)
+         at::TensorList given_inputs, std::vector<at::Tensor> outputs, milliseconds timeout,
+         bool may_be_in_place = true)
         : communicator(std::move(on)),
           work(c10::make_intrusive<Work>(communicator->rank, type, std::move(outputs))),
           title(named), inputs(given_inputs), kind(type == c10d::OpType::SEND ? Request::SEND
                                                    : c10d::isP2POp(type)      ? Request::RECEIVE
                                                                               : Request::COLLECTIVE)
     {
-        /* The library takes an alltoall in place only if all of it is. */
-        auto rank =
-            type == c10d::OpType::ALLTOALL ? std::nullopt : std::optional(communicator->rank);
-        overlaps = overlap_beyond_in_place(inputs, work->output_tensors(), rank);
-        buffers = Buffers(overlaps);
+        auto rank = may_be_in_place ? std::optional(communicator->rank) : std::nullopt;
+        buffers = Buffers(overlap_beyond_in_place(inputs, work->output_tensors(), rank));
         opts.timeout_ms = (timeout.count() > 0 ? timeout : communicator->options->timeout).count();
 #if PYTORCH_AT_LEAST(2, 12)
         if (const std::string &name = c10d::get_comm_profiling_name(); !name.empty())
@@ -46,7 +44,7 @@ class Call
         opts.stream = current_stream_handle(gpu);
         bool writes_back = buffers.has_copies();
         auto request = std::make_shared<Request>(communicator->group, kind,
-                                                 std::exchange(buffers, Buffers(overlaps)), opts,
+                                                 std::exchange(buffers, buffers.successor()), opts,
                                                  trace(), operation);
         if (writes_back && kind == Request::COLLECTIVE)
             communicator->finish_at_barrier(request);
@@ -104,7 +102,6 @@ class Call
     const at::TensorList inputs;
     const Request::Kind kind;
     const int earlier_exceptions = std::uncaught_exceptions();
-    bool overlaps;
     std::shared_ptr<Trace> traced;
 };
 

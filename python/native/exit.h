@@ -9,19 +9,27 @@ namespace verbena
 {
 
 /* For Python's atexit, which is not told the status. So this waits only for the operations, which
- * may need the interpreter, and the job closes in the C library's exit(). */
-inline void close_at_exit(const std::shared_ptr<Job> &job)
+ * may need the interpreter, and the jobs close in the C library's exit(). They close side by side,
+ * since another rank may be waiting in any one of them. */
+inline void close_at_exit(const std::vector<std::shared_ptr<Job>> &jobs)
 {
-    job->drain();
+    using Jobs = std::vector<std::shared_ptr<Job>>;
+    for (const auto &job : jobs)
+        job->drain();
     auto close = [](int status, void *context) {
-        Job &ending = **static_cast<std::shared_ptr<Job> *>(context);
-        if (ending.closed.exchange(true))
-            return;
-        if (status)
-            ending.world->abort(c10::str("it exited with status ", status).c_str());
-        ending.finalize();
+        Jobs &ending = *static_cast<Jobs *>(context);
+        if (status) /* no abort reaches one that is already waiting for the others */
+            std::erase_if(ending, [](const auto &job) { return job->closed.load(); });
+        for (const auto &job : ending) {
+            if (status)
+                job->world->abort(c10::str("it exited with status ", status).c_str());
+            job->start_finalizing();
+        }
+        for (const auto &job : ending)
+            while (!job->is_finalized_within(std::chrono::hours(1))) {
+            }
     };
-    on_exit(close, new std::shared_ptr(job));
+    on_exit(close, new Jobs(jobs));
 }
 
 /* For a destroy_process_group() in a `finally` that sys.exit(1) passes through. */

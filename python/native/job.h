@@ -129,7 +129,9 @@ class Job : public std::enable_shared_from_this<Job>
             std::erase(groups, group);
         bool last = --users == 0 && !kept;
         lock.unlock();
-        if (last)
+        if (last && closes_in_background)
+            start_closing();
+        else if (last)
             close();
     }
 
@@ -143,10 +145,34 @@ class Job : public std::enable_shared_from_this<Job>
             job->drain();
             job->finalize();
         }).detach();
-        wait_in_slices([this](milliseconds slice) {
-            std::unique_lock lock(mutex);
-            return finalized.wait_for(lock, slice, [this] { return !pool; });
-        });
+        await_closing();
+    }
+
+    /* Waits only for pending collectives. */
+    void start_closing()
+    {
+        if (getpid() != owner || closed)
+            return;
+        drain();
+        start_finalizing();
+    }
+
+    /* This and the next need no interpreter. */
+    void start_finalizing()
+    {
+        if (!closed.exchange(true))
+            std::thread([job = shared_from_this()] { job->finalize(); }).detach();
+    }
+
+    bool is_finalized_within(milliseconds limit)
+    {
+        std::unique_lock lock(mutex);
+        return finalized.wait_for(lock, limit, [this] { return !pool; });
+    }
+
+    void await_closing()
+    {
+        wait_in_slices([this](milliseconds slice) { return is_finalized_within(slice); });
     }
 
     /* Waits for pending operations. One cannot be cancelled, and if nobody answers it, it would run
@@ -163,20 +189,6 @@ class Job : public std::enable_shared_from_this<Job>
             std::this_thread::sleep_for(milliseconds(1));
             return false;
         });
-    }
-
-    /* The rest of close(), which needs no interpreter. */
-    void finalize()
-    {
-        bool told = has_failed();
-        auto all = snapshot();
-        for (auto group = all.rbegin(); group != all.rend(); ++group)
-            if ((*group)->finalize() != VB_OK && !told) {
-                TORCH_WARN("verbena: ", vb_last_error());
-            }
-        std::lock_guard lock(mutex);
-        pool.reset();
-        finalized.notify_all();
     }
 
     /* Waits for the failed operations first: a sparse allreduce starts its second part on another
@@ -219,10 +231,25 @@ class Job : public std::enable_shared_from_this<Job>
 
     std::shared_ptr<Group> world;
     bool kept = false; /* open even while no process group uses it */
+    /* Ranks may close a process's jobs in different orders, so it waits for at most one. */
+    bool closes_in_background = false;
     std::atomic<bool> closed = false;
     std::atomic<bool> host_pool_was_full = false, gpu_pool_was_full = false;
 
   private:
+    void finalize()
+    {
+        bool told = has_failed();
+        auto all = snapshot();
+        for (auto group = all.rbegin(); group != all.rend(); ++group)
+            if ((*group)->finalize() != VB_OK && !told) {
+                TORCH_WARN("verbena: ", vb_last_error());
+            }
+        std::lock_guard lock(mutex);
+        pool.reset();
+        finalized.notify_all();
+    }
+
     std::vector<std::shared_ptr<Group>> snapshot()
     {
         std::lock_guard lock(mutex);

@@ -155,6 +155,7 @@ void bind_job(py::module_ &module)
         .def_static(
             "from_environment", [] { return std::make_shared<Job>(nullptr); }, WithoutGil())
         .def_readwrite("kept", &Job::kept)
+        .def_readwrite("closes_in_background", &Job::closes_in_background)
         .def("is_closed", [](Job &job) { return job.closed.load(); })
         .def("has_failed", &Job::has_failed)
         .def("place", place)
@@ -171,7 +172,9 @@ void bind_job(py::module_ &module)
             },
             WithoutGil())
         .def("close", &Job::close)
-        .def("close_at_exit", close_at_exit)
+        .def("start_closing", &Job::start_closing)
+        .def("await_closing", &Job::await_closing)
+        .def("is_finalized", [](Job &job) { return job.is_finalized_within(milliseconds(0)); })
         .def(
             "abort", [](Job &job, const char *reason) { job.world->abort(reason); }, WithoutGil())
         .def(
@@ -219,6 +222,7 @@ PYBIND11_MODULE(_native, module)
     module.attr("BUILT_FOR_TORCH") = BUILT_FOR_TORCH;
     bind_job(module);
     bind_backend(module);
+    module.def("close_at_exit", close_at_exit);
     module.def("receive_lazy_views", LazyViewKernel::install);
     module.def("is_in_pool", is_in_pool);
     module.def("drain_completions", [] { Completions::get().drain(); });

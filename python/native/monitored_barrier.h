@@ -24,11 +24,16 @@ class MonitoredBarrier
     /* A negative timeout stands for the group's. So does 0 with `name_all`, as in Gloo. */
     void run(milliseconds timeout, bool name_all)
     {
-        if (comm.rank != 0)
-            return follow();
-        if (timeout.count() == 0 && comm.size > 1 && !name_all)
+        if (comm.rank == 0 && timeout.count() == 0 && comm.size > 1 && !name_all)
             throw_error(VB_ERR_TIMEOUT, "Rank 0 timed out in monitoredBarrier after 0 ms.");
-        lead(timeout.count() > 0 ? timeout : comm.options->timeout, name_all);
+        if (timeout.count() <= 0)
+            timeout = comm.options->timeout;
+        /* Rank 0 may be as late as for any operation, and must then be the first to give up. */
+        patience = comm.options->timeout + timeout + std::chrono::seconds(1);
+        if (comm.rank == 0)
+            lead(timeout, name_all);
+        else
+            follow();
     }
 
   private:
@@ -41,7 +46,7 @@ class MonitoredBarrier
             start(Request::SEND, vb_send, 0);
             start(Request::RECEIVE, vb_recv, 0);
             messages->wait(kNoTimeout);
-            barrier(comm.options->timeout);
+            barrier(patience);
         } catch (const c10::DistBackendError &error) {
             fail(c10::str("Rank ", comm.rank,
                           " successfully reached monitoredBarrier, but received ",
@@ -81,10 +86,11 @@ class MonitoredBarrier
             arrivals[peer] = start(Request::RECEIVE, vb_recv, peer);
         std::vector<int> present, absent;
         for (int peer = 1; peer < comm.size; peer++) {
-            bool came = arrivals[peer]->wait_until(deadline);
-            if (std::exception_ptr error = came ? arrivals[peer]->finish() : nullptr)
+            bool ended = arrivals[peer]->wait_until(deadline);
+            std::exception_ptr error = ended ? arrivals[peer]->finish() : nullptr;
+            if (error && comm.group->failed) /* otherwise that rank has destroyed the group */
                 std::rethrow_exception(error);
-            (came ? present : absent).push_back(peer);
+            (ended && !error ? present : absent).push_back(peer);
         }
         for (int peer : present)
             start(Request::SEND, vb_send, peer);
@@ -96,7 +102,7 @@ class MonitoredBarrier
     {
         vb_opts given = VB_OPTS_INIT;
         given.name = "monitored_barrier";
-        given.timeout_ms = comm.options->timeout.count();
+        given.timeout_ms = patience.count();
         auto request = std::make_shared<Request>(
             comm.group, kind, Buffers(), given, nullptr,
             [&](vb_comm *handle, const vb_opts *opts, vb_work **work) {
@@ -114,6 +120,7 @@ class MonitoredBarrier
     const Communicator &comm;
     const int64_t tag;
     const Barrier barrier;
+    milliseconds patience{};
     const c10::intrusive_ptr<Work> messages =
         c10::make_intrusive<Work>(comm.rank, c10d::OpType::BARRIER, at::TensorList().vec());
 };

@@ -34,13 +34,13 @@ class Operations : public c10d::Backend
         auto comm = live_communicator();
         Call call(comm, OpType::ALLREDUCE, "verbena:all_reduce", tensors, tensors, given.timeout);
         vb_op op = Elements(tensor).reduction(given.reduceOp, call.opts);
-        if (tensors.size() > 1)
+        at::TensorList replicas;
+        if (tensors.size() > 1) {
             tensor = reduce_locally(tensors, op);
+            replicas = tensors;
+        }
         Elements elements(tensor);
-        void *data = call.buffers.add(tensor, Buffers::UPDATE);
-        for (const at::Tensor &output : tensors)
-            if (!output.is_same(tensor))
-                call.buffers.add_replica(output, tensor);
+        void *data = call.buffers.add(tensor, Buffers::UPDATE, replicas);
         size_t count = elements.count(tensor);
         auto start = [&](vb_comm *handle, const vb_opts *opts, vb_work **work) {
             return vb_allreduce(handle, data, data, count, elements.dtype(), op, opts, work);
@@ -149,10 +149,10 @@ class Operations : public c10d::Backend
         const at::Tensor &tensor = tensors[given.rootTensor];
         Call call(comm, OpType::BROADCAST, "verbena:broadcast", tensors, tensors, given.timeout);
         int root = checked_rank(given.rootRank, comm->size);
-        void *data = call.buffers.add(tensor, root == comm->rank ? Buffers::READ : Buffers::WRITE);
-        for (const at::Tensor &other : tensors)
-            if (&other != &tensor)
-                call.buffers.add_replica(other, tensor);
+        Tensors others = tensors;
+        others.erase(others.begin() + given.rootTensor);
+        void *data =
+            call.buffers.add(tensor, root == comm->rank ? Buffers::READ : Buffers::WRITE, others);
         return call.start([&](vb_comm *handle, const vb_opts *opts, vb_work **work) {
             return vb_broadcast(handle, data, elements.count(tensor), elements.dtype(), root, opts,
                                 work);
@@ -241,13 +241,13 @@ class Operations : public c10d::Backend
                           const c10d::AllToAllOptions &given) override
     {
         auto comm = live_communicator();
-        Call call(comm, OpType::ALLTOALL_BASE, "verbena:all_to_all", input, {output},
-                  given.timeout);
         Elements elements(input);
-        void *in = call.buffers.add(input, Buffers::READ);
-        void *out = call.buffers.add(output, Buffers::WRITE);
         auto in_counts = split_counts(elements, input, input_rows, comm->size);
         auto out_counts = split_counts(elements, output, output_rows, comm->size);
+        Call call(comm, OpType::ALLTOALL_BASE, "verbena:all_to_all", input, {output}, given.timeout,
+                  in_counts == out_counts);
+        void *in = call.buffers.add(input, Buffers::READ);
+        void *out = call.buffers.add(output, Buffers::WRITE);
         return call.start([&](vb_comm *handle, const vb_opts *opts, vb_work **work) {
             return vb_alltoallv(handle, in, in_counts.data(), out, out_counts.data(),
                                 elements.dtype(), opts, work);
@@ -257,8 +257,9 @@ class Operations : public c10d::Backend
     AnyWork alltoall(Tensors &outputs, Tensors &inputs, const c10d::AllToAllOptions &given) override
     {
         auto comm = live_communicator();
+        bool all_in_place = std::ranges::equal(inputs, outputs, &at::Tensor::is_same);
         Call call(comm, OpType::ALLTOALL, "verbena:all_to_all", inputs,
-                  per_rank(outputs, comm->size), given.timeout);
+                  per_rank(outputs, comm->size), given.timeout, all_in_place);
         Elements elements(per_rank(inputs, comm->size)[0]);
         auto ins = call.buffers.add_each(inputs, Buffers::READ);
         auto outs = call.buffers.add_each(outputs, Buffers::WRITE);
@@ -382,9 +383,10 @@ class Operations : public c10d::Backend
         size_t ranks = call.communicator->size;
         Elements elements(input);
         void *in = call.buffers.add(input, Buffers::READ);
-        auto outs = call.buffers.add_each(outputs.slice(0, ranks), Buffers::WRITE);
-        for (size_t i = ranks; i < outputs.size(); i++)
-            call.buffers.add_replica(outputs[i], outputs[i % ranks]);
+        std::vector<void *> outs(ranks);
+        for (size_t i = 0; i < ranks; i++)
+            outs[i] =
+                call.buffers.add(outputs[i], Buffers::WRITE, column(outputs, i + ranks, ranks));
         auto counts = elements.counts(outputs);
         require_blocks(outputs[call.communicator->rank], 1, input);
         call.start([&](vb_comm *handle, const vb_opts *opts, vb_work **work) {

@@ -1,6 +1,8 @@
 /* Start-up through the store that PyTorch passes in. */
 #pragma once
 
+#include <map>
+
 #include <torch/csrc/distributed/c10d/Store.hpp>
 
 #include "job.h"
@@ -11,17 +13,17 @@ namespace verbena
 class StoreAdapter
 {
   public:
-    /* The store's host is empty if it has none, as a file has not. */
+    /* The settings override the environment's. */
     static std::shared_ptr<Job> join(c10d::Store &store, int rank, int size,
-                                     const std::string &host)
+                                     const std::map<std::string, std::string> &settings)
     {
         vb_config *made;
         check(vb_config_create(&made));
         std::unique_ptr<vb_config, void (*)(vb_config *)> config(made, vb_config_destroy);
         StoreAdapter adapter(store);
         check(vb_config_use_store(made, rank, size, set, get, &adapter));
-        if (!host.empty())
-            check(vb_config_set(made, "VERBENA_STORE_ADDR", host.c_str()));
+        for (const auto &[name, value] : settings)
+            check(vb_config_set(made, name.c_str(), value.c_str()));
         try {
             return std::make_shared<Job>(made);
         } catch (const c10::Error &error) {

@@ -23,12 +23,21 @@ class Work final : public c10d::Work
     {
     }
 
+    /* One request's output may be another's input, so none is finished until all have ended. */
     ~Work() override
     {
-        if (future) /* whose tasks hold the requests */
+        if (future || requests.empty()) /* a future's tasks hold the requests */
             return;
+        struct Dropped {
+            Requests requests;
+            std::atomic<size_t> awaited;
+        };
+        std::shared_ptr<Dropped> dropped(new Dropped{requests, requests.size()});
         for (const auto &request : requests)
-            request->when_ended([request] { request->finish(); });
+            request->when_ended([dropped] {
+                if (--dropped->awaited == 0)
+                    finish(dropped->requests);
+            });
     }
 
     void add(std::shared_ptr<Operation> request)
@@ -101,8 +110,11 @@ class Work final : public c10d::Work
             if (!request->wait_until(deadline))
                 throw_timeout(timeout);
         std::exception_ptr error = finish(requests);
-        if (!wait_for_callbacks(deadline))
-            throw_timeout(timeout);
+        if (!wait_for_callbacks(timeout > kNoTimeout ? deadline
+                                                     : deadline_after(operation_timeout))) {
+            TORCH_WARN("verbena: wait() has timed out waiting for hooks, and returns before they "
+                       "have run");
+        }
         synchronize(); /* which takes it out of the functional collectives' registry */
         if (error)
             std::rethrow_exception(error);
@@ -221,7 +233,8 @@ class Work final : public c10d::Work
         return Completions::in_hook() ? nullptr : future;
     }
 
-    /* As in Gloo, a wait ends only after the future's callbacks. */
+    /* As in Gloo, a wait ends only after the future's callbacks. One of them may need a lock that
+     * the waiting thread holds, hence the deadline. */
     bool wait_for_callbacks(Clock::time_point deadline)
     {
         return !future_to_await() ||

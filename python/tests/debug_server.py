@@ -31,6 +31,7 @@ def await_listener():
             if probe.connect_ex(("127.0.0.1", PORT)) == 0:
                 return
         time.sleep(0.05)
+    raise TimeoutError("the debug server does not listen")
 
 
 subprocess.run(["ip", "link", "set", "lo", "up"], check=True)

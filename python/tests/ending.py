@@ -12,13 +12,15 @@ child = os.fork()
 dist.init_process_group("verbena", f"file://{store}", rank=0 if child else 1, world_size=2)
 tensor = verbena.torch.empty(1).fill_(1)
 subgroup = dist.new_group() if ending == "cleans up" else None
+merges = ending == "forgets two jobs"
+merged = dist.group.WORLD.merge_remote_group(dist.FileStore(f"{store}2"), 2) if merges else None
 
 if child:
     try:
         if ending == "cleans up":
             dist.recv(tensor, 1)
             dist.send(tensor, 1)
-        elif ending == "forgets":
+        elif ending.startswith("forgets"):
             dist.all_reduce(tensor)
         elif ending.startswith("exits"):
             os.waitid(os.P_PID, child, os.WEXITED | os.WNOWAIT)  # as if it computed until then
@@ -28,8 +30,10 @@ if child:
     except dist.DistBackendError as error:
         print(f"rank 0: {error}")
     dist.destroy_process_group()
+    if merged:
+        merged.shutdown()
     print(f"rank 1 ended with status {os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])}")
-elif ending == "forgets":
+elif ending.startswith("forgets"):
     future = dist.all_reduce(tensor, async_op=True).get_future()
     future.then(lambda done: print(f"the hook saw {done.value()[0].item()}"))
 elif ending == "exits":

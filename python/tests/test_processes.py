@@ -29,6 +29,12 @@ def output_of(*command):
     "ending, heard, status",
     [
         ("forgets", "the hook saw 2.0", 0),
+        pytest.param(
+            "forgets two jobs",
+            "the hook saw 2.0",
+            0,
+            marks=pytest.mark.skipif(torch.__version__ < "2.9", reason="no merge"),
+        ),
         ("raises", "rank 0: .*rank 1 .*it ended with KeyError", 1),
         ("exits", "rank 0: .*rank 1 .*it exited with status 3", 3),
         ("exits and destroys", r"rank 0: .*rank 1 .*it called sys.exit\('no data'\)", 1),

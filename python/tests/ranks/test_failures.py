@@ -140,6 +140,39 @@ def test_a_job_that_fails_during_a_monitored_barrier_blames_no_late_rank(
     meet()
 
 
+def test_rank_0_is_the_first_to_give_up_a_monitored_barrier(fresh_rank, meet):
+    """It comes after rank 1, and both have only the group's timeout."""
+    group = dist.new_group(timeout=timedelta(seconds=1.5))
+    meet()
+    time.sleep(0 if fresh_rank else 0.3)
+    if fresh_rank != 2:
+        with pytest.raises(
+            RuntimeError, match=["Rank 2 failed to pass", "Rank 1 succ"][fresh_rank]
+        ):
+            dist.monitored_barrier(group)
+    meet()
+
+
+def test_a_monitored_barrier_may_outlast_its_groups_timeout(fresh_rank, meet):
+    group = dist.new_group(timeout=timedelta(milliseconds=50))
+    meet()
+    time.sleep(0.5 if fresh_rank == 2 else 0)
+    dist.monitored_barrier(group, timedelta(seconds=100))
+
+
+def test_a_monitored_barrier_names_a_rank_that_has_destroyed_the_group(fresh_rank, meet):
+    group = dist.new_group()
+    meet()
+    if fresh_rank == 2:
+        dist.destroy_process_group(group)
+    else:
+        with pytest.raises(
+            RuntimeError, match=["Rank 2 failed to pass", "Rank 1 succ"][fresh_rank]
+        ):
+            dist.monitored_barrier(group)
+    meet()
+
+
 def test_a_send_times_out_in_gloos_words(fresh_rank, meet):
     group = dist.new_group(timeout=timedelta(milliseconds=50))
     meet()

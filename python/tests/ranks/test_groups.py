@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import time
 from datetime import timedelta
 from importlib.util import find_spec
 from pathlib import Path
@@ -24,6 +25,14 @@ def progress_threads():
         with contextlib.suppress(OSError):  # the thread has just ended
             names.append((task / "comm").read_text())
     return names.count("vb-progress\n")
+
+
+def await_progress_threads(count):
+    """A separate job closes in the background."""
+    deadline = time.monotonic() + 100
+    while progress_threads() != count:
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
 
 
 def test_subgroups_share_the_pool_and_the_thread(fresh_rank):
@@ -167,10 +176,13 @@ def gathered(group, number):
 
 
 @pytest.mark.skipif(torch.__version__ < "2.9", reason="groups could not be merged before")
-def test_the_groups_of_different_jobs_merge(meet):
+def test_the_groups_of_different_jobs_merge(meet, monkeypatch, tmp_path):
     """Ranks 0 and 1 are one job, and rank 2 is another."""
     process = float(os.environ["RANK"])
     job, rank = divmod(int(process), 2)
+
+    monkeypatch.setenv("VERBENA_JOB_ID", f"job {job}")
+    monkeypatch.setenv("VERBENA_STEP_STATS", str(tmp_path))
 
     def start_job():
         dist.init_process_group(
@@ -189,13 +201,17 @@ def test_the_groups_of_different_jobs_merge(meet):
     with pytest.raises(RuntimeError, match="needs a store or a prefix of its own"):
         world.merge_remote_group(store, 3)
 
+    dist.barrier()
     dist.destroy_process_group()
+    monkeypatch.delenv("VERBENA_STEP_STATS")
     world = start_job()
     assert gathered(merged, process) == [0, 1, 2] and verbena.torch.counters()["operations"] == 0
     meet()
     merged.abort()
     merged.shutdown()
-    assert gathered(world, process) == [[0, 1], [2]][job] and progress_threads() == 1
+    assert gathered(world, process) == [[0, 1], [2]][job]
+    await_progress_threads(1)
+    assert len(list(tmp_path.glob("*.step_stats.pb"))) == 1
     dist.destroy_process_group()
 
 
@@ -214,7 +230,25 @@ def test_pytorchs_experimental_interface(monkeypatch, name, default):
         assert torch.__version__ < "2.13" or ends.name() == "verbena"
         ends.shutdown()
     group.shutdown()
-    assert progress_threads() == 0
+    await_progress_threads(0)
+
+
+def test_separate_groups_may_be_destroyed_in_any_order(fresh_rank, monkeypatch):
+    monkeypatch.setenv("VERBENA_TORCH_SEPARATE_GROUPS", "1")
+    groups = [dist.new_group() for _ in range(2)]
+    assert [sum_of_ranks(group) for group in groups] == [3, 3] and progress_threads() == 3
+    for group in groups[:: -1 if fresh_rank else 1]:
+        dist.destroy_process_group(group)
+    await_progress_threads(1)
+
+
+@pytest.mark.skipif(torch.__version__ < "2.9", reason="backends could not be split before")
+def test_splits_of_the_same_ranks_are_different_groups(fresh_rank):
+    made = [dist.group.WORLD.split_group(ranks) for ranks in ([0, 1], [0, 2], [0, 1], [0, 1])]
+    for number, group in enumerate(made):
+        if group:
+            assert gathered(group, 1.0 * number) == [number] * 2
+            group.shutdown()
 
 
 def test_a_store_in_python_needs_only_what_gloo_uses():

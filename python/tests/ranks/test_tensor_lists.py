@@ -1,5 +1,7 @@
 """ProcessGroup's methods with several tensors for each rank, or overlapping ones, against Gloo."""
 
+import time
+
 import pytest
 import torch
 import torch.distributed as dist
@@ -103,6 +105,28 @@ def test_an_all_to_all_may_be_partly_in_place(rank):
     inputs = [torch.tensor(10 * rank + peer) for peer in range(3)]
     dist.all_to_all(outputs := [inputs[0], torch.tensor(0), torch.tensor(0)], inputs)
     assert values(outputs) == [rank, 10 + rank, 20 + rank]
+
+
+def test_an_uneven_all_to_all_may_write_over_its_input(rank):
+    memory = torch.full((9,), rank)
+    dist.all_to_all_single(memory[:6], memory[: 3 * (rank + 1)], [1, 2, 3], [rank + 1] * 3)
+    assert memory[:6].tolist() == [0, 1, 1, 2, 2, 2]
+
+
+def test_a_list_of_scratch_outputs_does_not_spoil_the_next(rank):
+    outputs = [[torch.zeros(1)] * 6, list(torch.zeros(6, 1))]
+    dist.group.WORLD.allgather(outputs, list(torch.tensor([[0.0], [1]]) + 2 * rank)).wait()
+    assert torch.cat(outputs[1]).tolist() == [0, 1, 2, 3, 4, 5]
+
+
+def test_dropped_work_writes_no_output_while_it_is_still_an_input(rank):
+    first, second = (list(torch.full((3, 1 << 16), 10.0 + rank)) for _ in range(2))
+    time.sleep(0.1 * rank)
+    dist.group.WORLD.allgather_coalesced(
+        list(map(list, zip(first, second, strict=True))), [torch.zeros(1 << 16), first[0]]
+    )
+    dist.barrier()
+    assert [tensor.unique().tolist() for tensor in second] == [[10], [11], [12]]
 
 
 def test_bad_lists_are_refused_and_the_group_goes_on(rank):

@@ -1,6 +1,7 @@
 """Work, futures and hooks. Rank 0 starts early and looks, while `meet` holds the others back."""
 
 import gc
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
@@ -102,6 +103,22 @@ def test_a_wait_ends_after_the_futures_callbacks(rank, meet):
 
     start_early(rank, meet, lambda: dist.all_reduce(torch.ones(1), async_op=True), look).wait()
     assert rank or ran == [0]
+
+
+def test_a_wait_gives_up_on_a_callback_that_waits_for_it(rank, meet):
+    lock = threading.Lock()
+
+    def look(work):
+        work.get_future().add_done_callback(lambda _: lock.acquire())
+
+    def start():
+        return dist.all_reduce(torch.ones(1), async_op=True)
+
+    with lock:
+        work = start_early(rank, meet, start, look)
+        while not work.is_completed():
+            time.sleep(0.001)
+        assert work.wait(timedelta(milliseconds=50))
 
 
 @pytest.mark.parametrize("keeps_work", [False, True])

@@ -34,6 +34,17 @@ def _open_shares() -> list[_Share]:
     return [share for share in _shares if not share.job.is_closed()]
 
 
+def _unfinished_shares() -> list[_Share]:
+    """Also those that are still closing in the background."""
+    return [
+        share
+        for share in _shares
+        if not (
+            share.job.is_finalized() if share.job.closes_in_background else share.job.is_closed()
+        )
+    ]
+
+
 def _shares_of_world() -> list[_Share]:
     return [share for share in _open_shares() if share.ranks]
 
@@ -47,7 +58,7 @@ def current_job() -> _native.Job:
 def adopt(job: _native.Job, ranks: list[int]) -> _Share:
     """Makes later process groups of those ranks use the job, in its present generation."""
     share = _Share(job, {rank: index for index, rank in enumerate(ranks)})
-    _shares[:] = [other for other in _open_shares() if other.job is not job] + [share]
+    _shares[:] = [other for other in _unfinished_shares() if other.job is not job] + [share]
     _interrupts.start_watching(lambda: _abort_all("interrupted by Ctrl-C"))
     return share
 
@@ -74,17 +85,14 @@ def _join_anew(
 ) -> _native.Job:
     """The old job ends only once the new members have come, and so have finished with it."""
     try:
-        store, host = _rendezvous.meet(PrefixStore(str(uuid), store), rank, size, timeout, check)
+        store, settings = _rendezvous.meet(
+            PrefixStore(str(uuid), store), rank, size, timeout, check
+        )
     finally:
         for share in _shares_of_world():
             share.job.abort("its process group was reconfigured")
             share.job.close()
-    return adopt(_native.Job.from_store(store, rank, size, host), list(range(size))).job
-
-
-def _start_job(store: Store, rank: int, size: int, timeout: timedelta) -> _native.Job:
-    store, host = _rendezvous.meet(store, rank, size, timeout)
-    return _native.Job.from_store(store, rank, size, host)
+    return adopt(_native.Job.from_store(store, rank, size, settings), list(range(size))).job
 
 
 def _require_positive(timeout: timedelta) -> None:
@@ -97,7 +105,16 @@ def create_separate_backend(
 ) -> _native.Backend:
     """With a job that no other group shares, but for its splits."""
     _require_positive(timeout)
-    job = adopt(_start_job(store, rank, size, timeout), []).job
+    store, settings = _rendezvous.meet(store, rank, size, timeout)
+    # Launchers give their jobs different ids, and all ranks of a job must have one.
+    if rank == 0:
+        own = os.environ.get("VERBENA_JOB_ID", "").strip()
+        store.set("job id", f"{own:.24} group {name:.24}".strip())
+    settings["VERBENA_JOB_ID"] = store.get("job id").decode()
+    if _open_shares():  # its steps are not marked, and a folder of statistics is for one job
+        settings["VERBENA_STEP_STATS"] = ""
+    job = adopt(_native.Job.from_store(store, rank, size, settings), []).job
+    job.closes_in_background = True
     backend = job.make_backend((), 0, rank, size, _milliseconds(timeout), _gpu_buckets())
     backend.describe(name, "", range(size))
     return backend
@@ -117,7 +134,8 @@ def _create_in_shared_job(group: _DistributedBackendOptions) -> _native.Backend:
     share = _share_holding(ranks) if ranks else _share_for_world()
     members: tuple[int, ...] = ()
     if share is None:
-        job = _start_job(group.store, rank, size, group.timeout)
+        store, settings = _rendezvous.meet(group.store, rank, size, group.timeout)
+        job = _native.Job.from_store(store, rank, size, settings)
         share = adopt(job, ranks or list(range(size)))
     elif ranks or any(theirs != ours for theirs, ours in share.ranks.items()):
         members = tuple(share.ranks[member] for member in ranks or range(size))
@@ -179,11 +197,14 @@ def _close_all() -> None:
         _abort_all(f"it ended with {type(error).__name__}")
     # multiprocessing calls this itself in a forked child, which then skips the C library's exit().
     exits = sys._getframe().f_back is None
-    for share in _open_shares():
-        if exits:
-            share.job.close_at_exit()
-        else:
-            share.job.close()
+    jobs = [share.job for share in _unfinished_shares()]
+    if exits:
+        _native.close_at_exit(jobs)
+    else:
+        for job in jobs:
+            job.start_closing()
+        for job in jobs:
+            job.await_closing()
     _native.drain_completions()
 
 

@@ -101,11 +101,12 @@ def _follow(
 
 def meet(
     store: Store, rank: int, size: int, timeout: timedelta, check: Callable[[], None] = lambda: None
-) -> tuple[Store, str]:
+) -> tuple[Store, dict[str, str]]:
     """Returns once all ranks have come. Unlike the library's own wait, Ctrl-C can end this one,
     as can `check` by raising.
 
-    Gives the store under a fresh prefix, and its host, from which the library finds its address.
+    Gives the store under a fresh prefix, and settings for the library, which finds its address
+    from the store's host.
     """
     store = PrefixStore("verbena", store)
     fresh = (
@@ -114,4 +115,6 @@ def meet(
         else _follow(store, rank, size, timeout, check)
     )
     host = _host_of(store)
-    return fresh, fresh.get("complete").decode() if host == "localhost" else host
+    if host == "localhost":
+        host = fresh.get("complete").decode()
+    return fresh, {"VERBENA_STORE_ADDR": host} if host else {}

@@ -159,10 +159,10 @@ vb_status vb_config_use_store(vb_config *config, int rank, int size, vb_store_se
 vb_status vb_init(const vb_config *config, vb_comm **comm);
 
 /* Waits for the group's pending Work, and releases the handle even if the call fails. A posted
- * receive cannot be cancelled: it fails once its peer has finalized too. The last handle of a
- * vb_init also waits for the other ranks to finalize, unless the generation has failed; it returns
- * that failure only if no other call has. It then frees the pool's memory, unless vb_pool_acquire
- * holds it.
+ * receive fails once its peer has finalized too, or by vb_cancel. The last handle of a vb_init
+ * also waits for the other ranks to finalize, unless the generation has failed; it returns that
+ * failure only if no other call has. It then frees the pool's memory, unless vb_pool_acquire holds
+ * it.
  *
  * A rank that exits without finalizing the handle from vb_init counts as lost. If it leaves only
  * subgroups open, with no Work pending, it waits for the other ranks in exit(). */
@@ -510,10 +510,14 @@ vb_status vb_wait_for(vb_work *work, int64_t timeout_ms);
 /* Advances the pending operations as far as it can without waiting, but runs no callback. Then
  * gives the result, or VB_PENDING. The Work stays valid. */
 vb_status vb_test(vb_work *work);
-/* Moves the operation's deadline to timeout_ms from now. For a collective, that time also starts
- * again as the collectives before it end, so only a queue that stands still times out. It does
- * nothing to an operation that has ended. */
+/* Moves the operation's deadline to timeout_ms from now, which must be positive. For a collective,
+ * that time also starts again as the collectives before it end, so only a queue that stands still
+ * times out. It does nothing to an operation that has ended. */
 vb_status vb_set_timeout(vb_work *work, int64_t timeout_ms);
+/* Fails a receive that waits for its message, with VB_ERR_MISMATCH and the reason, which may be
+ * NULL. The group goes on, and a later receive may take the message. Any other operation is left
+ * alone, and gives VB_PENDING unless it has ended. The Work stays valid, and has the result. */
+vb_status vb_cancel(vb_work *work, const char *reason);
 /* Gives up the handle. The operation goes on, and its callback still runs. */
 void vb_work_release(vb_work *work);
 

@@ -2,6 +2,7 @@
 #include "engine/work.h"
 
 #include "base/fd.h"
+#include "p2p/p2p.h"
 
 static vb_status check(const vb_work *work, const char *function)
 {
@@ -71,6 +72,14 @@ vb_status vb_set_timeout(vb_work *work, int64_t timeout_ms)
         work_set_timeout(work, timeout_ms);
     lock_release(&work->engine->lock);
     return VB_OK;
+}
+
+vb_status vb_cancel(vb_work *work, const char *reason)
+{
+    TRY(check_and_lock(work, "vb_cancel"));
+    bool ended = list_empty(&work->node) || p2p_cancel(work, reason);
+    lock_release(&work->engine->lock);
+    return ended ? VB_OK : VB_PENDING;
 }
 
 void vb_work_release(vb_work *work)

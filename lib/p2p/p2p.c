@@ -178,6 +178,20 @@ void p2p_submit(struct p2p *p2p, vb_work *work)
         start_matching(request);
 }
 
+/* No peer knows of a receive until a message has matched it. */
+bool p2p_cancel(vb_work *work, const char *reason)
+{
+    if (work->operation->call.kind != CALL_RECV || !engine_is_healthy(work->engine))
+        return false;
+    struct p2p_request *receive = work->context;
+    if (!request_is_unmatched(receive))
+        return false;
+    error_set("it was cancelled%s%s", reason ? ": " : "", reason ?: "");
+    request_fail(receive);
+    engine_nudge(work->engine);
+    return list_empty(&work->node);
+}
+
 /* ---- Groups and generations ---- */
 
 void p2p_close_group(struct p2p *p2p, const struct group *group)

@@ -134,6 +134,45 @@ JOB(messages, one_that_does_not_fit_fails_only_its_receive, .ranks = 1, .up_to =
     MUST(vb_barrier(comm, NULL, NULL));
 }
 
+JOB(messages, a_cancelled_receive_leaves_its_message_to_the_next, .ranks = 2, .networks = ON_EACH)
+{
+    char bytes[2] = {7, 7};
+    vb_work *named, *any, *next;
+    MUST(vb_recv(comm, &bytes[0], 1, VB_U8, 1 - rank, 0, NULL, &named));
+    MUST(vb_recv(comm, &bytes[0], 1, VB_U8, VB_ANY_SOURCE, 0, NULL, &any));
+    MUST(vb_recv(comm, &bytes[1], 1, VB_U8, 1 - rank, 0, NULL, &next));
+    MUST(vb_cancel(named, "no longer wanted"));
+    MUST(vb_cancel(named, "again"));
+    MUST(vb_cancel(any, NULL));
+    MUST_FAIL(VB_ERR_MISMATCH, vb_wait(named), "cancelled: no longer wanted");
+    MUST_FAIL(VB_ERR_MISMATCH, vb_wait(any), "cancelled");
+    MUST(vb_barrier(comm, NULL, NULL));
+    MUST(vb_send(comm, &(char){9}, 1, VB_U8, 1 - rank, 0, NULL, NULL));
+    MUST(vb_wait_for(next, INT64_MAX));
+    MUST(vb_cancel(next, NULL));
+    MUST(vb_wait(next));
+    CHECK(bytes[0] == 7 && bytes[1] == 9);
+}
+
+JOB(messages, only_a_receive_can_be_cancelled, .ranks = 2)
+{
+    static char bytes[EAGER_BYTES + 1];
+    vb_work *works[2];
+    MUST_FAIL(VB_ERR_INVALID, vb_cancel(NULL, NULL), "NULL");
+    if (rank == 1) {
+        MUST(vb_recv(comm, NULL, 0, VB_U8, 0, 1, NULL, NULL));
+        MUST(vb_recv(comm, bytes, sizeof bytes, VB_U8, 0, 0, NULL, NULL));
+        MUST(vb_barrier(comm, NULL, NULL));
+        return;
+    }
+    MUST(vb_send(comm, bytes, sizeof bytes, VB_U8, 1, 0, NULL, &works[0]));
+    MUST(vb_barrier(comm, NULL, &works[1]));
+    for (int i = 0; i < 2; i++)
+        MUST_GIVE(VB_PENDING, vb_cancel(works[i], NULL));
+    MUST(vb_send(comm, NULL, 0, VB_U8, 1, 1, NULL, NULL));
+    MUST(vb_wait_all(works, 2));
+}
+
 /* The receiver makes no call, and the two have exchanged nothing before. */
 JOB(messages, small_sends_end_without_their_receive, .ranks = 2, .networks = ON_EACH)
 {

@@ -57,8 +57,8 @@ class Call
         opts.stream = current_stream_handle(buffers.gpu());
         trace();
         UninterruptibleWait uninterruptible;
-        check(communicator->group->record_status(communicator->group->use(
-            [&](vb_comm *comm) { return operation(comm, &opts, nullptr); })));
+        communicator->group->check_status(communicator->group->use(
+            [&](vb_comm *comm) { return operation(comm, &opts, nullptr); }));
         buffers.write_back();
         return add(nullptr, buffers.gpu());
     }

@@ -27,15 +27,17 @@ inline std::string reword_timeout(std::string cause)
     start += verb.size();
     bool is_send = cause.find(setting + " for send") == end;
     std::string summary = timed_out(cause.substr(start, end - start), is_send ? "send" : "recv");
-    return summary + cause.replace(end, setting.size(), " ms (the process group's timeout)");
+    return summary +
+           cause.replace(end, setting.size(), " ms (the call's or the process group's timeout)");
 }
 
-[[noreturn]] inline void throw_error(vb_status status, const std::string &cause)
+[[noreturn]] inline void throw_error(vb_status status, const std::string &cause,
+                                     const std::string &note = "")
 {
     bool peer_is_gone = status == VB_ERR_PEER || (status == VB_ERR_MISMATCH &&
                                                   cause.find("vb_finalize") != std::string::npos);
     std::string text = c10::str("verbena: ", peer_is_gone ? connection_closed : "",
-                                reword_timeout(cause), " (", vb_status_name(status), ")");
+                                reword_timeout(cause), " (", vb_status_name(status), ")", note);
     if (status == VB_ERR_INVALID)
         C10_THROW_ERROR(Error, text);
     if (status == VB_ERR_NOMEM)

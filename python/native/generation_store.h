@@ -111,7 +111,7 @@ class GenerationStore final : public c10d::Store
             return call(comm);
         });
         if (status != VB_PENDING)
-            verbena::check(world->record_status(status));
+            world->check_status(status);
         return status == VB_OK;
     }
 

@@ -6,6 +6,7 @@
 #include <mutex>
 #include <shared_mutex>
 #include <thread>
+#include <unordered_set>
 #include <vector>
 
 #include "errors.h"
@@ -20,7 +21,7 @@ class Group
   public:
     using Call = c10::function_ref<vb_status(vb_comm *)>;
 
-    explicit Group(vb_comm *handle) : comm(handle)
+    Group(vb_comm *handle, std::string for_errors) : note(std::move(for_errors)), comm(handle)
     {
     }
 
@@ -60,11 +61,40 @@ class Group
         return status;
     }
 
+    /* The same, but it throws an error. */
+    void check_status(vb_status status)
+    {
+        if (record_status(status) != VB_OK)
+            throw_error(status, vb_last_error(), note);
+    }
+
+    void add_receive(vb_work *work)
+    {
+        std::lock_guard lock(receives_mutex);
+        receives.insert(work);
+    }
+
+    void remove_receive(vb_work *work)
+    {
+        std::lock_guard lock(receives_mutex);
+        receives.erase(work);
+    }
+
+    /* Those that it could cancel no longer count as pending when it returns. */
+    void cancel_receives(const char *reason)
+    {
+        std::lock_guard lock(receives_mutex);
+        for (vb_work *work : receives)
+            if (vb_cancel(work, reason) == VB_OK)
+                vb_wait_for(work, INT64_MAX);
+    }
+
     bool has_pending_collectives() const
     {
         return pending > may_hang;
     }
 
+    const std::string note; /* its job's errors end with this */
     std::atomic<int> pending = 0;
     std::atomic<int> may_hang = 0; /* of those: sends, receives, and abandoned waits */
     std::atomic<bool> failed = false;
@@ -78,18 +108,20 @@ class Group
 
     std::shared_mutex mutex;
     vb_comm *comm;
+    std::mutex receives_mutex;
+    std::unordered_set<vb_work *> receives; /* until they are released */
 };
 
 /* One vb_init, which all process groups of its ranks share. It closes with the last of them. */
 class Job : public std::enable_shared_from_this<Job>
 {
   public:
-    explicit Job(const vb_config *config)
+    explicit Job(const vb_config *config, std::string note = "")
     {
         vb_comm *comm;
         vb_pool *acquired;
         check(vb_init(config, &comm));
-        world = std::make_shared<Group>(comm);
+        world = std::make_shared<Group>(comm, std::move(note));
         groups.push_back(world);
         check(vb_pool_acquire(comm, &acquired));
         pool.reset(acquired, vb_pool_release);
@@ -105,7 +137,7 @@ class Job : public std::enable_shared_from_this<Job>
             }));
         std::lock_guard lock(mutex);
         users++;
-        return made ? groups.emplace_back(std::make_shared<Group>(made)) : world;
+        return made ? groups.emplace_back(std::make_shared<Group>(made, world->note)) : world;
     }
 
     bool has_one_user()
@@ -175,17 +207,21 @@ class Job : public std::enable_shared_from_this<Job>
         wait_in_slices([this](milliseconds slice) { return is_finalized_within(slice); });
     }
 
-    /* Waits for pending operations. One cannot be cancelled, and if nobody answers it, it would run
-     * to its deadline: so those that may hang get only a short time. */
+    /* Waits for pending operations. One that nobody answers would run to its deadline, so those
+     * that may hang get only a short time. All but receives then take the job with them. */
     void drain()
     {
+        const char *reason = "its process group was destroyed with operations pending";
         auto deadline = Clock::now() + std::chrono::seconds(2);
         wait_in_slices([&](milliseconds /* slice */) {
             if (!any_group([](const Group &group) { return group.pending > 0; }))
                 return true;
-            if (Clock::now() >= deadline &&
-                any_group([](const Group &group) { return group.may_hang > 0; }))
-                world->abort("its process group was destroyed with operations pending");
+            if (Clock::now() >= deadline) {
+                for (const auto &group : snapshot())
+                    group->cancel_receives(reason);
+                if (any_group([](const Group &group) { return group.may_hang > 0; }))
+                    world->abort(reason);
+            }
             std::this_thread::sleep_for(milliseconds(1));
             return false;
         });
@@ -208,13 +244,13 @@ class Job : public std::enable_shared_from_this<Job>
 
     void admit()
     {
-        check(world->record_status(
-            world->use_alone([](vb_comm *comm) { return vb_admit(comm, nullptr); })));
+        world->check_status(
+            world->use_alone([](vb_comm *comm) { return vb_admit(comm, nullptr); }));
     }
 
     void leave()
     {
-        check(world->record_status(world->use_alone(vb_leave)));
+        world->check_status(world->use_alone(vb_leave));
     }
 
     bool has_failed()

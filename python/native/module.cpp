@@ -87,7 +87,7 @@ py::tuple place(Job &job)
 std::vector<std::vector<int64_t>> gather_numbers(Job &job, const std::vector<int64_t> &own)
 {
     std::vector<std::vector<int64_t>> rows;
-    check(job.world->record_status(job.world->use([&](vb_comm *comm) {
+    job.world->check_status(job.world->use([&](vb_comm *comm) {
         rows.assign(vb_size(comm), own);
         std::vector<void *> outs;
         outs.reserve(rows.size());
@@ -96,7 +96,7 @@ std::vector<std::vector<int64_t>> gather_numbers(Job &job, const std::vector<int
         std::vector<size_t> counts(rows.size(), own.size());
         return vb_allgather_list(comm, own.data(), outs.data(), counts.data(), VB_I64, nullptr,
                                  nullptr);
-    })));
+    }));
     return rows;
 }
 

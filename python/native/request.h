@@ -49,8 +49,7 @@ class Request final : public Operation
         if (kind != COLLECTIVE)
             opts.timeout_ms = INT64_MAX;
         opts.received = &received;
-        check(group->record_status(
-            group->use([&](vb_comm *comm) { return start(comm, &opts, &work); })));
+        group->check_status(group->use([&](vb_comm *comm) { return start(comm, &opts, &work); }));
         if (kind == COLLECTIVE && group->has_pending_collectives())
             check(vb_set_timeout(work, timeout_ms));
         group->pending++;
@@ -59,6 +58,8 @@ class Request final : public Operation
         if (kind != COLLECTIVE)
             mark_may_hang();
         check(vb_on_done(work, on_done, this));
+        if (kind == RECEIVE)
+            group->add_receive(work);
     }
 
     Request(const Request &) = delete;
@@ -66,6 +67,8 @@ class Request final : public Operation
 
     ~Request() override
     {
+        if (kind == RECEIVE)
+            group->remove_receive(work);
         vb_work_release(work);
     }
 
@@ -118,7 +121,7 @@ class Request final : public Operation
         released.swap(buffers);
         try {
             if (released && status != VB_OK)
-                throw_error(status, cause);
+                throw_error(status, cause, group->note);
             if (released)
                 released->write_back();
         } catch (const std::exception &) {

@@ -13,9 +13,10 @@ namespace verbena
 class StoreAdapter
 {
   public:
-    /* The settings override the environment's. */
+    /* The settings override the environment's. The job's errors end with the note. */
     static std::shared_ptr<Job> join(c10d::Store &store, int rank, int size,
-                                     const std::map<std::string, std::string> &settings)
+                                     const std::map<std::string, std::string> &settings,
+                                     const std::string &note)
     {
         vb_config *made;
         check(vb_config_create(&made));
@@ -25,7 +26,7 @@ class StoreAdapter
         for (const auto &[name, value] : settings)
             check(vb_config_set(made, name.c_str(), value.c_str()));
         try {
-            return std::make_shared<Job>(made);
+            return std::make_shared<Job>(made, note);
         } catch (const c10::Error &error) {
             if (adapter.problem.empty())
                 throw;

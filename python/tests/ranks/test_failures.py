@@ -75,6 +75,11 @@ def test_separate_groups_fail_alone(fresh_rank, meet, monkeypatch):
     for group in [None] if fresh_rank == 1 else [None, pair]:
         dist.all_reduce(tensor := torch.ones(1), group=group)
         assert tensor.item() == dist.get_world_size(group)
+    meet()
+    if fresh_rank == 0:
+        with pytest.raises(dist.DistBackendError, match=r"rank 1 .*global ranks \[0, 2\]"):
+            dist.monitored_barrier(pair, timedelta(milliseconds=100))
+    meet()
 
 
 def test_a_monitored_barrier_names_the_absent(fresh_rank, meet):

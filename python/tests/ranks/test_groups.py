@@ -91,7 +91,20 @@ def test_destroying_gives_up_a_receive_that_nobody_answers(fresh_rank, meet):
         work.wait()
 
 
-def test_beside_another_default_backend():
+def test_a_standing_receive_does_not_take_the_job_with_it(fresh_rank, meet):
+    """The others are still at work when rank 0 gives its receive up."""
+    pair = dist.new_group([1, 2])
+    if fresh_rank == 0:
+        work = dist.irecv(torch.ones(1), 1)
+        work.get_future().add_done_callback(lambda _: meet())
+    else:
+        meet()
+        assert sum_of_ranks(pair) == 3
+    dist.destroy_process_group()
+
+
+def test_beside_another_default_backend(monkeypatch):
+    monkeypatch.setenv("VERBENA_MIN_REPLICAS", "3")
     dist.init_process_group("gloo")
     pair, inner = dist.new_group([1, 2], backend="verbena"), dist.new_group([2], backend="verbena")
     if dist.get_rank():
@@ -183,6 +196,7 @@ def test_the_groups_of_different_jobs_merge(meet, monkeypatch, tmp_path):
 
     monkeypatch.setenv("VERBENA_JOB_ID", f"job {job}")
     monkeypatch.setenv("VERBENA_STEP_STATS", str(tmp_path))
+    monkeypatch.setenv("VERBENA_MAX_REPLICAS", "2")
 
     def start_job():
         dist.init_process_group(

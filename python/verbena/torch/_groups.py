@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import reprlib
 import secrets
 import sys
 from collections import Counter
@@ -92,7 +93,7 @@ def _join_anew(
         for share in _shares_of_world():
             share.job.abort("its process group was reconfigured")
             share.job.close()
-    return adopt(_native.Job.from_store(store, rank, size, settings), list(range(size))).job
+    return adopt(_native.Job.from_store(store, rank, size, settings, ""), list(range(size))).job
 
 
 def _require_positive(timeout: timedelta) -> None:
@@ -100,10 +101,20 @@ def _require_positive(timeout: timedelta) -> None:
         raise ValueError(f"verbena: the timeout must be positive, and is {timeout}")
 
 
+def _start_partial_job(
+    store: Store, rank: int, size: int, settings: dict[str, str], ranks: list[int]
+) -> _native.Job:
+    """For a group other than the world, to which the launcher's sizes and ranks do not apply."""
+    members = f"of the global ranks {reprlib.repr(ranks)}" if ranks else f"of {size} ranks"
+    note = f". Ranks are counted within the process group {members}"
+    unbounded = {"VERBENA_MIN_REPLICAS": "0", "VERBENA_MAX_REPLICAS": "0"}
+    return _native.Job.from_store(store, rank, size, settings | unbounded, note)
+
+
 def create_separate_backend(
-    store: Store, rank: int, size: int, timeout: timedelta, name: str
+    store: Store, rank: int, size: int, timeout: timedelta, name: str, ranks: list[int]
 ) -> _native.Backend:
-    """With a job that no other group shares, but for its splits."""
+    """With a job that no other group shares, but for its splits. A merged one has no `ranks`."""
     _require_positive(timeout)
     store, settings = _rendezvous.meet(store, rank, size, timeout)
     # Launchers give their jobs different ids, and all ranks of a job must have one.
@@ -113,7 +124,7 @@ def create_separate_backend(
     settings["VERBENA_JOB_ID"] = store.get("job id").decode()
     if _open_shares():  # its steps are not marked, and a folder of statistics is for one job
         settings["VERBENA_STEP_STATS"] = ""
-    job = adopt(_native.Job.from_store(store, rank, size, settings), []).job
+    job = adopt(_start_partial_job(store, rank, size, settings, ranks), []).job
     job.closes_in_background = True
     backend = job.make_backend((), 0, rank, size, _milliseconds(timeout), _gpu_buckets())
     backend.describe(name, "", range(size))
@@ -135,7 +146,10 @@ def _create_in_shared_job(group: _DistributedBackendOptions) -> _native.Backend:
     members: tuple[int, ...] = ()
     if share is None:
         store, settings = _rendezvous.meet(group.store, rank, size, group.timeout)
-        job = _native.Job.from_store(store, rank, size, settings)
+        if ranks:
+            job = _start_partial_job(store, rank, size, settings, ranks)
+        else:
+            job = _native.Job.from_store(store, rank, size, settings, "")
         share = adopt(job, ranks or list(range(size)))
     elif ranks or any(theirs != ours for theirs, ours in share.ranks.items()):
         members = tuple(share.ranks[member] for member in ranks or range(size))
@@ -154,7 +168,7 @@ def create_backend(group: _DistributedBackendOptions, description: str) -> _nati
         join, handle = partial(_join_anew, store), secrets.token_hex(16)
         return _native.Backend.reconfigurable(rank, size, timeout, _gpu_buckets(), handle, join)
     if _is_separate(ranks):
-        backend = create_separate_backend(store, rank, size, timeout, group.group_id)
+        backend = create_separate_backend(store, rank, size, timeout, group.group_id, ranks)
     else:
         backend = _create_in_shared_job(group)
     backend.describe(group.group_id, description, ranks or range(size))

@@ -516,7 +516,8 @@ vb_status vb_test(vb_work *work);
 vb_status vb_set_timeout(vb_work *work, int64_t timeout_ms);
 /* Fails a receive that waits for its message, with VB_ERR_MISMATCH and the reason, which may be
  * NULL. The group goes on, and a later receive may take the message. Any other operation is left
- * alone, and gives VB_PENDING unless it has ended. The Work stays valid, and has the result. */
+ * alone. VB_OK means that the operation has ended, now or earlier, and VB_PENDING that it goes on.
+ * The Work stays valid: wait for it to learn its result. */
 vb_status vb_cancel(vb_work *work, const char *reason);
 /* Gives up the handle. The operation goes on, and its callback still runs. */
 void vb_work_release(vb_work *work);

@@ -184,12 +184,14 @@ bool p2p_cancel(vb_work *work, const char *reason)
     if (work->operation->call.kind != CALL_RECV || !engine_is_healthy(work->engine))
         return false;
     struct p2p_request *receive = work->context;
-    if (!request_is_unmatched(receive))
+    if (receive->table == &receive->p2p->delayed)
+        list_remove(&receive->gpu_node);
+    else if (!request_is_unmatched(receive))
         return false;
     error_set("it was cancelled%s%s", reason ? ": " : "", reason ?: "");
     request_fail(receive);
     engine_nudge(work->engine);
-    return list_empty(&work->node);
+    return true;
 }
 
 /* ---- Groups and generations ---- */

@@ -45,10 +45,10 @@ inline std::string reword_timeout(std::string cause)
     C10_THROW_ERROR(DistBackendError, text);
 }
 
-inline void check(vb_status status)
+inline void check(vb_status status, const std::string &note = "")
 {
     if (status != VB_OK)
-        throw_error(status, vb_last_error());
+        throw_error(status, vb_last_error(), note);
 }
 
 } // namespace verbena

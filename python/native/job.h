@@ -64,8 +64,7 @@ class Group
     /* The same, but it throws an error. */
     void check_status(vb_status status)
     {
-        if (record_status(status) != VB_OK)
-            throw_error(status, vb_last_error(), note);
+        check(record_status(status), note);
     }
 
     void add_receive(vb_work *work)
@@ -80,10 +79,12 @@ class Group
         receives.erase(work);
     }
 
-    /* Those that it could cancel no longer count as pending when it returns. */
+    /* Those that it could cancel no longer count as pending when it returns. New ones are refused,
+     * since a listener's hook or loop would post the next at once. */
     void cancel_receives(const char *reason)
     {
         std::lock_guard lock(receives_mutex);
+        refuses_receives = true;
         for (vb_work *work : receives)
             if (vb_cancel(work, reason) == VB_OK)
                 vb_wait_for(work, INT64_MAX);
@@ -97,7 +98,7 @@ class Group
     const std::string note; /* its job's errors end with this */
     std::atomic<int> pending = 0;
     std::atomic<int> may_hang = 0; /* of those: sends, receives, and abandoned waits */
-    std::atomic<bool> failed = false;
+    std::atomic<bool> failed = false, refuses_receives = false;
 
   private:
     vb_comm *live_handle() const
@@ -120,7 +121,7 @@ class Job : public std::enable_shared_from_this<Job>
     {
         vb_comm *comm;
         vb_pool *acquired;
-        check(vb_init(config, &comm));
+        check(vb_init(config, &comm), note);
         world = std::make_shared<Group>(comm, std::move(note));
         groups.push_back(world);
         check(vb_pool_acquire(comm, &acquired));
@@ -218,7 +219,8 @@ class Job : public std::enable_shared_from_this<Job>
                 return true;
             if (Clock::now() >= deadline) {
                 for (const auto &group : snapshot())
-                    group->cancel_receives(reason);
+                    if (group->may_hang > 0)
+                        group->cancel_receives(reason);
                 if (any_group([](const Group &group) { return group.may_hang > 0; }))
                     world->abort(reason);
             }
@@ -239,7 +241,7 @@ class Job : public std::enable_shared_from_this<Job>
         for (const auto &group : all)
             if (group != world)
                 check(group->finalize());
-        world->failed = false;
+        world->failed = world->refuses_receives = false;
     }
 
     void admit()

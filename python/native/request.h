@@ -44,6 +44,7 @@ class Request final : public Operation
         : group(std::move(in_group)), kind(of_kind), trace(std::move(of_call)),
           timeout_ms(opts.timeout_ms), buffers(std::move(memory))
     {
+        REQUIRE(kind != RECEIVE || !group->refuses_receives, "the process group is ending");
         /* As in Gloo, a message's timeout counts from the wait, and a collective's from its turn.
          */
         if (kind != COLLECTIVE)

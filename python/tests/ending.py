@@ -15,6 +15,15 @@ subgroup = dist.new_group() if ending == "cleans up" else None
 merges = ending == "forgets two jobs"
 merged = dist.group.WORLD.merge_remote_group(dist.FileStore(f"{store}2"), 2) if merges else None
 
+
+def listen(posted):
+    try:
+        dist.irecv(tensor, 0).get_future().add_done_callback(lambda _: listen(posted + 1))
+    except RuntimeError as error:
+        print(f"after {posted} receive: {error}")
+        dist.FileStore(f"{store}2").set("refused", "")
+
+
 if child:
     try:
         if ending == "cleans up":
@@ -22,6 +31,8 @@ if child:
             dist.send(tensor, 1)
         elif ending.startswith("forgets"):
             dist.all_reduce(tensor)
+        elif ending == "listens":
+            dist.FileStore(f"{store}2").wait(["refused"])
         elif ending.startswith("exits"):
             os.waitid(os.P_PID, child, os.WEXITED | os.WNOWAIT)  # as if it computed until then
             dist.all_reduce(tensor)
@@ -36,6 +47,8 @@ if child:
 elif ending.startswith("forgets"):
     future = dist.all_reduce(tensor, async_op=True).get_future()
     future.then(lambda done: print(f"the hook saw {done.value()[0].item()}"))
+elif ending == "listens":
+    listen(0)
 elif ending == "exits":
     raise SystemExit(3)
 elif ending == "exits and destroys":

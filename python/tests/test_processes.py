@@ -35,6 +35,7 @@ def output_of(*command):
             0,
             marks=pytest.mark.skipif(torch.__version__ < "2.9", reason="no merge"),
         ),
+        ("listens", "after 1 receive: verbena: the process group is ending", 0),
         ("raises", "rank 0: .*rank 1 .*it ended with KeyError", 1),
         ("exits", "rank 0: .*rank 1 .*it exited with status 3", 3),
         ("exits and destroys", r"rank 0: .*rank 1 .*it called sys.exit\('no data'\)", 1),

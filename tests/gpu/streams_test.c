@@ -191,3 +191,21 @@ GPU_JOB(streams, a_peers_timeout_names_the_stream, .ranks = 2, .ends_in_failure 
     if (rank == 0)
         gate_open(&gate);
 }
+
+GPU_JOB(streams, a_receive_is_cancelled_while_its_stream_is_busy, .ranks = 2)
+{
+    int32_t *buffer = vector_in_pool(comm, COUNT, 0), number = 0;
+    struct gate gate;
+    vb_work *held, *behind;
+    vb_opts opts = on_stream(device_stream(2));
+    gate_close(&gate, opts.stream);
+    MUST(vb_recv(comm, buffer, COUNT, VB_I32, 1 - rank, 0, &opts, &held));
+    MUST(vb_recv(comm, &number, 1, VB_I32, 1 - rank, 0, NULL, &behind));
+    MUST(vb_send(comm, &(int32_t){7}, 1, VB_I32, 1 - rank, 0, NULL, NULL));
+    check_is_held(behind);
+    MUST(vb_cancel(held, NULL));
+    MUST_FAIL(VB_ERR_MISMATCH, vb_wait(held), "cancelled");
+    MUST(vb_wait(behind));
+    gate_open(&gate);
+    CHECK(number == 7);
+}

@@ -197,6 +197,7 @@ def test_the_groups_of_different_jobs_merge(meet, monkeypatch, tmp_path):
     monkeypatch.setenv("VERBENA_JOB_ID", f"job {job}")
     monkeypatch.setenv("VERBENA_STEP_STATS", str(tmp_path))
     monkeypatch.setenv("VERBENA_MAX_REPLICAS", "2")
+    monkeypatch.setenv("VERBENA_MAX_RESTARTS", str(job))
 
     def start_job():
         dist.init_process_group(

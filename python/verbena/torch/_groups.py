@@ -104,10 +104,14 @@ def _require_positive(timeout: timedelta) -> None:
 def _start_partial_job(
     store: Store, rank: int, size: int, settings: dict[str, str], ranks: list[int]
 ) -> _native.Job:
-    """For a group other than the world, to which the launcher's sizes and ranks do not apply."""
+    """For a group other than the world, to which the launcher's limits and ranks do not apply."""
     members = f"of the global ranks {reprlib.repr(ranks)}" if ranks else f"of {size} ranks"
     note = f". Ranks are counted within the process group {members}"
-    unbounded = {"VERBENA_MIN_REPLICAS": "0", "VERBENA_MAX_REPLICAS": "0"}
+    unbounded = {
+        "VERBENA_MIN_REPLICAS": "0",
+        "VERBENA_MAX_REPLICAS": "0",
+        "VERBENA_MAX_RESTARTS": "-1",
+    }
     return _native.Job.from_store(store, rank, size, settings | unbounded, note)
 
 

@@ -28,15 +28,12 @@ class Work final : public c10d::Work
     {
         if (future || requests.empty()) /* a future's tasks hold the requests */
             return;
-        struct Dropped {
-            Requests requests;
-            std::atomic<size_t> awaited;
-        };
-        std::shared_ptr<Dropped> dropped(new Dropped{requests, requests.size()});
+        auto dropped = std::make_shared<Requests>(requests);
+        auto awaited = std::make_shared<std::atomic<size_t>>(requests.size());
         for (const auto &request : requests)
-            request->when_ended([dropped] {
-                if (--dropped->awaited == 0)
-                    finish(dropped->requests);
+            request->when_ended([dropped, awaited] {
+                if (--*awaited == 0)
+                    finish(*dropped);
             });
     }
 

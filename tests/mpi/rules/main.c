@@ -67,6 +67,12 @@ static void all(void)
     check_errors();
 }
 
+#if defined MPICH_NUMVERSION && MPICH_NUMVERSION >= 50000000
+#define RAISED_WITHOUT_LAYER (FE_INEXACT | FE_INVALID)
+#else
+#define RAISED_WITHOUT_LAYER FE_INEXACT
+#endif
+
 int main(int argc, char **argv)
 {
     static const struct {
@@ -94,7 +100,7 @@ int main(int argc, char **argv)
     MPI_Comm_rank(WORLD, &rank);
     MPI_Comm_size(WORLD, &size);
     CHECK(provided == MPI_THREAD_MULTIPLE && size > 1);
-    CHECK(!fetestexcept(FE_ALL_EXCEPT & ~FE_INEXACT)); /* gfortran would report them at STOP */
+    CHECK(!fetestexcept(FE_ALL_EXCEPT & ~RAISED_WITHOUT_LAYER)); /* gfortran reports them at STOP */
     cases[chosen].run();
     MPI_Finalize();
     check_memory_after_finalize();

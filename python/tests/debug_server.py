@@ -58,6 +58,7 @@ def main():
         print(re.findall(r'"profiling_name": "(verbena.*)"', dumps), dumps.count('"pg_config"'))
         print(re.findall(r"verbena:\w+|\{1\}", page("/fr_trace")))
         store.set("asked", "")
+        work.wait()
     store.wait(["asked"])
     if rank == 1:
         dist.all_reduce(torch.ones(7), group=pair)

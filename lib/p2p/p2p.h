@@ -33,7 +33,7 @@ vb_status p2p_prepare(struct p2p *p2p, const struct group *group,
                       const struct operation *operation);
 /* For Work that has begun. It may end at once. */
 void p2p_submit(struct p2p *p2p, vb_work *work);
-/* As vb_cancel, for any Work that has not ended. Whether it has now. */
+/* As vb_cancel, for any Work that has not ended. True if this call has ended it. */
 bool p2p_cancel(vb_work *work, const char *reason);
 
 /* The application has finalized the group, which has no Work left. */

@@ -164,7 +164,7 @@ class Backend final : public Operations
             py::gil_scoped_acquire gil;
             last_child = py::module_::import("verbena.torch._groups")
                              .attr("create_separate_backend")(store, rank, size, given->timeout,
-                                                              given->group_name, py::list())
+                                                              given->group_name)
                              .cast<c10::intrusive_ptr<Backend>>();
             last_child->origin = store;
         }

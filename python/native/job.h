@@ -61,7 +61,7 @@ class Group
         return status;
     }
 
-    /* The same, but it throws an error. */
+    /* As record_status, but throws unless the result is VB_OK. */
     void check_status(vb_status status)
     {
         check(record_status(status), note);
@@ -79,8 +79,8 @@ class Group
         receives.erase(work);
     }
 
-    /* Those that it could cancel no longer count as pending when it returns. New ones are refused,
-     * since a listener's hook or loop would post the next at once. */
+    /* Cancels the receives that have no message, and waits until they no longer count as pending.
+     * New ones are refused, since a listener's hook or loop would post the next at once. */
     void cancel_receives(const char *reason)
     {
         std::lock_guard lock(receives_mutex);
@@ -209,7 +209,8 @@ class Job : public std::enable_shared_from_this<Job>
     }
 
     /* Waits for pending operations. One that nobody answers would run to its deadline, so those
-     * that may hang get only a short time. All but receives then take the job with them. */
+     * that may hang get only a short time. Then receives are cancelled, and the job is aborted if
+     * any that may hang is left. */
     void drain()
     {
         const char *reason = "its process group was destroyed with operations pending";

@@ -91,7 +91,7 @@ def test_destroying_gives_up_a_receive_that_nobody_answers(fresh_rank, meet):
         work.wait()
 
 
-def test_a_standing_receive_does_not_take_the_job_with_it(fresh_rank, meet):
+def test_a_standing_receive_does_not_abort_the_job(fresh_rank, meet):
     """The others are still at work when rank 0 gives its receive up."""
     pair = dist.new_group([1, 2])
     if fresh_rank == 0:

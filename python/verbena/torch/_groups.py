@@ -6,7 +6,7 @@ import reprlib
 import secrets
 import sys
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import partial
@@ -102,7 +102,7 @@ def _require_positive(timeout: timedelta) -> None:
 
 
 def _start_partial_job(
-    store: Store, rank: int, size: int, settings: dict[str, str], ranks: list[int]
+    store: Store, rank: int, size: int, settings: dict[str, str], ranks: Sequence[int]
 ) -> _native.Job:
     """For a group other than the world, to which the launcher's limits and ranks do not apply."""
     members = f"of the global ranks {reprlib.repr(ranks)}" if ranks else f"of {size} ranks"
@@ -116,9 +116,9 @@ def _start_partial_job(
 
 
 def create_separate_backend(
-    store: Store, rank: int, size: int, timeout: timedelta, name: str, ranks: list[int]
+    store: Store, rank: int, size: int, timeout: timedelta, name: str, ranks: Sequence[int] = ()
 ) -> _native.Backend:
-    """With a job that no other group shares, but for its splits. A merged one has no `ranks`."""
+    """With a job that no other group shares, but for its splits. `ranks` are global, if any."""
     _require_positive(timeout)
     store, settings = _rendezvous.meet(store, rank, size, timeout)
     # Launchers give their jobs different ids, and all ranks of a job must have one.

@@ -52,5 +52,5 @@ def create_separate(
     """For torch.distributed._dist2, whose groups are independent of each other."""
     if device.type not in DEVICES:
         raise ValueError(f"verbena: the device must be the CPU or a CUDA GPU, and is {device}")
-    backend = create_separate_backend(store, rank, size, timeout, "", [])
+    backend = create_separate_backend(store, rank, size, timeout, "")
     return _register(_native.make_process_group(store, rank, size), backend, DEVICES)

@@ -67,6 +67,7 @@ static void all(void)
     check_errors();
 }
 
+/* MPICH 5's own MPI_Init raises FE_INVALID. */
 #if defined MPICH_NUMVERSION && MPICH_NUMVERSION >= 50000000
 #define RAISED_WITHOUT_LAYER (FE_INEXACT | FE_INVALID)
 #else
